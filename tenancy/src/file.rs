@@ -1,0 +1,217 @@
+//! OpenSandbox's `tenants.toml`, with sandgate's additions.
+
+mod fields;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, hash::Hash, sync::Arc};
+
+use toml::de::DeTable;
+
+use self::fields::{Reader, Table, Value};
+use crate::{
+    Directory, KeyDigest, Namespace, Origin, OwnServer, Problem, Problems, Source, Tenant,
+    TenantName,
+};
+
+const TENANT_FIELDS: &[&str] = &["name", "namespace", "api_keys", "upstream"];
+
+/// Fields that would restrict a tenant. Ignoring one would grant more than its author meant.
+const UNSUPPORTED_FIELDS: &[&str] = &["keys", "policy", "limits"];
+
+/// What the rest of the configuration has claimed, and so no tenant may.
+#[derive(Clone, Debug, Default)]
+pub struct Reserved {
+    pub unmanaged_namespaces: Vec<Namespace>,
+    pub shared_server: Option<Origin>,
+}
+
+#[derive(Debug)]
+pub struct Parsed {
+    pub directory: Directory,
+    pub warnings: Vec<Problem>,
+}
+
+/// Reads a whole file and reports all of its errors together.
+pub fn parse(source: &Source, reserved: &Reserved) -> Result<Parsed, Problems> {
+    let root = DeTable::parse(source.text()).map_err(|error| {
+        let problem = source.toml_problem(&error);
+        Problem { message: format!("fix the TOML syntax: {}", problem.message), ..problem }
+    })?;
+    let root = Table { fields: root.get_ref(), offset: 0 };
+    let mut file = File {
+        reader: Reader::new(source),
+        reserved,
+        directory: Directory::default(),
+        namespaces: Claims::default(),
+        keys: Claims::default(),
+        servers: Claims::default(),
+        server_keys: Vec::new(),
+    };
+    file.root(root);
+    let warnings = file.reader.finish()?;
+    Ok(Parsed { directory: file.directory, warnings })
+}
+
+struct File<'a> {
+    reader: Reader<'a>,
+    reserved: &'a Reserved,
+    directory: Directory,
+    namespaces: Claims<Namespace>,
+    keys: Claims<KeyDigest>,
+    servers: Claims<Origin>,
+    server_keys: Vec<(KeyDigest, Claimant)>,
+}
+
+impl File<'_> {
+    fn root(&mut self, root: Table) {
+        self.reader.lenient_fields(root, &["tenants"], &["defaults"]);
+        self.reader.misplaced_fields(root, TENANT_FIELDS, "put a `[[tenants]]` line above it");
+        let Some(tenants) = root.get("tenants") else { return };
+        let entries = self.reader.array(tenants, "start each tenant with `[[tenants]]`");
+        for entry in entries.unwrap_or_default() {
+            if let Some(table) = self.reader.table(entry, "start each tenant with `[[tenants]]`") {
+                self.tenant(table);
+            }
+        }
+        for (digest, holder) in &self.server_keys {
+            if let Some(other) = self.keys.0.get(digest).filter(|other| other.name != holder.name) {
+                let other = other.describe(&self.reader);
+                let message = format!("this server's key is also a key of {other}; change one");
+                self.reader.error(holder.offset, message);
+            }
+        }
+    }
+
+    fn tenant(&mut self, table: Table) -> Option<()> {
+        self.reader.lenient_fields(table, TENANT_FIELDS, UNSUPPORTED_FIELDS);
+        let name = self.reader.required(table, "name", r#"name = "team-a""#);
+        let namespace = self.reader.required(table, "namespace", r#"namespace = "team-a""#);
+        let keys = self.reader.required(table, "api_keys", r#"api_keys = ["…"]"#);
+
+        let name: TenantName = self.reader.parse(name?, "name")?;
+        let namespace = namespace.and_then(|value| self.namespace(value, &name));
+        let keys = keys.and_then(|value| self.keys(value, &name));
+        let own_server = match table.get("upstream") {
+            Some(value) => Some(self.own_server(value, &name)?),
+            None => None,
+        };
+
+        let namespace = namespace?;
+        let subject = |position| Arc::from(format!("key:{name}/{namespace}/{position}"));
+        let keys = keys?.into_iter().zip(1..).map(|(key, at)| (key, subject(at))).collect();
+        self.directory.add(Tenant { name, namespace, own_server }, keys);
+        Some(())
+    }
+
+    fn namespace(&mut self, value: &Value, name: &TenantName) -> Option<Namespace> {
+        let namespace: Namespace = self.reader.parse(value, "namespace")?;
+        let offset = value.span().start;
+        let conflict = if namespace.is_system() {
+            "is a system namespace".to_owned()
+        } else if self.reserved.unmanaged_namespaces.contains(&namespace) {
+            "is listed in `unmanaged_namespaces`".to_owned()
+        } else if let Some(owner) = self.namespaces.claim(namespace.clone(), name, offset) {
+            format!("already belongs to {}", owner.describe(&self.reader))
+        } else {
+            return Some(namespace);
+        };
+        let fix = format!("give tenant `{name}` a namespace of its own");
+        self.reader.error(offset, format!("namespace `{namespace}` {conflict}; {fix}"));
+        None
+    }
+
+    fn keys(&mut self, value: &Value, name: &TenantName) -> Option<Vec<KeyDigest>> {
+        let items = self.reader.array(value, r#"write `api_keys = ["…"]`"#)?;
+        if items.is_empty() {
+            let message = format!("tenant `{name}` has no keys; add one, or remove the tenant");
+            self.reader.error(value.span().start, message);
+        }
+        Some(items.iter().filter_map(|item| self.key(item, name)).collect())
+    }
+
+    fn key(&mut self, value: &Value, name: &TenantName) -> Option<KeyDigest> {
+        let key = self.reader.string(value, "api_keys")?;
+        let offset = value.span().start;
+        if key.trim().is_empty() {
+            self.reader.error(offset, format!("a key of tenant `{name}` is blank; remove it"));
+            return None;
+        }
+        // The server loads such a key, so this cannot be an error.
+        if !fits_a_header(key) {
+            let message = format!("a key of tenant `{name}` may never match: {KEY_CHARACTERS}");
+            self.reader.warn(offset, message);
+        }
+        let digest = KeyDigest::of(key.as_bytes());
+        if let Some(owner) = self.keys.claim(digest, name, offset) {
+            let owner = owner.describe(&self.reader);
+            let message = format!(
+                "a key of tenant `{name}` is already a key of {owner}; replace one of them"
+            );
+            self.reader.error(offset, message);
+            return None;
+        }
+        Some(digest)
+    }
+
+    fn own_server(&mut self, value: &Value, name: &TenantName) -> Option<OwnServer> {
+        let table =
+            self.reader.table(value, r#"write `upstream = { url = "…", api_key = "…" }`"#)?;
+        self.reader.strict_fields(table, &["url", "api_key"]);
+        let url = self.reader.required(table, "url", r#"url = "http://…""#);
+        let key = self.reader.required(table, "api_key", r#"api_key = "…""#);
+        let (url, key) = (url?, key?);
+        let origin: Origin = self.reader.parse(url, "url")?;
+        let api_key = self.reader.string(key, "api_key")?;
+        if !fits_a_header(api_key) {
+            self.reader.error(key.span().start, format!("`api_key` is unusable: {KEY_CHARACTERS}"));
+        }
+        let holder = Claimant { name: name.clone(), offset: key.span().start };
+        self.server_keys.push((KeyDigest::of(api_key.as_bytes()), holder));
+
+        // A single-tenant server has one namespace, so sharing the server shares the namespace.
+        let offset = url.span().start;
+        if self.reserved.shared_server.as_ref() == Some(&origin) {
+            self.reader.error(offset, "this is the shared server; remove the tenant's `upstream`");
+        } else if let Some(owner) = self.servers.claim(origin.clone(), name, offset) {
+            let owner = owner.describe(&self.reader);
+            let fix = format!("give tenant `{name}` a server of its own");
+            self.reader.error(offset, format!("this server already belongs to {owner}; {fix}"));
+        }
+        Some(OwnServer { origin, api_key: api_key.into() })
+    }
+}
+
+const KEY_CHARACTERS: &str = "use printable ASCII characters, with no space at either end";
+
+fn fits_a_header(key: &str) -> bool {
+    !key.is_empty() && key.trim() == key && key.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+}
+
+/// Things that only one entry may have, and who has them.
+struct Claims<T>(HashMap<T, Claimant>);
+
+struct Claimant {
+    name: TenantName,
+    offset: usize,
+}
+
+impl<T> Default for Claims<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<T: Hash + Eq> Claims<T> {
+    /// Returns the earlier claimant, if there is one.
+    fn claim(&mut self, thing: T, name: &TenantName, offset: usize) -> Option<&Claimant> {
+        let first = self.0.entry(thing).or_insert_with(|| Claimant { name: name.clone(), offset });
+        (first.offset != offset).then_some(first)
+    }
+}
+
+impl Claimant {
+    fn describe(&self, reader: &Reader) -> String {
+        format!("tenant `{}` (line {})", self.name, reader.line(self.offset))
+    }
+}

@@ -1,0 +1,19 @@
+//! Who the tenants are, which namespace each owns, and which keys are theirs.
+//!
+//! This crate does no I/O. It turns the text of a tenants file into an immutable [`Directory`].
+
+mod directory;
+pub mod file;
+mod key;
+mod names;
+mod origin;
+mod problem;
+
+pub use directory::{Credential, Directory, OwnServer, Tenant};
+pub use key::KeyDigest;
+pub use names::{InvalidName, Namespace, TenantName};
+pub use origin::{InvalidOrigin, Origin};
+pub use problem::{Problem, Problems, Source};
+
+/// The label that names a sandbox's tenant.
+pub const TENANT_LABEL: &str = "opensandbox.io/tenant";

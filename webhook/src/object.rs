@@ -1,0 +1,58 @@
+//! The OpenSandbox objects that admission understands.
+
+use serde_json::Value;
+
+use crate::review::GroupVersionKind;
+
+pub const GROUP: &str = "sandbox.opensandbox.io";
+const VERSION: &str = "v1alpha1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    BatchSandbox,
+    Pool,
+    SandboxSnapshot,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::BatchSandbox, Self::Pool, Self::SandboxSnapshot];
+
+    pub fn of(gvk: &GroupVersionKind) -> Option<Self> {
+        let known = gvk.group == GROUP && gvk.version == VERSION;
+        Self::ALL.into_iter().find(|kind| known && kind.name() == gvk.kind)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BatchSandbox => "BatchSandbox",
+            Self::Pool => "Pool",
+            Self::SandboxSnapshot => "SandboxSnapshot",
+        }
+    }
+
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::BatchSandbox => "batchsandboxes",
+            Self::Pool => "pools",
+            Self::SandboxSnapshot => "sandboxsnapshots",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Object<'a> {
+    pub kind: Kind,
+    pub json: &'a Value,
+}
+
+impl<'a> Object<'a> {
+    pub fn new(kind: Kind, json: Option<&'a Value>) -> Option<Self> {
+        json.filter(|json| json.is_object()).map(|json| Self { kind, json })
+    }
+
+    /// A snapshot has no pod template, and that of a sandbox taken from a pool is null.
+    pub fn template(self) -> Option<&'a Value> {
+        let template = &self.json["spec"]["template"];
+        (self.kind != Kind::SandboxSnapshot && !template.is_null()).then_some(template)
+    }
+}

@@ -1,0 +1,138 @@
+//! `AdmissionReview` on the wire.
+//!
+//! The types are our own so that no response can exist without a verdict and the request's uid.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Decision, Verdict, Violation};
+
+const API_VERSION: &str = "admission.k8s.io/v1";
+const KIND: &str = "AdmissionReview";
+
+/// The API server takes a 3 MiB body and writes each `<` in it as the six bytes `\u003c`. An UPDATE
+/// adds the stored object twice, as the base of a patch and as `oldObject`.
+pub const MAX_REVIEW_BYTES: usize = 32 << 20;
+
+/// The messages give positions, not content: an object's fields may hold credentials.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error("the body is not JSON, or nests deeper than 128 levels (line {0}, column {1})")]
+    Syntax(usize, usize),
+    #[error("the review lacks a field or has one of the wrong type (line {0}, column {1})")]
+    Shape(usize, usize),
+    #[error("the body is not an {API_VERSION} {KIND} with a `request.uid`")]
+    NotAReview,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope {
+    api_version: String,
+    kind: String,
+    request: Request,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    pub uid: String,
+    pub kind: GroupVersionKind,
+    pub operation: Operation,
+    pub user_info: UserInfo,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub object: Option<Value>,
+    pub old_object: Option<Value>,
+    pub dry_run: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct GroupVersionKind {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct UserInfo {
+    #[serde(default)]
+    pub username: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+    Connect,
+}
+
+impl Operation {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+        }
+    }
+}
+
+impl Request {
+    pub fn parse(body: &[u8]) -> Result<Self, Malformed> {
+        let review: Envelope = serde_json::from_slice(body).map_err(|error| {
+            let malformed = if error.is_data() { Malformed::Shape } else { Malformed::Syntax };
+            malformed(error.line(), error.column())
+        })?;
+        if review.api_version != API_VERSION || review.kind != KIND || review.request.uid.is_empty()
+        {
+            return Err(Malformed::NotAReview);
+        }
+        Ok(review.request)
+    }
+
+    /// The review that answers this request.
+    pub fn answer(&self, decision: &Decision) -> Value {
+        let mut response = json!({ "uid": self.uid, "allowed": decision.verdict != Verdict::Deny });
+        let messages: Vec<_> = decision.violations.iter().map(Violation::to_string).collect();
+        match decision.verdict {
+            Verdict::Allow => {}
+            Verdict::Warn => response["warnings"] = json!(messages),
+            Verdict::Deny => {
+                let message = messages.join("; ");
+                response["status"] =
+                    json!({ "code": 403, "reason": "Forbidden", "message": message });
+            }
+        }
+        if !decision.patch.is_empty() {
+            response["patchType"] = json!("JSONPatch");
+            response["patch"] = json!(STANDARD.encode(json!(decision.patch).to_string()));
+        }
+        json!({ "apiVersion": API_VERSION, "kind": KIND, "response": response })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_say_where_and_quote_nothing() {
+        let review = |request: &str| {
+            format!(r#"{{"apiVersion":"{API_VERSION}","kind":"{KIND}","request":{request}}}"#)
+        };
+        assert_eq!(Request::parse(b"{\n nope").unwrap_err(), Malformed::Syntax(2, 2));
+        let deep = review(&format!(r#"{{"object":{}"#, "[".repeat(100_000)));
+        assert!(matches!(Request::parse(deep.as_bytes()), Err(Malformed::Syntax(..))));
+        for request in ["null", "{}", r#""SECRET""#] {
+            let error = Request::parse(review(request).as_bytes()).unwrap_err();
+            assert!(matches!(error, Malformed::Shape(..)), "{request}");
+        }
+        let no_uid = r#"{"uid":"","kind":{"group":"","version":"","kind":""},
+            "operation":"DELETE","userInfo":{}}"#;
+        assert_eq!(Request::parse(review(no_uid).as_bytes()).unwrap_err(), Malformed::NotAReview);
+    }
+}

@@ -1,0 +1,104 @@
+//! `tenant-label`: the label names the namespace's tenant, and stays.
+//!
+//! Restricts `opensandbox.io/tenant` in `metadata.labels` and `spec.template.metadata.labels`.
+
+use sandgate_tenancy::Tenant;
+
+use super::{Case, Rule, Violation, quoted};
+use crate::label::{Label, Place};
+
+pub fn check(case: &Case) -> Vec<Violation> {
+    let judge = |place: Place| {
+        let label = place.label(case.object)?;
+        match case.tenant {
+            Some(tenant) => names_the_owner(place, label, tenant),
+            None => is_unchanged(place, case),
+        }
+    };
+    Place::ALL.into_iter().filter_map(judge).collect()
+}
+
+fn names_the_owner(place: Place, label: Label, tenant: &Tenant) -> Option<Violation> {
+    let Tenant { name, namespace, .. } = tenant;
+    let violation = |what: &str| {
+        let message = format!("{what}; set it to \"{name}\", the tenant of namespace {namespace}");
+        Violation::new(Rule::TenantLabel, place.field(), message)
+    };
+    match label {
+        Label::Is(value) if value == name.as_str() => None,
+        Label::Is(value) => Some(violation(&format!("is {}", quoted(value))).because_of(value)),
+        Label::Missing { .. } => Some(violation("is missing and cannot be removed")),
+        Label::Unreadable(value) => {
+            Some(violation("is not a string in a map of labels").because_of(value.clone()))
+        }
+    }
+}
+
+/// With no owner there is no right value, but the label still records whose the object was.
+fn is_unchanged(place: Place, case: &Case) -> Option<Violation> {
+    let changed = place.present(case.old?) != place.present(case.object);
+    let message =
+        "cannot be added, changed or removed where no tenant owns the namespace; leave it";
+    changed.then(|| Violation::new(Rule::TenantLabel, place.field(), message))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::testing::*;
+
+    const OBJECT: &str = "[tenant-label] metadata.labels";
+    const TEMPLATE: &str = "[tenant-label] spec.template.metadata.labels";
+
+    #[test]
+    fn a_new_object_names_its_tenant_in_both_places() {
+        for (object, template, expected) in [
+            (Some("a"), Some("a"), &[][..]),
+            (Some("b"), Some("a"), &[OBJECT]),
+            (Some("a"), Some("b"), &[TEMPLATE]),
+            (Some("A"), Some(""), &[OBJECT, TEMPLATE]),
+            (None, None, &[OBJECT, TEMPLATE]),
+        ] {
+            assert_violations(&create("ns-a", sandbox(object, template)), expected);
+        }
+    }
+
+    #[test]
+    fn an_update_may_keep_or_repair_a_label_and_nothing_else() {
+        for (namespace, old, new, allowed) in [
+            ("ns-a", Some("a"), Some("b"), false),
+            ("ns-a", Some("a"), None, false),
+            ("ns-a", Some("b"), Some("c"), false),
+            ("ns-a", Some("b"), None, false),
+            ("ns-a", None, Some("b"), false),
+            ("ns-a", Some("b"), Some("b"), true),
+            ("ns-a", Some("b"), Some("a"), true),
+            ("ns-a", None, None, true),
+            ("gone", Some("a"), Some("a"), true),
+            ("gone", Some("a"), Some("b"), false),
+            ("gone", Some("a"), None, false),
+            ("gone", None, Some("a"), false),
+        ] {
+            let request = update(namespace, sandbox(old, old), sandbox(new, new));
+            assert_violations(&request, if allowed { &[] } else { &[OBJECT, TEMPLATE] });
+        }
+    }
+
+    #[test]
+    fn being_deleted_exempts_nothing() {
+        let deleted = |label| {
+            let mut object = sandbox(Some(label), Some("a"));
+            object["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+            object
+        };
+        assert_violations(&update("ns-a", deleted("a"), deleted("b")), &[OBJECT]);
+    }
+
+    #[test]
+    fn a_long_or_odd_value_is_shown_as_short_text() {
+        let value = format!("\n{}", "x".repeat(5000));
+        let found = violations(&create("ns-a", sandbox(Some("a"), Some(&value))));
+        assert!(found[0].len() < 250 && !found[0].contains('\n'), "{}", found[0]);
+    }
+}

@@ -1,0 +1,43 @@
+//! `unowned-namespace`: sandboxes exist only where a tenant owns the namespace.
+//!
+//! Restricts `metadata.namespace`. Unlabelled objects in `unmanaged_namespaces` are left alone.
+
+use super::{Case, Rule, Violation, quoted};
+use crate::label::Place;
+
+pub fn check(case: &Case) -> Vec<Violation> {
+    if case.tenant.is_some() {
+        return Vec::new();
+    }
+    let unmanaged = &case.settings.unmanaged_namespaces;
+    let fix = if !unmanaged.iter().any(|namespace| namespace.as_str() == case.namespace) {
+        "use a tenant's namespace, or give this one to a tenant"
+    } else if Place::ALL.into_iter().any(|place| place.present(case.object).is_some()) {
+        "remove the tenant label, or use that tenant's namespace"
+    } else {
+        return Vec::new();
+    };
+    let message = format!("no tenant owns {}; {fix}", quoted(case.namespace));
+    vec![Violation::new(Rule::UnownedNamespace, "metadata.namespace", message)]
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::*;
+
+    #[test]
+    fn only_unlabelled_objects_in_unmanaged_namespaces_need_no_owner() {
+        for (namespace, object, template, allowed) in [
+            ("ns-a", Some("a"), Some("a"), true),
+            ("nobody", Some("a"), Some("a"), false),
+            ("nobody", None, None, false),
+            ("kube-system", None, None, false),
+            ("legacy", None, None, true),
+            ("legacy", Some("a"), None, false),
+            ("legacy", None, Some("a"), false),
+        ] {
+            let request = create(namespace, sandbox(object, template));
+            assert_violations(&request, if allowed { &[] } else { &["[unowned-namespace]"] });
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The mutation: fills in a missing tenant label.
+//!
+//! It never replaces a value. A wrong label is evidence, and validation refuses and records it.
+
+use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
+use serde_json::{Value, json};
+
+use crate::{
+    label::{Label, Place},
+    rules::Case,
+};
+
+pub fn stamp(case: &Case) -> Patch {
+    let Some(tenant) = case.tenant else { return Patch::default() };
+    let additions = Place::ALL.into_iter().filter_map(|place| match place.label(case.object)? {
+        Label::Missing { depth } if may_stamp(case, place) => {
+            Some(add(place.path(), depth, json!(tenant.name)))
+        }
+        _ => None,
+    });
+    Patch(additions.collect())
+}
+
+fn may_stamp(case: &Case, place: Place) -> bool {
+    let Some(old) = case.old else { return true };
+    // Putting a removed label back would hide the attempt.
+    let removed = place.present(old).is_some();
+    // A changed template makes the controller replace a pool's pods. A renewal must not cause that.
+    let untouched = place == Place::Template && old.template() == case.object.template();
+    !removed && !untouched
+}
+
+/// Sets `value` at `path`, of which only the first `depth` steps exist.
+fn add(path: &[&str], depth: usize, value: Value) -> PatchOperation {
+    let (existing, missing) = path.split_at(depth + 1);
+    PatchOperation::Add(AddOperation {
+        path: PointerBuf::from_tokens(existing.iter().copied()),
+        value: missing.iter().rfold(value, |inner, step| json!({ *step: inner })),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use sandgate_tenancy::TENANT_LABEL;
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn stamps_object_and_template_and_keeps_other_labels() {
+        let bare = json!({ "metadata": { "labels": { "x": "y" } }, "spec": { "template": {} } });
+        let stamped = mutated(&create("ns-a", bare));
+        assert_eq!(stamped["metadata"]["labels"], json!({ "x": "y", TENANT_LABEL: "a" }));
+        assert_eq!(stamped["spec"]["template"]["metadata"]["labels"], json!({ TENANT_LABEL: "a" }));
+    }
+
+    #[test]
+    fn leaves_a_null_template_alone() {
+        let pooled = json!({ "metadata": {}, "spec": { "poolRef": "p", "template": null } });
+        let stamped = mutated(&create("ns-a", pooled.clone()));
+        assert_eq!(stamped["spec"], pooled["spec"]);
+        assert_eq!(stamped["metadata"]["labels"][TENANT_LABEL], "a");
+    }
+
+    #[test]
+    fn stamps_nothing_where_no_tenant_owns_the_namespace() {
+        assert_eq!(mutated(&create("legacy", sandbox(None, None))), sandbox(None, None));
+    }
+
+    #[test]
+    fn does_not_hide_a_removal() {
+        let request = update("ns-a", sandbox(Some("a"), Some("a")), sandbox(None, None));
+        assert_eq!(mutated(&request), sandbox(None, None));
+    }
+
+    #[test]
+    fn stamps_an_older_template_only_when_it_changes_anyway() {
+        let old = sandbox(None, None);
+        assert_eq!(mutated(&update("ns-a", old.clone(), old.clone())), sandbox(Some("a"), None));
+
+        let edit = |mut object: Value| {
+            object["spec"]["template"]["spec"]["hostname"] = json!("new");
+            object
+        };
+        let request = update("ns-a", old.clone(), edit(old));
+        assert_eq!(mutated(&request), edit(sandbox(Some("a"), Some("a"))));
+    }
+
+    /// Anything from a bare scalar to a well-formed nest of maps along `path`.
+    fn along(path: &'static [&'static str]) -> BoxedStrategy<Value> {
+        let odd = prop::sample::select(vec![
+            json!(null),
+            json!({}),
+            json!([]),
+            json!(7),
+            json!(""),
+            json!("a"),
+            json!("b"),
+        ]);
+        let Some((step, rest)) = path.split_first() else { return odd.boxed() };
+        let siblings = prop::collection::btree_map("[a-z/~]{1,3}", "[a-z]{0,2}", 0..3);
+        let map = (siblings, along(rest)).prop_map(move |(siblings, inner)| {
+            let mut map = json!(siblings);
+            map[step] = inner;
+            map
+        });
+        prop_oneof![1 => odd, 5 => map].boxed()
+    }
+
+    /// Whether everything in `before`, nulls aside, is still in `after`.
+    fn survives(before: &Value, after: &Value) -> bool {
+        match before {
+            Value::Null => true,
+            Value::Object(fields) => {
+                after.is_object() && fields.iter().all(|(key, value)| survives(value, &after[key]))
+            }
+            _ => before == after,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 2000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_patch_applies_only_adds_and_settles(
+            metadata in along(&Place::Object.path()[1..]),
+            spec in along(&Place::Template.path()[1..]),
+        ) {
+            let before = json!({ "metadata": metadata, "spec": spec });
+            let after = mutated(&create("ns-a", before.clone()));
+            prop_assert!(survives(&before, &after));
+            prop_assert_eq!(&mutated(&create("ns-a", after.clone())), &after);
+
+            let names_a = |holder: &Value| holder["metadata"]["labels"][TENANT_LABEL] == "a";
+            let template = &after["spec"]["template"];
+            let labelled = names_a(&after) && (template.is_null() || names_a(template));
+            let found = violations(&create("ns-a", after.clone()));
+            prop_assert_eq!(found.is_empty(), labelled);
+            prop_assert!(found.iter().all(|message| !message.contains("is missing")));
+        }
+    }
+}
