@@ -1,1 +1,42 @@
-fn main() {}
+//! sandgate makes a shared OpenSandbox cluster safe for tenants who do not trust each other.
+
+mod admin;
+mod admission;
+mod audit;
+mod cluster;
+mod commands;
+mod config;
+mod gateway;
+mod live;
+mod net;
+mod tenants;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Multi-tenant gateway and admission webhook for OpenSandbox
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Run the gateway and the webhook, as far as the file configures them
+    Serve(commands::serve::Args),
+    /// Validate the configuration and the tenants file
+    Check(commands::check::Args),
+    /// Print the objects that register the webhook with an API server
+    WebhookConfig(commands::webhook_config::Args),
+}
+
+fn main() -> ExitCode {
+    // kube uses the process-wide provider. This fails only if one is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let outcome = match Command::parse() {
+        Command::Serve(args) => commands::serve::run(&args),
+        Command::Check(args) => commands::check::run(&args),
+        Command::WebhookConfig(args) => commands::webhook_config::run(&args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("{error:#}");
+        ExitCode::FAILURE
+    })
+}

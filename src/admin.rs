@@ -1,0 +1,41 @@
+//! `/healthz` and `/readyz`. Neither asks an OpenSandbox server: admission must work without one.
+
+use std::sync::Arc;
+
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cluster::Namespaces,
+    live::Live,
+    net::{
+        Handler, Peer,
+        body::{self, Body},
+    },
+};
+
+pub struct Admin {
+    pub stopping: CancellationToken,
+    /// Present when sandgate needs to know them.
+    pub namespaces: Option<Arc<Live<Namespaces>>>,
+}
+
+impl Handler for Admin {
+    async fn handle(&self, request: Request<Incoming>, _: Peer) -> Response<Body> {
+        let syncing = || self.namespaces.as_ref().is_some_and(|live| live.get().is_none());
+        let (status, text) = match request.uri().path() {
+            "/readyz" if self.stopping.is_cancelled() => {
+                (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+            }
+            "/readyz" if syncing() => {
+                (StatusCode::SERVICE_UNAVAILABLE, "waiting for the cluster's namespaces\n")
+            }
+            "/healthz" | "/readyz" => (StatusCode::OK, "ok\n"),
+            _ => (StatusCode::NOT_FOUND, "this port serves /healthz and /readyz\n"),
+        };
+        let mut response = Response::new(body::whole(text));
+        *response.status_mut() = status;
+        response
+    }
+}

@@ -1,0 +1,94 @@
+//! The configuration, validated, with its paths resolved and its small files read.
+
+mod load;
+mod schema;
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use kube::config::Kubeconfig;
+use rustls::{ClientConfig, ServerConfig};
+use sandgate_tenancy::{Origin, file::Reserved};
+
+pub use self::load::load;
+use crate::{gateway::UpstreamSecret, net::Patience};
+
+/// Room for about 100,000 tenants.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+pub struct Config {
+    pub tenants_file: PathBuf,
+    pub gateway: Option<Gateway>,
+    pub webhook: Option<Webhook>,
+    pub cluster: Option<Cluster>,
+    pub audit_file: Option<PathBuf>,
+    pub admin: Option<SocketAddr>,
+    pub drain: Duration,
+}
+
+pub struct Gateway {
+    pub listen: SocketAddr,
+    pub tls: Option<Arc<ServerConfig>>,
+    pub behind_tls_proxy: bool,
+    pub max_body_bytes: usize,
+    pub patience: Patience,
+    pub upstream: Upstream,
+}
+
+pub struct Upstream {
+    /// Absent when every tenant has a server of its own.
+    pub shared: Option<Origin>,
+    /// Absent when callers' own keys go to the shared server.
+    pub publish: Option<Publish>,
+    pub tls: ClientConfig,
+    pub request_timeout: Duration,
+    pub long_timeout: Duration,
+    pub check_interval: Duration,
+}
+
+#[derive(Clone)]
+pub struct Publish {
+    pub secret: UpstreamSecret,
+    pub file: PathBuf,
+}
+
+pub struct Webhook {
+    pub listen: SocketAddr,
+    pub tls: Arc<ServerConfig>,
+    pub settings: sandgate_webhook::Settings,
+}
+
+pub enum Cluster {
+    ServiceAccount,
+    Kubeconfig(Box<Kubeconfig>),
+}
+
+impl Config {
+    pub fn reserved(&self) -> Reserved {
+        let unmanaged = self.webhook.iter().flat_map(|w| &w.settings.unmanaged_namespaces);
+        Reserved {
+            unmanaged_namespaces: unmanaged.cloned().collect(),
+            shared_server: self.gateway.as_ref().and_then(|g| g.upstream.shared.clone()),
+        }
+    }
+}
+
+/// Reads a text file that an operator wrote.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
+    let text = io::read_to_string(&mut file)?;
+    if file.limit() == 0 {
+        return Err(io::Error::other("the file is larger than the limit of 16 MiB"));
+    }
+    Ok(text)
+}
+
+pub fn directory_of(file: &Path) -> &Path {
+    file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,223 @@
+//! Turns `sandgate.toml` into a [`Config`], or says which line is wrong.
+
+use std::{
+    env,
+    fmt::Display,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use kube::config::Kubeconfig;
+use rustls::ServerConfig;
+use sandgate_tenancy::{Problem, Source};
+use toml::Spanned;
+
+use super::{
+    Cluster, Config, Gateway, Publish, Upstream, Webhook, directory_of, read_text,
+    schema::{self, Address, FileName},
+};
+use crate::{
+    gateway::{UpstreamSecret, publish},
+    net::{Patience, tls},
+};
+
+pub fn load(path: &Path) -> Result<Config, Problem> {
+    let text = read_text(path).map_err(|error| Problem::in_file(path, error))?;
+    let source = Source::new(path, &text);
+    let root: schema::Root = toml::from_str(&text).map_err(|error| source.toml_problem(&error))?;
+    if root.gateway.is_none() && root.webhook.is_none() {
+        return Err(Problem::in_file(path, "nothing to run; add `[gateway]`, `[webhook]` or both"));
+    }
+    let base = path.parent().unwrap_or(Path::new(""));
+    Loader { source, base, files: vec![identity(path)], addresses: Vec::new() }.config(root)
+}
+
+struct Loader<'a> {
+    source: Source<'a>,
+    base: &'a Path,
+    /// Every file named so far. Those that sandgate writes come last and must not be among them.
+    files: Vec<PathBuf>,
+    addresses: Vec<SocketAddr>,
+}
+
+impl Loader<'_> {
+    fn config(&mut self, root: schema::Root) -> Result<Config, Problem> {
+        let tenants_file = match &root.tenants.file {
+            Some(name) => self.input(name),
+            None => self.note(default_tenants_file()),
+        };
+        let webhook = root.webhook.map(|webhook| self.webhook(webhook)).transpose()?;
+        let cluster = root.kubernetes.map(|kubernetes| self.cluster(kubernetes)).transpose()?;
+        let gateway = match (root.gateway, root.upstream) {
+            (Some(gateway), upstream) => {
+                Some(self.gateway(gateway.into_inner(), upstream.map(Spanned::into_inner))?)
+            }
+            (None, Some(upstream)) => {
+                return Err(self.at(&upstream, "only the gateway uses this; add `[gateway]`"));
+            }
+            (None, None) => None,
+        };
+        Ok(Config {
+            tenants_file,
+            gateway,
+            webhook,
+            cluster,
+            audit_file: root.audit.file.map(|name| self.output(&name)).transpose()?,
+            admin: root.admin.map(|admin| self.address(&admin.listen)).transpose()?,
+            drain: root.shutdown.drain_seconds.0,
+        })
+    }
+
+    fn gateway(
+        &mut self,
+        gateway: schema::Gateway,
+        upstream: Option<schema::Upstream>,
+    ) -> Result<Gateway, Problem> {
+        let listen = self.address(&gateway.listen)?;
+        if gateway.tls.is_none() && !gateway.behind_tls_proxy && !listen.ip().is_loopback() {
+            let message = "keys would cross the network in the clear; set `tls`, or set \
+                           `behind_tls_proxy = true` if a proxy in front provides TLS";
+            return Err(self.at(&gateway.listen, message));
+        }
+        Ok(Gateway {
+            listen,
+            tls: gateway.tls.map(|files| self.tls(&files)).transpose()?,
+            behind_tls_proxy: gateway.behind_tls_proxy,
+            max_body_bytes: gateway.max_body_bytes.map_or(1 << 20, usize::from),
+            patience: Patience {
+                head: gateway.header_timeout_seconds.0,
+                stall: gateway.client_timeout_seconds.0,
+            },
+            upstream: self.upstream(upstream.unwrap_or_default())?,
+        })
+    }
+
+    fn upstream(&mut self, upstream: schema::Upstream) -> Result<Upstream, Problem> {
+        let roots = match &upstream.ca_file {
+            Some(name) => tls::roots(&self.read(name)?).map_err(|error| self.at(name, error))?,
+            None => tls::system_roots(),
+        };
+        let publish = match (&upstream.url, &upstream.secret_file, &upstream.publish_file) {
+            (_, None, None) => None,
+            (Some(_), Some(secret), Some(file)) => Some(self.publish(secret, file)?),
+            (_, Some(name), _) | (_, _, Some(name)) => {
+                let message = "`url`, `secret_file` and `publish_file` go together; set all three";
+                return Err(self.at(name, message));
+            }
+        };
+        Ok(Upstream {
+            shared: upstream.url,
+            publish,
+            tls: tls::client(roots).map_err(|error| self.source.problem(0, error))?,
+            request_timeout: upstream.request_timeout_seconds.0,
+            long_timeout: upstream.long_timeout_seconds.0,
+            check_interval: upstream.check_interval_seconds.0,
+        })
+    }
+
+    fn publish(&mut self, secret_name: &FileName, name: &FileName) -> Result<Publish, Problem> {
+        let fix = "make one with `openssl rand -hex 32`";
+        let secret = self.read(secret_name).map_err(|problem| Problem {
+            message: format!("{}; {fix}", problem.message),
+            ..problem
+        })?;
+        let secret = UpstreamSecret::new(&secret)
+            .map_err(|error| self.at(secret_name, format!("{error}; {fix}")))?;
+        let file = self.output(name)?;
+        publish::current(&file).map_err(|error| self.at(name, error))?;
+        Ok(Publish { secret, file })
+    }
+
+    fn webhook(&mut self, webhook: schema::Webhook) -> Result<Webhook, Problem> {
+        Ok(Webhook {
+            listen: self.address(&webhook.listen)?,
+            tls: self.tls(&webhook.tls)?,
+            settings: sandgate_webhook::Settings {
+                mode: webhook.mode,
+                unmanaged_namespaces: webhook.unmanaged_namespaces,
+            },
+        })
+    }
+
+    fn cluster(&mut self, kubernetes: schema::Kubernetes) -> Result<Cluster, Problem> {
+        let Some(name) = kubernetes.kubeconfig else { return Ok(Cluster::ServiceAccount) };
+        self.read(&name)?;
+        // The parser's own message would quote the file, tokens included.
+        let kubeconfig = Kubeconfig::read_from(self.input(&name)).map_err(|_| {
+            self.at(&name, "not a valid kubeconfig; `kubectl config view` shows what is wrong")
+        })?;
+        Ok(Cluster::Kubeconfig(Box::new(kubeconfig)))
+    }
+
+    fn tls(&mut self, files: &schema::Tls) -> Result<Arc<ServerConfig>, Problem> {
+        let chain = tls::certificates(&self.read(&files.cert_file)?)
+            .map_err(|error| self.at(&files.cert_file, error))?;
+        tls::server(chain, &self.read(&files.key_file)?)
+            .map_err(|error| self.at(&files.key_file, error))
+    }
+
+    fn address(&mut self, listen: &Spanned<Address>) -> Result<SocketAddr, Problem> {
+        let address = listen.get_ref().0;
+        if address.port() != 0 && self.addresses.contains(&address) {
+            return Err(self.at(listen, "another section listens here; use a different port"));
+        }
+        self.addresses.push(address);
+        Ok(address)
+    }
+
+    fn read(&mut self, name: &FileName) -> Result<String, Problem> {
+        let path = self.input(name);
+        read_text(&path)
+            .map_err(|error| self.at(name, format!("cannot read {}: {error}", path.display())))
+    }
+
+    fn input(&mut self, name: &FileName) -> PathBuf {
+        self.note(self.resolve(name))
+    }
+
+    fn output(&mut self, name: &FileName) -> Result<PathBuf, Problem> {
+        let path = self.resolve(name);
+        if self.files.contains(&identity(&path)) {
+            let message = "sandgate writes to this file, and it has another use; name a new one";
+            return Err(self.at(name, message));
+        }
+        if path.is_dir() || !directory_of(&path).is_dir() {
+            return Err(self.at(name, "name a file in a directory that exists"));
+        }
+        Ok(self.note(path))
+    }
+
+    fn resolve(&self, name: &FileName) -> PathBuf {
+        self.base.join(expand_home(name.get_ref()))
+    }
+
+    fn note(&mut self, path: PathBuf) -> PathBuf {
+        self.files.push(identity(&path));
+        path
+    }
+
+    fn at<T>(&self, value: &Spanned<T>, message: impl Display) -> Problem {
+        self.source.problem(value.span().start, message)
+    }
+}
+
+/// Where the OpenSandbox server looks.
+fn default_tenants_file() -> PathBuf {
+    let named = env::var_os("SANDBOX_TENANTS_CONFIG_PATH").filter(|path| !path.is_empty());
+    expand_home(Path::new(&named.unwrap_or_else(|| "~/.opensandbox/tenants.toml".into())))
+}
+
+fn expand_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
+}
+
+/// Equal for two names of one file, whether or not it exists yet.
+fn identity(path: &Path) -> PathBuf {
+    let planned =
+        |_| Ok(directory_of(path).canonicalize()?.join(path.file_name().unwrap_or_default()));
+    path.canonicalize().or_else(planned).unwrap_or_else(|_: std::io::Error| path.to_owned())
+}

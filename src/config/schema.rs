@@ -1,0 +1,125 @@
+//! `sandgate.toml` as it is written. docs/configuration.md describes each key.
+
+use std::{
+    net::SocketAddr,
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+    time::Duration,
+};
+
+use sandgate_tenancy::{Namespace, Origin};
+use sandgate_webhook::Mode;
+use serde::{Deserialize, Deserializer, de};
+use toml::Spanned;
+
+pub type FileName = Spanned<PathBuf>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Root {
+    #[serde(default)]
+    pub tenants: OptionalFile,
+    pub gateway: Option<Spanned<Gateway>>,
+    pub upstream: Option<Spanned<Upstream>>,
+    pub webhook: Option<Webhook>,
+    pub kubernetes: Option<Kubernetes>,
+    #[serde(default)]
+    pub audit: OptionalFile,
+    pub admin: Option<Admin>,
+    #[serde(default)]
+    pub shutdown: Shutdown,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OptionalFile {
+    pub file: Option<FileName>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gateway {
+    pub listen: Spanned<Address>,
+    pub tls: Option<Tls>,
+    #[serde(default)]
+    pub behind_tls_proxy: bool,
+    pub max_body_bytes: Option<NonZeroUsize>,
+    #[serde(default)]
+    pub header_timeout_seconds: Seconds<10>,
+    #[serde(default)]
+    pub client_timeout_seconds: Seconds<30>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Upstream {
+    pub url: Option<Origin>,
+    pub secret_file: Option<FileName>,
+    pub publish_file: Option<FileName>,
+    pub ca_file: Option<FileName>,
+    pub request_timeout_seconds: Seconds<60>,
+    pub long_timeout_seconds: Seconds<900>,
+    pub check_interval_seconds: Seconds<5>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
+    pub listen: Spanned<Address>,
+    pub tls: Tls,
+    #[serde(default)]
+    pub mode: Mode,
+    #[serde(default)]
+    pub unmanaged_namespaces: Vec<Namespace>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"`{ cert_file = "…", key_file = "…" }`"#)]
+pub struct Tls {
+    pub cert_file: FileName,
+    pub key_file: FileName,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Kubernetes {
+    pub kubeconfig: Option<FileName>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Admin {
+    pub listen: Spanned<Address>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shutdown {
+    pub drain_seconds: Seconds<25>,
+}
+
+pub struct Address(pub SocketAddr);
+
+impl<'de> Deserialize<'de> for Address {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let fix = r#"not an IP address and port; write it like "127.0.0.1:8080" or "[::]:8080""#;
+        SocketAddr::deserialize(deserializer).map(Self).map_err(|_| de::Error::custom(fix))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Seconds<const DEFAULT: u64>(pub Duration);
+
+impl<const DEFAULT: u64> Default for Seconds<DEFAULT> {
+    fn default() -> Self {
+        Self(Duration::from_secs(DEFAULT))
+    }
+}
+
+impl<'de, const DEFAULT: u64> Deserialize<'de> for Seconds<DEFAULT> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let seconds = NonZeroU32::deserialize(deserializer)
+            .map_err(|_| de::Error::custom("write a whole number of seconds, 1 or more"))?;
+        Ok(Self(Duration::from_secs(seconds.get().into())))
+    }
+}

@@ -1,0 +1,148 @@
+//! The gateway: decides who is calling, and which namespace the call lands in.
+//!
+//! A request goes through [`route`], [`authenticate`], [`authorize`] and [`forward`], in that
+//! order. The first three are pure, and forwarding needs the permit that only authorizing makes.
+
+mod answer;
+mod authenticate;
+mod authorize;
+mod client;
+mod forward;
+mod headers;
+pub mod publish;
+mod refusal;
+mod route;
+mod secret;
+mod server;
+mod snapshot;
+mod tunnel;
+
+use std::sync::Arc;
+
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use sandgate_tenancy::Directory;
+use serde_json::json;
+
+pub use self::secret::UpstreamSecret;
+use self::{
+    authenticate::authenticate,
+    authorize::{Outcome, authorize},
+    client::Client,
+    forward::{Call, Forwarder},
+    headers::{Envelope, REQUEST_ID},
+    refusal::Refusal,
+    server::Servers,
+    snapshot::Snapshot,
+};
+use crate::{
+    audit::{Audit, Record, Source},
+    config,
+    live::Live,
+    net::{
+        Drain, Handler, Peer,
+        body::{self, Body},
+    },
+};
+
+pub struct Gateway {
+    snapshot: Arc<Live<Snapshot>>,
+    forwarder: Forwarder,
+    audit: Audit,
+    /// Whether callers reach us, or the proxy in front of us, over TLS.
+    secure: bool,
+}
+
+impl Gateway {
+    /// Starts the tasks that follow the directory and check the servers.
+    pub fn start(
+        config: config::Gateway,
+        directory: Arc<Live<Directory>>,
+        audit: Audit,
+        drain: Drain,
+    ) -> Self {
+        let upstream = config.upstream;
+        let client = Arc::new(Client::new(upstream.tls));
+        let servers = Servers::new(client.clone(), upstream.request_timeout);
+        tokio::spawn(servers.clone().keep_checking(upstream.check_interval));
+        let secret = upstream.publish.map(|publish| publish.secret);
+        let snapshot = snapshot::follow(directory, servers, upstream.shared, secret);
+        let forwarder = Forwarder {
+            client,
+            snapshot: snapshot.clone(),
+            drain,
+            max_body_bytes: config.max_body_bytes,
+            client_timeout: config.patience.stall,
+            request_timeout: upstream.request_timeout,
+            long_timeout: upstream.long_timeout,
+        };
+        Self { snapshot, forwarder, audit, secure: config.tls.is_some() || config.behind_tls_proxy }
+    }
+
+    async fn serve(
+        &self,
+        request: Request<Incoming>,
+        envelope: &Envelope,
+        record: &mut Record,
+    ) -> Result<Response<Body>, Refusal> {
+        // One snapshot for the whole decision, taken anew for each request on a connection.
+        let snapshot = self.snapshot.get();
+        let uri = request.uri().clone();
+
+        let target = route::resolve(request.method(), uri.path());
+        if let Ok(target) = &target {
+            record.operation = Some(target.route.operation);
+            record.name = target.name.map(Into::into);
+        }
+        let caller = authenticate(request.headers(), &snapshot.directory);
+        if let Ok(caller) = &caller {
+            let tenant = &caller.credential.tenant;
+            record.tenant = Some(tenant.name.clone());
+            record.namespace = Some(tenant.namespace.as_str().into());
+            record.subject = Some((*caller.credential.subject).into());
+        }
+        let host = headers::check(&request, envelope.peer)?;
+        let outcome = authorize(target, caller, &snapshot)?;
+        drop(snapshot);
+
+        match outcome {
+            Outcome::Forward(permit) => {
+                let call = Call { permit, envelope, host, query: uri.query() };
+                self.forwarder.forward(call, request, record).await
+            }
+            Outcome::Healthy => {
+                record.decision = sandgate_webhook::Verdict::Allow;
+                Ok(body::json(StatusCode::OK, &json!({ "status": "healthy" })))
+            }
+        }
+    }
+}
+
+impl Handler for Gateway {
+    async fn handle(&self, request: Request<Incoming>, peer: Peer) -> Response<Body> {
+        let request_id = headers::request_id(request.headers());
+        let mut record = self.audit.begin(Record::new(Source::Gateway, peer.remote.ip())).await;
+        record.request_id = request_id.to_str().ok().map(Into::into);
+        let envelope = Envelope { peer, secure: self.secure, request_id };
+
+        let served = self.serve(request, &envelope, &mut record).await;
+        let mut response = served.unwrap_or_else(|refusal| {
+            refusal.note(&mut record);
+            refusal.response()
+        });
+        record.status = Some(response.status().as_u16());
+        response.headers_mut().insert(REQUEST_ID, envelope.request_id);
+        response
+    }
+
+    async fn turned_away(&self, status: StatusCode, peer: Peer) {
+        let refusal = match status {
+            StatusCode::REQUEST_TIMEOUT => Refusal::ClientTooSlow,
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => Refusal::HeadTooLarge,
+            _ => Refusal::Malformed("The request is not valid HTTP."),
+        };
+        let mut record = self.audit.begin(Record::new(Source::Gateway, peer.remote.ip())).await;
+        refusal.note(&mut record);
+        record.status = Some(status.as_u16());
+    }
+}

@@ -1,0 +1,145 @@
+//! A server's answer, as the caller gets it. Nearly all are streamed through unread.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Response, StatusCode, Version,
+    header::{CONTENT_LENGTH, LOCATION},
+};
+use hyper::body::{Body as _, Incoming};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    forward::Call,
+    headers,
+    refusal::Refusal,
+    route::{Class, Target},
+};
+use crate::net::body::{self, Body, BodyError, Relay};
+
+/// For answers that are read whole: endpoints, errors and those of public routes.
+const MAX_READ_BYTES: usize = 1 << 20;
+
+/// The server's own 401 is well under this.
+const MAX_401_BYTES: u64 = 512;
+
+pub async fn relay(
+    call: &Call<'_>,
+    response: Response<Incoming>,
+    time: Duration,
+    stream: impl FnOnce(Relay) -> Relay,
+) -> Result<Response<Body>, Refusal> {
+    let target = &call.permit.target;
+    let class = target.route.class;
+    let (mut head, body) = response.into_parts();
+    if head.status.is_informational() {
+        return Err(Refusal::ServerFailed);
+    }
+    head.version = Version::default();
+    headers::for_caller(&mut head.headers);
+    if class == Class::Proxy
+        && let Some(location) = head.headers.get(LOCATION).and_then(|to| relocate(to, target))
+    {
+        head.headers.insert(LOCATION, location);
+    }
+
+    let small = body.size_hint().exact().is_some_and(|length| length <= MAX_401_BYTES);
+    let body = match (class, head.status) {
+        // Whole, so that a caller with no key cannot keep a server connection busy.
+        (Class::Public, _) => read(body, time).await?,
+        (Class::Endpoint, StatusCode::OK) => {
+            point_at_gateway(read(body, time).await?, target, &call.host)
+        }
+        (_, StatusCode::UNAUTHORIZED) if small => {
+            let body = read(body, time).await?;
+            if rejects_our_key(&body, class) {
+                return Err(Refusal::TenantNotReady);
+            }
+            body
+        }
+        _ => return Ok(Response::from_parts(head, body::stream(stream(Relay::new(body))))),
+    };
+    head.headers.remove(CONTENT_LENGTH);
+    Ok(Response::from_parts(head, body::whole(body)))
+}
+
+async fn read(body: Incoming, time: Duration) -> Result<Bytes, Refusal> {
+    body::read(body, MAX_READ_BYTES, time).await.map_err(|error| match error {
+        BodyError::TooSlow => Refusal::ServerTooSlow,
+        BodyError::TooLarge | BodyError::Broken => Refusal::ServerFailed,
+    })
+}
+
+#[derive(Deserialize)]
+struct ServerError {
+    code: String,
+    message: String,
+}
+
+/// The caller's key is good, so such a 401 means that the server has not read its file yet. On a
+/// proxy route a sandbox may use the same code for keys of its own, so the words must match too.
+fn rejects_our_key(body: &[u8], class: Class) -> bool {
+    serde_json::from_slice(body).is_ok_and(|ServerError { code, message }| {
+        code == "INVALID_API_KEY"
+            && (class != Class::Proxy
+                || message
+                    .starts_with("Authentication credentials are invalid. Check your API key"))
+    })
+}
+
+/// Replaces an address at the server's proxy with the same route here. Addresses of pods and of the
+/// ingress stay: the SDKs send no key to those, so the gateway could not serve them.
+fn point_at_gateway(body: Bytes, target: &Target, host: &str) -> Bytes {
+    let Some((sandbox, port)) = target.selector.rsplit_once("/endpoints/") else { return body };
+    let proxy = format!("{sandbox}/proxy/{port}");
+    match serde_json::from_slice::<Value>(&body) {
+        Ok(mut answer) if answer["endpoint"].as_str().is_some_and(|at| at.ends_with(&proxy)) => {
+            answer["endpoint"] = format!("{host}{}{proxy}", target.version).into();
+            answer.to_string().into()
+        }
+        _ => body,
+    }
+}
+
+/// Puts a root-relative redirect under the sandbox's prefix, once. Newer servers have added a
+/// prefix already, though not always the one that the caller used.
+fn relocate(location: &HeaderValue, target: &Target) -> Option<HeaderValue> {
+    let location = str::from_utf8(location.as_bytes()).ok()?;
+    if !location.starts_with('/') || location.starts_with("//") {
+        return None;
+    }
+    let own = match location.split_once(target.selector) {
+        Some((before, after)) if !before.contains(['?', '#']) && after.starts_with('/') => after,
+        _ => location,
+    };
+    HeaderValue::from_bytes([target.version, target.selector, own].concat().as_bytes()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use http::Method;
+
+    use super::*;
+    use crate::gateway::route::resolve;
+
+    #[test]
+    fn a_redirect_gets_the_prefix_once() {
+        let target = resolve(&Method::GET, "/v1/sandboxes/s/proxy/80/x").unwrap();
+        for (location, own) in [
+            ("/login?next=/", Some("/login?next=/")),
+            ("/v1/sandboxes/s/proxy/80/login", Some("/login")),
+            ("/external/sandboxes/s/proxy/80/login", Some("/login")),
+            ("/sandboxes/s/proxy/8080/", Some("/sandboxes/s/proxy/8080/")),
+            ("/in?to=/sandboxes/s/proxy/80/", Some("/in?to=/sandboxes/s/proxy/80/")),
+            ("login", None),
+            ("//example.com/", None),
+            ("https://example.com/", None),
+        ] {
+            let found = relocate(&HeaderValue::from_static(location), &target);
+            let expected = own.map(|own| format!("/v1/sandboxes/s/proxy/80{own}").parse().unwrap());
+            assert_eq!(found, expected, "{location}");
+        }
+    }
+}

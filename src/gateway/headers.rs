@@ -1,0 +1,140 @@
+//! Which headers cross the gateway. Strip first and add last, so that nothing a caller sends can
+//! remove or shadow what the gateway adds.
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Request, Version,
+    header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE},
+};
+use uuid::Uuid;
+
+use super::refusal::Refusal;
+use crate::net::{MAX_HEAD_BYTES, Peer};
+
+pub const API_KEY: HeaderName = HeaderName::from_static("open-sandbox-api-key");
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+/// What the gateway itself knows about a request.
+pub struct Envelope {
+    pub peer: Peer,
+    pub secure: bool,
+    pub request_id: HeaderValue,
+}
+
+/// Refuses a head that is too large or ambiguous, and returns the host that the caller dialled.
+pub fn check<B>(request: &Request<B>, peer: Peer) -> Result<String, Refusal> {
+    let (uri, headers) = (request.uri(), request.headers());
+    let line = uri.path_and_query().map_or(0, |target| target.as_str().len());
+    let fields = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
+    if line + fields.sum::<usize>() > MAX_HEAD_BYTES {
+        return Err(Refusal::HeadTooLarge);
+    }
+    let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
+    if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+        return Err(Refusal::Malformed("The only transfer coding supported is chunked."));
+    }
+    let mut hosts = headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default());
+    let host = match (uri.authority(), hosts.next(), hosts.next()) {
+        (Some(authority), _, None) => authority.as_str(),
+        (None, Some(host), None) => host,
+        (None, None, _) if request.version() == Version::HTTP_10 => {
+            return Ok(peer.local.to_string());
+        }
+        _ => "",
+    };
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte);
+    if host.is_empty() || !host.bytes().all(plain) {
+        return Err(Refusal::Malformed("The request needs one Host header, with a host and port."));
+    }
+    Ok(host.to_owned())
+}
+
+/// The caller's id if it is a short, plain token, and otherwise a new one.
+pub fn request_id(headers: &HeaderMap) -> HeaderValue {
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(byte);
+    let usable =
+        |id: &&HeaderValue| (1..=128).contains(&id.len()) && id.as_bytes().iter().all(plain);
+    headers.get(REQUEST_ID).filter(usable).cloned().unwrap_or_else(|| uuid(Uuid::new_v4()))
+}
+
+pub fn uuid(id: Uuid) -> HeaderValue {
+    let mut text = Uuid::encode_buffer();
+    HeaderValue::from_str(id.simple().encode_lower(&mut text)).unwrap_or(HeaderValue::from(0))
+}
+
+/// A header value that debug output leaves out.
+pub fn secret(key: &[u8]) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_bytes(key).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
+    let has = |name, token: &[u8]| tokens(headers, name).any(|t| t.eq_ignore_ascii_case(token));
+    has(CONNECTION, b"upgrade") && has(UPGRADE, b"websocket")
+}
+
+pub fn add_websocket(headers: &mut HeaderMap) {
+    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+/// The caller's headers as the server gets them.
+pub fn for_server(
+    mut headers: HeaderMap,
+    envelope: &Envelope,
+    host: &str,
+    key: Option<HeaderValue>,
+) -> HeaderMap {
+    remove(&mut headers, |name| is_hop_by_hop(name) || is_ours_to_set(name));
+    let scheme = if envelope.secure { "https" } else { "http" };
+    let address = envelope.peer.remote.ip().to_string();
+    for (name, value) in
+        [("x-forwarded-for", &*address), ("x-forwarded-host", host), ("x-forwarded-proto", scheme)]
+    {
+        headers.extend(value.parse().ok().map(|value| (HeaderName::from_static(name), value)));
+    }
+    headers.insert(REQUEST_ID, envelope.request_id.clone());
+    headers.extend(key.map(|key| (API_KEY, key)));
+    headers
+}
+
+/// The server's headers as the caller gets them. A sandbox shares the gateway's origin, so it must
+/// not be able to send browsers to another service for it.
+pub fn for_caller(headers: &mut HeaderMap) {
+    remove(headers, |name| is_hop_by_hop(name) || name == "alt-svc");
+}
+
+fn is_hop_by_hop(name: &str) -> bool {
+    matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
+        || name.starts_with("proxy-")
+}
+
+fn is_ours_to_set(name: &str) -> bool {
+    // Framing. The server builds the path that it authenticates from `Host`, too.
+    matches!(name, "host" | "content-length" | "expect" | "http2-settings")
+        // Credentials.
+        || matches!(name, "authorization" | "cookie" | "open-sandbox-api-key")
+        // Claims about who is calling, and from where.
+        || matches!(name, "forwarded" | "x-real-ip")
+        || ["x-forwarded-", "x-remote-", "impersonate-"].iter().any(|start| name.starts_with(start))
+        // These pick the sandbox at an ingress behind the server, whatever its tenant.
+        || matches!(name, "opensandbox-ingress-to" | "open-sandbox-ingress")
+}
+
+/// Removes the headers that `Connection` names and those that are `unwanted`. Some servers read
+/// `_` in a name as `-`, so both spellings go.
+fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let named = tokens(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    let matching = headers.keys().filter(|name| match name.as_str() {
+        name if name.contains('_') => unwanted(&name.replace('_', "-")),
+        name => unwanted(name),
+    });
+    for name in named.chain(matching.cloned()).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let values = headers.get_all(name).into_iter();
+    values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+}

@@ -1,0 +1,102 @@
+//! Every answer that the gateway gives in place of a server's.
+
+use http::{
+    HeaderValue, Response, StatusCode,
+    header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE},
+};
+use serde_json::json;
+
+use crate::{
+    audit::Record,
+    net::{
+        MAX_HEAD_BYTES,
+        body::{self, Body},
+    },
+};
+
+/// The messages quote nothing from the request and name no server.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("No API key was sent. Send it in OPEN-SANDBOX-API-KEY or as a bearer token.")]
+    MissingKey,
+    #[error("The API key is not valid.")]
+    InvalidKey,
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("The gateway has no such route.")]
+    UnknownRoute,
+    #[error("This route takes only {0}.")]
+    WrongMethod(String),
+    #[error("Pools are not available on a shared server, which would show them to every tenant.")]
+    SharedPools,
+    #[error("The request line and headers exceed the limit of {MAX_HEAD_BYTES} bytes.")]
+    HeadTooLarge,
+    #[error("The request body exceeds the limit of {0} bytes.")]
+    BodyTooLarge(usize),
+    #[error("The request did not arrive in time.")]
+    ClientTooSlow,
+    #[error("No OpenSandbox server is configured for this request. Ask the operator.")]
+    NoServer,
+    #[error("The OpenSandbox server is not known to keep tenants apart. Ask the operator.")]
+    UnsafeServer,
+    #[error("The OpenSandbox server does not know this tenant yet. Try again shortly.")]
+    TenantNotReady,
+    #[error("The OpenSandbox server cannot be reached. The request was not sent.")]
+    ServerDown,
+    #[error("The OpenSandbox server gave no usable answer. The request may have taken effect.")]
+    ServerFailed,
+    #[error("The OpenSandbox server did not answer in time. The request may have taken effect.")]
+    ServerTooSlow,
+}
+
+impl Refusal {
+    /// The status, the error code (the server's own where it has one) and the audit log's rule.
+    /// Failures behind the gateway have no rule.
+    fn parts(&self) -> (StatusCode, &'static str, Option<&'static str>) {
+        use StatusCode as S;
+        match self {
+            Self::MissingKey => (S::UNAUTHORIZED, "MISSING_API_KEY", Some("authentication")),
+            Self::InvalidKey => (S::UNAUTHORIZED, "INVALID_API_KEY", Some("authentication")),
+            Self::Malformed(_) => (S::BAD_REQUEST, "SANDBOX::INVALID_PARAMETER", Some("malformed")),
+            Self::UnknownRoute => (S::NOT_FOUND, "UNKNOWN_ROUTE", Some("route")),
+            Self::WrongMethod(_) => (S::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED", Some("route")),
+            Self::SharedPools => (S::FORBIDDEN, "POOLS_NOT_ISOLATED", Some("shared-pools")),
+            Self::HeadTooLarge => {
+                (S::REQUEST_HEADER_FIELDS_TOO_LARGE, "HEADERS_TOO_LARGE", Some("limit"))
+            }
+            Self::BodyTooLarge(_) => (S::PAYLOAD_TOO_LARGE, "BODY_TOO_LARGE", Some("limit")),
+            Self::ClientTooSlow => (S::REQUEST_TIMEOUT, "REQUEST_TIMEOUT", Some("limit")),
+            Self::NoServer => (S::SERVICE_UNAVAILABLE, "NO_UPSTREAM", Some("no-upstream")),
+            Self::UnsafeServer => (S::SERVICE_UNAVAILABLE, "UPSTREAM_UNSAFE", Some("key-check")),
+            Self::TenantNotReady => (S::SERVICE_UNAVAILABLE, "TENANT_NOT_READY", None),
+            Self::ServerDown => (S::BAD_GATEWAY, "UPSTREAM_UNREACHABLE", None),
+            Self::ServerFailed => (S::BAD_GATEWAY, "UPSTREAM_FAILED", None),
+            Self::ServerTooSlow => (S::GATEWAY_TIMEOUT, "UPSTREAM_TIMEOUT", None),
+        }
+    }
+
+    /// Leaves the decision alone: a request that was let through stays allowed, however it ends.
+    pub fn note(&self, record: &mut Record) {
+        let (_, code, rule) = self.parts();
+        record.code = Some(code);
+        record.rules.extend(rule);
+    }
+
+    pub fn response(&self) -> Response<Body> {
+        let (status, code, _) = self.parts();
+        let mut response =
+            body::json(status, &json!({ "code": code, "message": self.to_string() }));
+        let header = match self {
+            Self::MissingKey | Self::InvalidKey => {
+                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+            }
+            Self::WrongMethod(allowed) => allowed.parse().ok().map(|value| (ALLOW, value)),
+            // The server reads its tenants file every two seconds.
+            Self::TenantNotReady => Some((RETRY_AFTER, HeaderValue::from_static("2"))),
+            Self::UnsafeServer => Some((RETRY_AFTER, HeaderValue::from_static("5"))),
+            _ => None,
+        };
+        response.headers_mut().extend(header);
+        response
+    }
+}

@@ -1,0 +1,110 @@
+//! Matches a request to one row of the route table, or refuses it.
+//!
+//! The server percent-decodes a path before it routes. The gateway and the server agree on the
+//! route because the segments that select it admit no escape that could change their number.
+
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+
+pub use self::table::{Class, Route};
+use self::table::{Mount, ROUTES};
+use super::refusal::Refusal;
+
+/// Above any Kubernetes name or JWKS key id.
+const MAX_SEGMENT_BYTES: usize = 320;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Target<'a> {
+    pub route: &'static Route,
+    /// `/v1` or nothing, as the caller wrote it.
+    pub version: &'a str,
+    /// The segments that selected the route.
+    pub selector: &'a str,
+    /// The sandbox's own path, on a proxy route.
+    pub tail: &'a str,
+    /// The id of the sandbox, snapshot, template, pool or key.
+    pub name: Option<&'a str>,
+}
+
+impl Target<'_> {
+    pub fn path_at_server(&self) -> String {
+        let version = match self.route.mount {
+            Mount::Both => self.version,
+            Mount::Bare => "",
+            Mount::V1 => "/v1",
+        };
+        [version, self.selector, self.tail].concat()
+    }
+}
+
+pub fn resolve<'a>(method: &Method, path: &'a str) -> Result<Target<'a>, Refusal> {
+    if has_dot_segment(path) {
+        return Err(Refusal::Malformed("The path has a `.` or `..` segment."));
+    }
+    let (version, path) = path.split_at(if path.starts_with("/v1/") { 3 } else { 0 });
+    let mut allowed = Vec::new();
+    for route in ROUTES {
+        let Some((selector, tail)) = split(route, path) else { continue };
+        if route.method != method.as_str() {
+            allowed.push(route.method);
+            continue;
+        }
+        let mut name = None;
+        for (part, segment) in route.pattern.split('/').zip(selector.split('/')) {
+            check_parameter(part, segment)?;
+            name = name.or((part == "{id}").then_some(segment));
+        }
+        return Ok(Target { route, version, selector, tail, name });
+    }
+    Err(if allowed.is_empty() {
+        Refusal::UnknownRoute
+    } else {
+        Refusal::WrongMethod(allowed.join(", "))
+    })
+}
+
+/// If `path` has the route's shape, the part that the pattern covers and the rest.
+fn split<'a>(route: &Route, path: &'a str) -> Option<(&'a str, &'a str)> {
+    let mut rest = path;
+    for part in route.pattern.split('/').skip(1) {
+        rest = rest.strip_prefix('/')?;
+        let (segment, after) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        if segment.is_empty() || (segment != part && !part.starts_with('{')) {
+            return None;
+        }
+        rest = after;
+    }
+    (rest.is_empty() || route.class == Class::Proxy).then(|| path.split_at(path.len() - rest.len()))
+}
+
+fn check_parameter(part: &str, segment: &str) -> Result<(), Refusal> {
+    let (valid, rule) = match part {
+        "{id}" => (
+            segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)),
+            "An id in the path takes up to 320 letters, digits, `-`, `_` and `.`.",
+        ),
+        "{port}" => (
+            !segment.starts_with(['0', '+']) && segment.parse::<u16>().is_ok(),
+            "The port in the path must be a number from 1 to 65535.",
+        ),
+        // Users choose the names in a vault freely, and the SDKs escape them.
+        "{name}" => (
+            percent_decode_str(segment).all(|b| !b.is_ascii_control() && !b"/\\?#".contains(&b)),
+            "A name in the path takes up to 320 bytes and no `/`, `\\`, `?`, `#` or control character.",
+        ),
+        _ => return Ok(()),
+    };
+    if valid && segment.len() <= MAX_SEGMENT_BYTES { Ok(()) } else { Err(Refusal::Malformed(rule)) }
+}
+
+/// Decodes first and takes a backslash for a slash, because some hop behind us may do either.
+fn has_dot_segment(path: &str) -> bool {
+    let decoded = Cow::from(percent_decode_str(path));
+    decoded.split(|byte| b"/\\".contains(byte)).any(|segment| matches!(segment, b"." | b".."))
+}

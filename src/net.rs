@@ -1,0 +1,25 @@
+//! Sockets, TLS and HTTP bodies. Nothing here knows about tenants.
+
+pub mod body;
+mod listener;
+pub mod tls;
+mod watched;
+
+use std::time::Duration;
+
+pub use self::listener::{Drain, Handler, Listener, MAX_HEAD_BYTES, Peer};
+
+/// How long a listener waits for its clients.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    /// For the TLS handshake, and for a request's line and headers.
+    pub head: Duration,
+    /// For a client that has stopped sending a body or reading a response.
+    pub stall: Duration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { head: Duration::from_secs(10), stall: Duration::from_secs(30) }
+    }
+}

@@ -1,0 +1,114 @@
+//! HTTP bodies, and the limits on reading them.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::{BufMut, Bytes};
+use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, Either, Full, combinators::UnsyncBoxBody};
+use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
+use tokio::time::{Sleep, sleep, timeout};
+
+/// Held whole, or passed on as it arrives.
+pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, BodyError>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BodyError {
+    #[error("the body is larger than the limit")]
+    TooLarge,
+    #[error("the body did not arrive in time")]
+    TooSlow,
+    #[error("the body was cut off or badly framed")]
+    Broken,
+}
+
+pub fn whole(bytes: impl Into<Bytes>) -> Body {
+    Either::Left(Full::new(bytes.into()))
+}
+
+pub fn stream(body: impl HttpBody<Data = Bytes, Error = BodyError> + Send + 'static) -> Body {
+    Either::Right(body.boxed_unsync())
+}
+
+pub fn json(status: StatusCode, value: &serde_json::Value) -> Response<Body> {
+    let mut response = Response::new(whole(value.to_string()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+/// Reads all of a body. A declared length over the limit is refused before a byte is read.
+pub async fn read(mut body: Incoming, limit: usize, time: Duration) -> Result<Bytes, BodyError> {
+    if body.size_hint().lower() > limit as u64 {
+        return Err(BodyError::TooLarge);
+    }
+    let reading = async {
+        // Copied into one buffer: kept apart, tiny chunks would each pin a whole read buffer.
+        let mut bytes = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let data = frame.map_err(|_| BodyError::Broken)?.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > limit {
+                return Err(BodyError::TooLarge);
+            }
+            bytes.put(data);
+        }
+        Ok(bytes.into())
+    };
+    timeout(time, reading).await.unwrap_or(Err(BodyError::TooSlow))
+}
+
+/// A body that is passed on frame by frame, until its sender stalls or it is cut off.
+pub struct Relay {
+    inner: Incoming,
+    stall_limit: Option<Duration>,
+    stalled: Option<Pin<Box<Sleep>>>,
+    cut: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+}
+
+impl Relay {
+    pub fn new(inner: Incoming) -> Self {
+        Self { inner, stall_limit: None, stalled: None, cut: None }
+    }
+
+    /// Only time spent waiting for the sender counts, not time that the receiver takes.
+    pub fn stall_limit(self, limit: Duration) -> Self {
+        Self { stall_limit: Some(limit), ..self }
+    }
+
+    pub fn until(self, cut: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self { cut: Some(Box::pin(cut)), ..self }
+    }
+}
+
+impl HttpBody for Relay {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        if self.cut.as_mut().is_some_and(|cut| cut.as_mut().poll(cx).is_ready()) {
+            self.cut = Some(Box::pin(async {}));
+            return Poll::Ready(Some(Err(BodyError::Broken)));
+        }
+        if let Poll::Ready(frame) = Pin::new(&mut self.inner).poll_frame(cx) {
+            self.stalled = None;
+            return Poll::Ready(frame.map(|frame| frame.map_err(|_| BodyError::Broken)));
+        }
+        let Some(limit) = self.stall_limit else { return Poll::Pending };
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(limit))).as_mut().poll(cx));
+        Poll::Ready(Some(Err(BodyError::TooSlow)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}

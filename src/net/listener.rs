@@ -1,0 +1,212 @@
+//! Accepts connections and serves HTTP/1.1 and HTTP/2 on them.
+
+use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Either};
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+};
+use rustls::ServerConfig;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::{debug, warn};
+
+use super::{
+    Patience,
+    body::{self, Body},
+    watched::{Activity, Busy, Expiry, Watched},
+};
+
+/// The stated limit on a request's line and headers, which handlers enforce with a full error.
+/// The protocol layer gives up at twice that, with a bare 431.
+pub const MAX_HEAD_BYTES: usize = 32 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub remote: SocketAddr,
+    pub local: SocketAddr,
+}
+
+pub trait Handler: Send + Sync + 'static {
+    fn handle(
+        &self,
+        request: Request<Incoming>,
+        peer: Peer,
+    ) -> impl Future<Output = Response<Body>> + Send;
+
+    /// The listener answered `status` to something that never became a request.
+    fn turned_away(&self, _status: StatusCode, _peer: Peer) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+}
+
+/// The tasks of one listener, and the signal that asks them to finish.
+#[derive(Clone, Default)]
+pub struct Drain {
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Drain {
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task);
+    }
+
+    /// Stops accepting, and waits for the requests under way.
+    pub async fn finish(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+pub struct Listener {
+    socket: TcpListener,
+    tls: Option<TlsAcceptor>,
+    patience: Patience,
+}
+
+impl Listener {
+    pub async fn bind(
+        address: SocketAddr,
+        tls: Option<Arc<ServerConfig>>,
+        patience: Patience,
+    ) -> io::Result<Self> {
+        let socket = TcpListener::bind(address).await?;
+        Ok(Self { socket, tls: tls.map(TlsAcceptor::from), patience })
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
+    pub fn serve(self, handler: impl Handler, drain: &Drain) {
+        let Self { socket, tls, patience } = self;
+        let server =
+            Arc::new(Server { handler, tls, patience, http: http(), drain: drain.clone() });
+        drain.spawn(async move {
+            let Drain { stop, tasks } = &server.drain;
+            while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
+                match accepted {
+                    Ok((stream, remote)) => {
+                        let server = server.clone();
+                        tasks.spawn(async move {
+                            if let Err(error) = server.connection(stream, remote).await {
+                                debug!(%remote, %error, "a connection failed before HTTP began");
+                            }
+                        });
+                    }
+                    Err(error) => {
+                        // Usually out of file descriptors; trying again at once would spin.
+                        warn!(%error, "cannot accept a connection");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        });
+    }
+}
+
+fn http() -> auto::Builder<TokioExecutor> {
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().header_read_timeout(None).max_buf_size(2 * MAX_HEAD_BYTES);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(Duration::from_secs(60))
+        .max_header_list_size(2 * MAX_HEAD_BYTES as u32);
+    builder
+}
+
+struct Server<H> {
+    handler: H,
+    tls: Option<TlsAcceptor>,
+    patience: Patience,
+    http: auto::Builder<TokioExecutor>,
+    drain: Drain,
+}
+
+impl<H: Handler> Server<H> {
+    async fn connection(self: Arc<Self>, stream: TcpStream, remote: SocketAddr) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let remote = SocketAddr::new(remote.ip().to_canonical(), remote.port());
+        let peer = Peer { remote, local: stream.local_addr()? };
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(self.patience.stall));
+        let stream = Box::pin(stream);
+        match &self.tls {
+            Some(tls) => {
+                let stream = timeout(self.patience.head, tls.accept(stream)).await??;
+                self.converse(stream, peer).await;
+            }
+            None => self.converse(stream, peer).await,
+        }
+        Ok(())
+    }
+
+    async fn converse<T>(self: &Arc<Self>, io: T, peer: Peer)
+    where
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let activity = Activity::new(self.patience.head);
+        let service = service_fn(|request| {
+            let (server, busy) = (self.clone(), activity.begin_request());
+            async move {
+                let response = server.handler.handle(request, peer).await;
+                Ok::<_, Infallible>(response.map(|body| while_streaming(body, busy)))
+            }
+        });
+        let io = TokioIo::new(Watched::new(io, activity.clone()));
+        let mut connection = pin!(self.http.serve_connection_with_upgrades(io, service));
+        let mut stopping = pin!(self.drain.stop.cancelled());
+        let mut expired = pin!(activity.expired());
+        let mut stopped = false;
+        let refusal = loop {
+            tokio::select! {
+                ended = &mut connection => break ended.err().and_then(|error| refusal(&*error)),
+                () = &mut stopping, if !stopped => {
+                    stopped = true;
+                    connection.as_mut().graceful_shutdown();
+                }
+                expiry = &mut expired => {
+                    let slow = matches!(expiry, Expiry::SlowHead);
+                    if !slow {
+                        connection.as_mut().graceful_shutdown();
+                    }
+                    let _ = timeout(self.patience.head, connection).await;
+                    break slow.then_some(StatusCode::REQUEST_TIMEOUT);
+                }
+            }
+        };
+        if let Some(status) = refusal {
+            self.handler.turned_away(status, peer).await;
+        }
+    }
+}
+
+/// A streamed response keeps its connection in use, however quiet it is.
+fn while_streaming(body: Body, busy: Busy) -> Body {
+    let Either::Right(frames) = body else { return body };
+    body::stream(frames.map_err(move |error| {
+        let _held = &busy;
+        error
+    }))
+}
+
+/// What hyper answered by itself before it ended the connection with `error`.
+fn refusal(error: &(dyn std::error::Error + 'static)) -> Option<StatusCode> {
+    let error = error.downcast_ref::<hyper::Error>()?;
+    if error.is_parse_too_large() {
+        return Some(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
+    }
+    error.is_parse().then_some(StatusCode::BAD_REQUEST)
+}

@@ -1,0 +1,64 @@
+//! rustls configurations from PEM text.
+
+use std::sync::Arc;
+
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    crypto::{CryptoProvider, aws_lc_rs},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+/// The PEM parser's own errors quote the file, so they are left out.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("no readable certificate here; name a PEM file with `BEGIN CERTIFICATE`")]
+    Certificate,
+    #[error("no readable private key here; name an unencrypted PEM file with `BEGIN PRIVATE KEY`")]
+    Key,
+    #[error("this key does not go with the certificate ({0}); name a matching pair")]
+    Pair(rustls::Error),
+    #[error(transparent)]
+    Provider(#[from] rustls::Error),
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}
+
+pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    chain.ok().filter(|chain| !chain.is_empty()).ok_or(TlsError::Certificate)
+}
+
+pub fn server(
+    chain: Vec<CertificateDer<'static>>,
+    key_pem: &str,
+) -> Result<Arc<ServerConfig>, TlsError> {
+    let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).map_err(|_| TlsError::Key)?;
+    let builder = ServerConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions()?.with_no_client_auth();
+    let mut config = builder.with_single_cert(chain, key).map_err(TlsError::Pair)?;
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Arc::new(config))
+}
+
+pub fn client(roots: RootCertStore) -> Result<ClientConfig, TlsError> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+pub fn roots(pem: &str) -> Result<RootCertStore, TlsError> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(pem)? {
+        roots.add(certificate).map_err(|_| TlsError::Certificate)?;
+    }
+    Ok(roots)
+}
+
+/// Empty on a machine with no trust store, where plain HTTP to servers must still work.
+pub fn system_roots() -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+}

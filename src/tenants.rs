@@ -1,0 +1,52 @@
+//! The tenants file on disk.
+
+mod reload;
+
+use std::{io, path::PathBuf};
+
+use sandgate_tenancy::{
+    Problem, Problems, Source,
+    file::{self, Parsed, Reserved},
+};
+
+pub use self::reload::keep_current;
+use crate::config::{Config, read_text};
+
+pub struct TenantsFile {
+    path: PathBuf,
+    reserved: Reserved,
+    /// The gateway runs with no `[upstream] url`.
+    lacks_shared_server: bool,
+}
+
+impl TenantsFile {
+    pub fn of(config: &Config) -> Self {
+        let reserved = config.reserved();
+        let lacks_shared_server = config.gateway.is_some() && reserved.shared_server.is_none();
+        Self { path: config.tenants_file.clone(), reserved, lacks_shared_server }
+    }
+
+    pub fn load(&self) -> Result<Parsed, Problems> {
+        self.parse(read_text(&self.path))
+    }
+
+    fn parse(&self, text: io::Result<String>) -> Result<Parsed, Problems> {
+        let text = text.map_err(|error| {
+            let fix = match error.kind() {
+                io::ErrorKind::NotFound => "; create it, or set `[tenants] file`",
+                io::ErrorKind::InvalidData => "; save it as UTF-8",
+                _ => "",
+            };
+            Problem::in_file(&self.path, format!("cannot read the tenants file: {error}{fix}"))
+        })?;
+        let mut parsed = file::parse(&Source::new(&self.path, &text), &self.reserved)?;
+        for tenant in parsed.directory.tenants() {
+            if self.lacks_shared_server && tenant.own_server.is_none() {
+                let fix = "set `[upstream] url`, or give the tenant an `upstream`";
+                let message = format!("tenant `{}` has no server; {fix}", tenant.name);
+                parsed.warnings.push(Problem::in_file(&self.path, message));
+            }
+        }
+        Ok(parsed)
+    }
+}
