@@ -1,0 +1,126 @@
+"""etcd and kube-apiserver, with OpenSandbox's kinds. There is no kubelet, so no pod runs."""
+
+import json
+import secrets
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from .pki import Pki
+from .process import Process, eventually, free_port
+
+GROUP = "sandbox.opensandbox.io"
+API = f"/apis/{GROUP}/v1alpha1"
+PLURALS = {"BatchSandbox": "batchsandboxes", "Pool": "pools", "SandboxSnapshot": "sandboxsnapshots"}
+USERS = {
+    "admin": "admin",
+    "server": "system:serviceaccount:opensandbox-system:opensandbox-server",
+    "controller": "system:serviceaccount:opensandbox-system:opensandbox-controller-manager",
+}
+
+
+class Cluster(ExitStack):
+    def __init__(self, directory: Path, pki: Pki) -> None:
+        super().__init__()
+        self.directory, self.pki = directory, pki
+        self.port = free_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.tokens = {role: secrets.token_hex(16) for role in USERS}
+        (directory / "tokens.csv").write_text(
+            "".join(f"{self.tokens[r]},{user},{r},system:masters\n" for r, user in USERS.items())
+        )
+        headers = {"Authorization": f"Bearer {self.tokens['admin']}"}
+        self.http = self.enter_context(
+            httpx.Client(
+                base_url=self.url, verify=pki.trust(), headers=headers, timeout=60, trust_env=False
+            )
+        )
+        self._start(self._start_etcd())
+        for kind, plural in PLURALS.items():
+            self._define(kind, plural)
+
+    def _start_etcd(self) -> str:
+        client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        command = [
+            "etcd",
+            "--data-dir=etcd",
+            f"--listen-client-urls={client}",
+            f"--advertise-client-urls={client}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+        ]
+        self.enter_context(Process(command, self.directory / "etcd.log"))
+        return client
+
+    def _start(self, etcd: str) -> None:
+        command = [
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self.port}",
+            "--endpoint-reconciler-type=none",
+            f"--tls-cert-file={self.pki.cert}",
+            f"--tls-private-key-file={self.pki.key}",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            f"--service-account-key-file={self.pki.key}",
+            f"--service-account-signing-key-file={self.pki.key}",
+            "--service-account-issuer=https://127.0.0.1",
+            "--service-cluster-ip-range=127.64.0.0/24",
+            "--disable-admission-plugins=ServiceAccount",
+            "--allow-privileged=true",
+        ]
+        server = self.enter_context(Process(command, self.directory / "kube-apiserver.log"))
+        server.wait_until(lambda: self.http.get("/readyz").is_success)
+
+    def _define(self, kind: str, plural: str) -> None:
+        anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        version = {
+            "name": "v1alpha1",
+            "served": True,
+            "storage": True,
+            "subresources": {"status": {}},
+            "schema": {"openAPIV3Schema": anything},
+        }
+        names = {"kind": kind, "plural": plural}
+        spec = {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]}
+        self.create(
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+            {"metadata": {"name": f"{plural}.{GROUP}"}, "spec": spec},
+        )
+        eventually(lambda: self.http.get(f"{API}/{plural}").is_success)
+
+    def create(self, collection: str, body: dict[str, Any]) -> Any:
+        response = self.http.post(collection, json=body)
+        if not response.is_success:
+            raise RuntimeError(f"POST {collection}: {response.text}")
+        return response.json()
+
+    def add_namespaces(self, *names: str) -> None:
+        for name in names:
+            self.create("/api/v1/namespaces", {"metadata": {"name": name}})
+
+    def kubeconfig(self, role: str = "admin", token: str | None = None) -> Path:
+        path = self.directory / f"{role}.kubeconfig"
+        cluster = {"server": self.url, "certificate-authority": str(self.pki.ca)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": role, "user": {"token": token or self.tokens[role]}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": role}}],
+            "current-context": "lab",
+        }
+        if not path.exists():
+            path.write_text(json.dumps(config))
+        return path
+
+    def kubectl(self, *args: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+        cache = self.directory / "kubectl-cache"
+        command = ["kubectl", f"--kubeconfig={self.kubeconfig()}", f"--cache-dir={cache}", *args]
+        return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=60)

@@ -1,0 +1,71 @@
+"""The released OpenSandbox server and SDK."""
+
+import importlib.metadata
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import httpx
+import tomli_w
+from opensandbox.config.connection_sync import ConnectionConfigSync
+
+from .cluster import Cluster
+from .process import Process, free_port
+
+NEWEST = importlib.metadata.version("opensandbox-server")
+
+
+class Server(Process):
+    """Multi-tenant with `tenants_file`, single-tenant with `api_key`, and open with neither."""
+
+    def __init__(
+        self,
+        directory: Path,
+        cluster: Cluster,
+        *,
+        version: str = NEWEST,
+        port: int | None = None,
+        tenants_file: Path | None = None,
+        api_key: str | None = None,
+        namespace: str = "opensandbox",
+    ) -> None:
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        home = directory / f"server-{self.port}"
+        home.mkdir(exist_ok=True)
+        package = Path(str(importlib.metadata.distribution("opensandbox-server").locate_file("")))
+        if version != NEWEST:
+            package = Path(sys.prefix, "servers", version)
+        template = package / "opensandbox_server/examples/example.batchsandbox-template.yaml"
+        config: dict[str, Any] = {
+            "server": {"host": "127.0.0.1", "port": self.port},
+            "runtime": {"type": "kubernetes", "execd_image": "opensandbox/execd:release-1.3.0"},
+            "egress": {"image": "opensandbox/egress:release-1.3.0"},
+            "kubernetes": {
+                "kubeconfig_path": str(cluster.kubeconfig("server")),
+                "namespace": namespace,
+                "workload_provider": "batchsandbox",
+                "batchsandbox_template_file": str(template),
+                "sandbox_create_poll_interval_seconds": 0.1,
+            },
+        }
+        env = {"HOME": str(home), "PYTHONPATH": str(package)}
+        if tenants_file:
+            config["tenants"] = {}
+            env["SANDBOX_TENANTS_CONFIG_PATH"] = str(tenants_file)
+        elif api_key:
+            config["server"]["api_key"] = api_key
+        else:
+            env["OPENSANDBOX_INSECURE_SERVER"] = "YES"
+        (home / "config.toml").write_text(tomli_w.dumps(config))
+        main = "from opensandbox_server.cli import main; main()"
+        command = [sys.executable, "-c", main, "--config", "config.toml"]
+        super().__init__(command, home / "server.log", env)
+        self.wait_until(lambda: httpx.get(f"{self.url}/health", trust_env=False).is_success)
+
+
+def sdk_config(gateway_url: str, api_key: str) -> ConnectionConfigSync:
+    """`use_server_proxy` sends sandbox traffic through the gateway too."""
+    with warnings.catch_warnings(action="ignore"):
+        return ConnectionConfigSync(domain=gateway_url, api_key=api_key, use_server_proxy=True)

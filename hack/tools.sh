@@ -1,0 +1,113 @@
+# shellcheck shell=bash
+# Sourced by the other scripts, from the root of the checkout. Finds or installs what they need.
+
+cache=${SANDGATE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/sandgate}
+kubernetes_version=1.34.3
+old_servers=(0.2.3 0.1.14)
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+have() {
+  local program
+  for program; do command -v "$program" >/dev/null || return 1; done
+}
+
+# cached NAME INSTALLER [ARG…]: runs `INSTALLER DIR ARG…` unless it has succeeded before.
+cached() {
+  local dir=$cache/$1 installer=$2
+  shift 2
+  [[ -e $dir/.complete ]] && return
+  echo "installing into $dir" >&2
+  rm -rf "$dir"
+  mkdir -p "$cache"
+  "$installer" "$dir" "$@" >&2
+  touch "$dir/.complete"
+}
+
+conda_client() {
+  command -v micromamba || command -v mamba || command -v conda
+}
+
+from_conda() {
+  "$(conda_client)" create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
+# The Kubernetes project's bundle of etcd, kube-apiserver and kubectl. The checksums are from
+# envtest-releases.yaml in kubernetes-sigs/controller-tools.
+from_release() {
+  local dir=$1 platform sha512 release=envtest-v1.34.1
+  case $(uname -sm) in
+    "Linux x86_64")
+      platform=linux-amd64
+      sha512=c5e7c237ae18a8c65d0df1214b864ecd19aa9ff4f1383dbd477c202546d778c0f74efe15750ec38f57d8de26ba17cd62f404446cdd3c975399a5d4589de35cdd ;;
+    "Linux aarch64")
+      platform=linux-arm64
+      sha512=bf13d2456183e66d084e28e1c9eed6a408fb77a06d8d1fd0461a7d9bc0c90b63d29ea67870b28f80d1f992acb026007d6f43987753c859c81d6a78bc1ca2c903 ;;
+    "Darwin x86_64")
+      platform=darwin-amd64
+      sha512=d9e0464dc1708c36ab41147b5e364c8b8e201eafc14c299dcbe58ebeaa82c651b8e834647167a951ded8c6d08c616aadbae1673a54743f9c8fa15a278c78c0c0 ;;
+    "Darwin arm64")
+      platform=darwin-arm64
+      sha512=43d7c10b74100d20044df7c73be03e26f8243a9cb7c1d3035e581ee7bb0c7ffcaf759b9e182186b5bb2f47d1608835414ca443181a02d9ecb6c9cf04b43e3809 ;;
+    *) die "no Kubernetes release for $(uname -sm); put etcd, kube-apiserver and kubectl on PATH" ;;
+  esac
+  unpack "$dir" "$sha512" \
+    "https://github.com/kubernetes-sigs/controller-tools/releases/download/$release/$release-$platform.tar.gz"
+}
+
+# unpack DIR SHA512 URL: puts every file of the archive at URL into DIR/bin.
+unpack() {
+  local dir=$1 sha512=$2 url=$3 archive=$1/archive.tar.gz
+  mkdir -p "$dir/bin" "$dir/unpacked"
+  curl --fail --silent --show-error --location --output "$archive" "$url" ||
+    die "cannot download $url; install micromamba, or put etcd, kube-apiserver and kubectl on PATH"
+  [[ $(openssl dgst -sha512 -r "$archive") == "$sha512 "* ]] || die "$url has the wrong checksum"
+  tar -xzf "$archive" -C "$dir/unpacked"
+  find "$dir/unpacked" -type f -exec mv {} "$dir/bin" \;
+  rm -r "$archive" "$dir/unpacked"
+}
+
+use_control_plane() {
+  [[ -z ${KUBEBUILDER_ASSETS:-} ]] || PATH=$KUBEBUILDER_ASSETS:$PATH
+  have etcd kube-apiserver kubectl && return
+  local name=envtest-1.34.1
+  if conda_client >/dev/null; then
+    name=kubernetes-$kubernetes_version
+    cached "$name" from_conda etcd kubernetes-{server,client}="$kubernetes_version"
+  else
+    cached "$name" from_release
+  fi
+  PATH=$cache/$name/bin:$PATH
+  have etcd kube-apiserver kubectl || die "$cache/$name is incomplete; delete it and try again"
+}
+
+# The older servers run on the newest one's dependencies, each from a directory of its own.
+from_pypi() {
+  local dir=$1 version
+  python3 -m venv "$dir" || die "cannot make a virtual environment; install python3-venv"
+  "$dir/bin/pip" install --quiet --requirement hack/requirements.txt
+  for version in "${old_servers[@]}"; do
+    "$dir/bin/pip" install --quiet --no-deps --target "$dir/servers/$version" \
+      "opensandbox-server==$version"
+  done
+}
+
+use_python() {
+  python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || die "install Python 3.11 or later"
+  local name
+  name=python-$({ cat hack/requirements.txt; python3 -V; echo "${old_servers[@]}"; } | cksum | cut -d' ' -f1)
+  cached "$name" from_pypi
+  PATH=$cache/$name/bin:$PATH
+  export PYTHONPATH=$PWD/hack
+}
+
+use_sandgate() {
+  have cargo || die "install Rust 1.95 or later: https://rustup.rs"
+  cargo build --locked --workspace
+  SANDGATE_BIN=$(cargo metadata --format-version 1 --no-deps |
+    python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/debug/sandgate
+  export SANDGATE_BIN
+}
