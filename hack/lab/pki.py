@@ -9,6 +9,18 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+SIGNS_CERTIFICATES = x509.KeyUsage(
+    key_cert_sign=True,
+    crl_sign=False,
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    encipher_only=False,
+    decipher_only=False,
+)
+
 
 class Pki:
     def __init__(self, directory: Path) -> None:
@@ -17,7 +29,7 @@ class Pki:
         ca = (
             _unsigned("lab CA", ca_key, ca_key)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .add_extension(x509.KeyUsage(*[False] * 5, True, True, False, False), critical=True)
+            .add_extension(SIGNS_CERTIFICATES, critical=True)
         )
         loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
         leaf = _unsigned("lab", key, ca_key).add_extension(

@@ -1,0 +1,103 @@
+"""Tenants a and b share a server. Tenant c has its own, of version 0.1.14."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from lab.opensandbox import Server
+from lab.process import free_port
+from lab.sandgate import Sandgate, write_tenants
+from lab.stack import Stack
+from support import KEYS, OWN_KEY, FaultyServer, client, create, tenant
+
+
+@pytest.fixture(scope="session")
+def own_port():
+    return free_port()
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory, own_port):
+    own = {"url": f"http://127.0.0.1:{own_port}", "api_key": OWN_KEY}
+    tenants = [tenant("a"), tenant("b"), tenant("c", upstream=own)]
+    with Stack(tmp_path_factory.mktemp("stack"), tenants, unmanaged_namespaces=["legacy"]) as stack:
+        stack.cluster.add_namespaces("legacy", "nobody")
+        yield stack
+        # Whatever the tests did, no key may have reached a log.
+        logs = stack.sandgate.log.read_text() + stack.sandgate.audit_file.read_text()
+        derived = stack.published.read_text().split('api_keys = ["')[1][:64]
+        assert [key for key in (*KEYS.values(), OWN_KEY, derived) if key in logs] == []
+
+
+@pytest.fixture(scope="session")
+def own_server(stack, own_port, tmp_path_factory):
+    settings = {"version": "0.1.14", "port": own_port, "api_key": OWN_KEY, "namespace": "ns-c"}
+    with Server(tmp_path_factory.mktemp("own"), stack.cluster, **settings) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def a(stack):
+    with client(stack.sandgate, "a") as http:
+        yield http
+
+
+@pytest.fixture(scope="session")
+def b(stack):
+    with client(stack.sandgate, "b") as http:
+        yield http
+
+
+@pytest.fixture(scope="session")
+def c(stack, own_server):
+    with client(stack.sandgate, "c") as http:
+        yield http
+
+
+@pytest.fixture(scope="session")
+def sandbox(a):
+    """The id of a running sandbox of tenant a."""
+    return create(a)
+
+
+@pytest.fixture(scope="session")
+def proxy(sandbox):
+    return f"/v1/sandboxes/{sandbox}/proxy/44772"
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as exits:
+        yield exits.enter_context
+
+
+@pytest.fixture
+def start(tmp_path, cleanup):
+    """Starts a sandgate of the test's own, with tenants a and b unless it has written others."""
+
+    def start(**sections):
+        if not (tmp_path / "tenants.toml").exists():
+            write_tenants(tmp_path / "tenants.toml", [tenant("a"), tenant("b")])
+        return cleanup(Sandgate(tmp_path, **sections))
+
+    return start
+
+
+@pytest.fixture
+def in_front(stack, start):
+    """Starts a further gateway in front of the stack's server, with the same secret."""
+
+    def in_front(gateway=(), upstream=(), **sections):
+        shared = {
+            "url": stack.server.url,
+            "secret_file": str(stack.published.with_name("upstream.secret")),
+            "publish_file": "server-tenants.toml",
+        }
+        return start(gateway=dict(gateway), upstream=shared | dict(upstream), **sections)
+
+    return in_front
+
+
+@pytest.fixture
+def faulty(cleanup):
+    return cleanup(FaultyServer())

@@ -1,0 +1,69 @@
+"""What a new user runs first: the demo, and `cargo install`."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from lab.process import eventually
+from support import client
+
+ROOT = Path(__file__).parent.parent
+
+
+def running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_demo_stays_up_and_leaves_no_process(tmp_path, stop):
+    env = {**os.environ, "TMPDIR": str(tmp_path)}
+    command = [sys.executable, "-m", "lab.demo"]
+    # A shell that runs the tests in the background has told them to ignore SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as demo:
+        try:
+            curl = next(line for line in demo.stdout if line.strip().startswith("curl"))
+            listed = subprocess.run(curl, shell=True, capture_output=True, text=True)
+            children = psutil.Process(demo.pid).children(recursive=True)
+        finally:
+            demo.send_signal(stop)
+    assert '"totalItems":1' in listed.stdout
+    assert len(children) >= 6
+    eventually(lambda: not any(map(running, children)), 10)
+    assert stop == signal.SIGKILL or (demo.returncode, list(tmp_path.iterdir())) == (0, [])
+
+
+@pytest.mark.timeout(600)
+def test_demo_exits_after_the_tour():
+    tour = subprocess.run([ROOT / "hack/demo", "--exit"], capture_output=True, text=True)
+    assert tour.returncode == 0, tour.stderr
+    assert '"decision": "deny", "rules": ["tenant-label"]' in tour.stdout
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("source", ["--path", "--git"])
+def test_installed_binary_serves_with_its_sources_gone(start, faulty, tmp_path, cleanup, source):
+    checkout = tmp_path / "checkout"
+    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns("target", ".*"))
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for git in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "test"]):
+        subprocess.run(["git", *git], cwd=checkout, check=True, capture_output=True)
+    where = "." if source == "--path" else checkout.as_uri()
+    # Unoptimised and in a lasting directory, so that only the first run builds the dependencies.
+    quick = ["--debug", "--target-dir", Path(os.environ["SANDGATE_BIN"]).parent.parent / "install"]
+    install = ["cargo", "install", "--locked", source, where, "--root", tmp_path, *quick]
+    subprocess.run(install, cwd=checkout, check=True)
+    shutil.rmtree(checkout)
+
+    sandgate = start(binary=tmp_path / "bin/sandgate", gateway={}, upstream={"url": faulty.url})
+    assert cleanup(client(sandgate, "a")).get("/v1/sandboxes").status_code == 200
+    assert cleanup(client(sandgate)).get("/v1/sandboxes").status_code == 401

@@ -1,0 +1,181 @@
+"""Servers and callers that are down, slow or out of bounds."""
+
+import signal
+import threading
+import time
+
+import httpx
+import pytest
+
+from lab.process import eventually, free_port
+from support import client, connect, exchange, head, read_all, refusal
+
+PROXY = "/sandboxes/x/proxy/80"
+
+
+@pytest.fixture
+def impatient(start, faulty):
+    gateway = {"header_timeout_seconds": 1, "client_timeout_seconds": 1}
+    upstream = {"url": faulty.url, "request_timeout_seconds": 1, "long_timeout_seconds": 3}
+    return start(gateway=gateway, upstream=upstream)
+
+
+@pytest.fixture
+def http(impatient, cleanup):
+    return cleanup(client(impatient, "a"))
+
+
+def test_server_that_is_down_gives_502_and_leaves_sandgate_ready(start, cleanup):
+    sandgate = start(gateway={}, upstream={"url": f"http://127.0.0.1:{free_port()}"})
+    answer = cleanup(client(sandgate, "a")).post("/v1/sandboxes", json={})
+    assert refusal(answer) == (502, "UPSTREAM_UNREACHABLE")
+    assert "127.0.0.1" not in answer.text
+    assert sandgate.probe("/readyz") == 200
+
+
+def test_frozen_server_gives_504(stack, in_front, cleanup):
+    a = cleanup(client(in_front(upstream={"request_timeout_seconds": 1}), "a"))
+    assert a.get("/v1/sandboxes").status_code == 200
+    stack.server.child.send_signal(signal.SIGSTOP)
+    try:
+        assert refusal(a.get("/v1/sandboxes")) == (504, "UPSTREAM_TIMEOUT")
+    finally:
+        stack.server.child.send_signal(signal.SIGCONT)
+    assert a.get("/v1/sandboxes").status_code == 200
+
+
+def test_create_may_take_longer_than_other_calls(faulty, http):
+    faulty.behave = lambda request: (time.sleep(1.7), request.answer(202))
+    assert http.post("/v1/sandboxes", json={}).status_code == 202
+    assert refusal(http.delete("/v1/sandboxes/x")) == (504, "UPSTREAM_TIMEOUT")
+    assert len(faulty.requests) == 2
+
+
+def test_sandbox_that_never_answers_an_upload_gives_504(faulty, http):
+    faulty.behave = lambda request: time.sleep(10)
+    assert refusal(http.post(PROXY, content=b"data")) == (504, "UPSTREAM_TIMEOUT")
+
+
+def test_upload_may_take_longer_than_any_timeout(faulty, http):
+    faulty.behave = lambda request: request.answer(200, {"size": len(request.body)})
+    drip = (time.sleep(0.4) or b"x" for _ in range(10))
+    assert http.post(PROXY, content=drip, headers={"Content-Length": "10"}).json() == {"size": 10}
+
+
+def test_get_survives_a_connection_closed_as_it_is_reused(faulty, http):
+    faulty.behave = lambda request: request.hang_up() if request.served else request.answer(200)
+    for path in ["/v1/sandboxes/x", PROXY] * 3:
+        assert http.get(path).status_code == 200
+    assert len(faulty.requests) > 6
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [
+        ("POST", "/v1/sandboxes", b"{}"),
+        ("POST", "/v1/sandboxes/x/pause", None),
+        ("DELETE", "/v1/sandboxes/x", None),
+        ("PUT", PROXY, b"data"),
+        ("POST", PROXY, None),
+    ],
+)
+def test_write_is_never_replayed(faulty, http, method, path, body):
+    faulty.behave = lambda request: request.hang_up() if request.served else request.answer(200)
+    http.get("/v1/sandboxes/x")
+    assert refusal(http.request(method, path, content=body)) == (502, "UPSTREAM_FAILED")
+    assert [request[0] for request in faulty.requests] == ["GET", method]
+
+
+def test_answer_that_is_cut_short_does_not_look_whole(faulty, http):
+    def half(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n")
+        request.hang_up()
+
+    faulty.behave = half
+    with pytest.raises(httpx.RemoteProtocolError):
+        http.get(PROXY)
+
+
+def test_header_limit(impatient, faulty, http):
+    assert http.get("/v1/sandboxes", headers={"X-Big": "x" * 31_000}).status_code == 200
+    over = http.get("/v1/sandboxes", headers={"X-Big": "x" * 33_000})
+    assert refusal(over) == (431, "HEADERS_TOO_LARGE")
+    assert "32768 bytes" in over.text
+    assert " 431 " in exchange(impatient, head("/v1/sandboxes", f"X-Big: {'x' * 1_000_000}"))
+    eventually(lambda: len(impatient.records(status=431, rules=["limit"])) == 2, 5)
+    assert len(faulty.requests) == 1
+
+
+def test_body_limit(faulty, http):
+    assert http.post("/v1/sandboxes", content=bytes(1 << 20)).status_code == 200
+    endless = (bytes(1 << 16) for _ in range(1000))
+    for body in (bytes((1 << 20) + 1), bytes(30 << 20), endless):
+        assert refusal(http.post("/v1/sandboxes", content=body)) == (413, "BODY_TOO_LARGE")
+    assert len(faulty.requests) == 1
+
+
+def test_conflicting_framing_smuggles_nothing(impatient, faulty):
+    smuggled = head("/v1/sandboxes/smuggled")
+    both = [f"Content-Length: {5 + len(smuggled)}", "Transfer-Encoding: chunked"]
+    answer = exchange(
+        impatient, head("/v1/sandboxes", *both, method="POST") + b"0\r\n\r\n" + smuggled
+    )
+    assert answer.count("HTTP/1.1 ") == 1
+    for lines in (
+        ["Content-Length: 0", f"Content-Length: {len(smuggled)}"],
+        ["Transfer-Encoding: gzip, chunked", "Connection: close"],
+    ):
+        assert " 400 " in exchange(impatient, head(PROXY, *lines, method="POST") + smuggled)
+    unframed = [f"Content-Length: {len(smuggled)}", "Connection: close, Content-Length"]
+    assert " 200 " in exchange(impatient, head(PROXY, *unframed) + smuggled)
+    assert [path for _, path, _ in faulty.requests] == ["/v1/sandboxes", PROXY]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"GET /v1/sandboxes HTTP/1.1\r\nHost: unfinished",
+        head("/v1/sandboxes", "Content-Length: 9", method="POST") + b"half",
+        head(PROXY, "Content-Length: 9", method="POST") + b"half",
+    ],
+    ids=["head", "api body", "upload"],
+)
+def test_slow_caller_gets_408(impatient, faulty, data):
+    faulty.behave = lambda request: request.hang_up()
+    answer = exchange(impatient, data)
+    assert answer.startswith("HTTP/1.1 408 ") and "REQUEST_TIMEOUT" in answer
+    assert impatient.record(status=408)["rules"] == ["limit"]
+
+
+def test_silent_caller_is_dropped_but_an_idle_one_is_kept(impatient):
+    with connect(impatient.urls["gateway"]) as idle:
+        idle.sendall(head("/v1/sandboxes"))
+        assert exchange(impatient, b"") == ""
+        time.sleep(1)
+        idle.sendall(head("/v1/sandboxes", "Connection: close"))
+        assert read_all(idle).count("HTTP/1.1 200 ") == 2
+
+
+def test_caller_that_stops_reading_frees_the_server(impatient, faulty):
+    freed = threading.Event()
+
+    def flood(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        with pytest.raises(ConnectionError):
+            for _ in range(256):
+                request.wfile.write(bytes(1 << 20))
+        freed.set()
+
+    faulty.behave = flood
+    with connect(impatient.urls["gateway"]) as connection:
+        connection.sendall(head(PROXY))
+        assert freed.wait(10)
+
+
+def test_write_is_recorded_when_its_caller_hangs_up(impatient, faulty):
+    faulty.behave = lambda request: time.sleep(10)
+    with connect(impatient.urls["gateway"]) as connection:
+        connection.sendall(head("/v1/sandboxes", method="POST"))
+        eventually(lambda: faulty.requests)
+    record = impatient.record(operation="sandbox.create")
+    assert (record["decision"], record.get("status")) == ("allow", None)
