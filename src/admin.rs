@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     cluster::Namespaces,
     live::Live,
     net::{
-        Handler, Peer,
+        Handler, Peer, RequestBody,
         body::{self, Body},
     },
 };
@@ -22,7 +21,7 @@ pub struct Admin {
 }
 
 impl Handler for Admin {
-    async fn handle(&self, request: Request<Incoming>, _: Peer) -> Response<Body> {
+    async fn handle(&self, request: Request<RequestBody>, _: Peer) -> Response<Body> {
         let syncing = || self.namespaces.as_ref().is_some_and(|live| live.get().is_none());
         let (status, text) = match request.uri().path() {
             "/readyz" if self.stopping.is_cancelled() => {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
 use sandgate_tenancy::Directory;
 use sandgate_webhook::{
     Decision, MAX_REVIEW_BYTES, Malformed, Request as Review, Rule, Settings, Stage, decide,
@@ -15,7 +14,7 @@ use crate::{
     audit::{Audit, Record, Source},
     live::Live,
     net::{
-        Handler, Patience, Peer,
+        Handler, Patience, Peer, RequestBody,
         body::{self, Body, BodyError},
     },
 };
@@ -67,7 +66,7 @@ impl Unanswerable {
 }
 
 impl Handler for Admission {
-    async fn handle(&self, request: Request<Incoming>, peer: Peer) -> Response<Body> {
+    async fn handle(&self, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
         let mut record = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip())).await;
         self.review(request, &mut record).await.unwrap_or_else(|error| {
             note_unanswered(&mut record, error.status());
@@ -88,7 +87,7 @@ impl Admission {
 
     async fn review(
         &self,
-        request: Request<Incoming>,
+        request: Request<RequestBody>,
         record: &mut Record,
     ) -> Result<Response<Body>, Unanswerable> {
         let stage = match (request.method(), request.uri().path()) {

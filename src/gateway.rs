@@ -20,7 +20,6 @@ mod tunnel;
 use std::sync::Arc;
 
 use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
 use sandgate_tenancy::Directory;
 use serde_json::json;
 
@@ -40,7 +39,7 @@ use crate::{
     config,
     live::Live,
     net::{
-        Drain, Handler, Peer,
+        Drain, Handler, Peer, RequestBody,
         body::{self, Body},
     },
 };
@@ -81,7 +80,7 @@ impl Gateway {
 
     async fn serve(
         &self,
-        request: Request<Incoming>,
+        request: Request<RequestBody>,
         envelope: &Envelope,
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
@@ -119,7 +118,7 @@ impl Gateway {
 }
 
 impl Handler for Gateway {
-    async fn handle(&self, request: Request<Incoming>, peer: Peer) -> Response<Body> {
+    async fn handle(&self, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
         let request_id = headers::request_id(request.headers());
         let mut record = self.audit.begin(Record::new(Source::Gateway, peer.remote.ip())).await;
         record.request_id = request_id.to_str().ok().map(Into::into);

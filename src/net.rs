@@ -2,12 +2,16 @@
 
 pub mod body;
 mod listener;
+mod request_body;
 pub mod tls;
 mod watched;
 
 use std::time::Duration;
 
-pub use self::listener::{Drain, Handler, Listener, MAX_HEAD_BYTES, Peer};
+pub use self::{
+    listener::{Drain, Handler, Listener, MAX_HEAD_BYTES, Peer},
+    request_body::RequestBody,
+};
 
 /// How long a listener waits for its clients.
 #[derive(Clone, Copy)]

@@ -114,6 +114,17 @@ def test_body_limit(faulty, http):
     assert len(faulty.requests) == 1
 
 
+@pytest.mark.parametrize(("path", "status"), [("/v1/pools", 403), ("/unknown", 404)])
+def test_refusal_that_leaves_a_body_unread_announces_the_close(impatient, path, status):
+    answer = exchange(impatient, head(path, "Content-Length: 2", method="POST"))
+    assert answer.startswith(f"HTTP/1.1 {status} ") and "connection: close" in answer
+
+
+@pytest.mark.parametrize("path", ["/v1/sandboxes", PROXY])
+def test_body_that_was_read_keeps_the_connection(http, path):
+    assert "connection" not in http.post(path, content=b"{}").raise_for_status().headers
+
+
 def test_conflicting_framing_smuggles_nothing(impatient, faulty):
     smuggled = head("/v1/sandboxes/smuggled")
     both = [f"Content-Length: {5 + len(smuggled)}", "Transfer-Encoding: chunked"]

@@ -31,7 +31,7 @@ use crate::{
     audit::Record,
     live::Live,
     net::{
-        Drain,
+        Drain, RequestBody,
         body::{self, Body, BodyError, Relay},
     },
 };
@@ -58,7 +58,7 @@ impl Forwarder {
     pub async fn forward(
         &self,
         call: Call<'_>,
-        request: Request<Incoming>,
+        request: Request<RequestBody>,
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
         let Permit { target, server, grant, .. } = &call.permit;
@@ -108,7 +108,7 @@ impl Forwarder {
     async fn to_sandbox<F: Future<Output = ()> + Send + 'static>(
         &self,
         call: &Call<'_>,
-        mut request: Request<Incoming>,
+        mut request: Request<RequestBody>,
         key: Option<HeaderValue>,
         revoked: &impl Fn() -> F,
     ) -> Result<Response<Body>, Refusal> {
@@ -179,7 +179,7 @@ impl Forwarder {
         &self,
         server: &Server,
         mut head: Parts,
-        body: Relay,
+        body: Relay<RequestBody>,
     ) -> Result<Response<Incoming>, Refusal> {
         // Framing comes from what hyper parsed, never from the caller's headers.
         match body.size_hint().exact() {

@@ -41,7 +41,11 @@ pub fn json(status: StatusCode, value: &serde_json::Value) -> Response<Body> {
 }
 
 /// Reads all of a body. A declared length over the limit is refused before a byte is read.
-pub async fn read(mut body: Incoming, limit: usize, time: Duration) -> Result<Bytes, BodyError> {
+pub async fn read(
+    mut body: impl HttpBody<Data = Bytes> + Unpin,
+    limit: usize,
+    time: Duration,
+) -> Result<Bytes, BodyError> {
     if body.size_hint().lower() > limit as u64 {
         return Err(BodyError::TooLarge);
     }
@@ -61,15 +65,15 @@ pub async fn read(mut body: Incoming, limit: usize, time: Duration) -> Result<By
 }
 
 /// A body that is passed on frame by frame, until its sender stalls or it is cut off.
-pub struct Relay {
-    inner: Incoming,
+pub struct Relay<B = Incoming> {
+    inner: B,
     stall_limit: Option<Duration>,
     stalled: Option<Pin<Box<Sleep>>>,
     cut: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
-impl Relay {
-    pub fn new(inner: Incoming) -> Self {
+impl<B> Relay<B> {
+    pub fn new(inner: B) -> Self {
         Self { inner, stall_limit: None, stalled: None, cut: None }
     }
 
@@ -83,7 +87,7 @@ impl Relay {
     }
 }
 
-impl HttpBody for Relay {
+impl<B: HttpBody<Data = Bytes> + Unpin> HttpBody for Relay<B> {
     type Data = Bytes;
     type Error = BodyError;
 

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
-use http::{Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode, Version, header::CONNECTION};
 use http_body_util::{BodyExt, Either};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -21,7 +21,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{debug, warn};
 
 use super::{
-    Patience,
+    Patience, RequestBody,
     body::{self, Body},
     watched::{Activity, Busy, Expiry, Watched},
 };
@@ -39,7 +39,7 @@ pub struct Peer {
 pub trait Handler: Send + Sync + 'static {
     fn handle(
         &self,
-        request: Request<Incoming>,
+        request: Request<RequestBody>,
         peer: Peer,
     ) -> impl Future<Output = Response<Body>> + Send;
 
@@ -153,15 +153,26 @@ impl<H: Handler> Server<H> {
         Ok(())
     }
 
+    /// An HTTP/1 connection cannot be used again after a body that was left unread. The client must
+    /// be told, or its next request meets the closing connection.
+    async fn respond(&self, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
+        let (http1, body) = (request.version() < Version::HTTP_2, request.body().progress());
+        let mut response = self.handler.handle(request, peer).await;
+        if http1 && !body.is_complete() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
     async fn converse<T>(self: &Arc<Self>, io: T, peer: Peer)
     where
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let activity = Activity::new(self.patience.head);
-        let service = service_fn(|request| {
+        let service = service_fn(|request: Request<Incoming>| {
             let (server, busy) = (self.clone(), activity.begin_request());
             async move {
-                let response = server.handler.handle(request, peer).await;
+                let response = server.respond(request.map(RequestBody::new), peer).await;
                 Ok::<_, Infallible>(response.map(|body| while_streaming(body, busy)))
             }
         });
