@@ -6,7 +6,7 @@ use http::{Request, Response, StatusCode};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    cluster::Namespaces,
+    cluster::{Namespaces, Sandboxes},
     live::Live,
     net::{
         Handler, Peer, RequestBody,
@@ -18,6 +18,7 @@ pub struct Admin {
     pub stopping: CancellationToken,
     /// Present when sandgate needs to know them.
     pub namespaces: Option<Arc<Live<Namespaces>>>,
+    pub sandboxes: Option<Arc<Sandboxes>>,
 }
 
 impl Handler for Admin {
@@ -29,6 +30,9 @@ impl Handler for Admin {
             }
             "/readyz" if syncing() => {
                 (StatusCode::SERVICE_UNAVAILABLE, "waiting for the cluster's namespaces\n")
+            }
+            "/readyz" if self.sandboxes.as_ref().is_some_and(|it| !it.is_listed()) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "waiting for the cluster's sandboxes\n")
             }
             "/healthz" | "/readyz" => (StatusCode::OK, "ok\n"),
             _ => (StatusCode::NOT_FOUND, "this port serves /healthz and /readyz\n"),

@@ -1,31 +1,27 @@
 //! The webhook's HTTP edge: read a review, decide, record, answer.
 
-use std::sync::Arc;
-
 use http::{Method, Request, Response, StatusCode};
-use sandgate_tenancy::Directory;
 use sandgate_webhook::{
-    Decision, MAX_REVIEW_BYTES, Malformed, Request as Review, Rule, Settings, Stage, decide,
+    Decision, MAX_REVIEW_BYTES, Malformed, Request as Review, Rule, Stage, decide,
 };
 use serde_json::json;
 use tokio::{sync::Semaphore, task::block_in_place};
 
 use crate::{
     audit::{Audit, Record, Source},
-    live::Live,
     net::{
         Handler, Patience, Peer, RequestBody,
         body::{self, Body, BodyError},
     },
+    rulebook::Rulebook,
 };
 
-/// Ordinary reviews are a few kilobytes. Larger ones than this take turns and leave the runtime's
-/// threads free, which bounds both the memory and the delay that they can cause.
+/// Ordinary reviews are a few kilobytes. Larger ones than this, and those with shard patches, take
+/// turns and leave the runtime's threads free. That bounds the memory and delay that they can cause.
 const LARGE_REVIEW_BYTES: usize = 256 << 10;
 
 pub struct Admission {
-    directory: Arc<Live<Directory>>,
-    settings: Settings,
+    rulebook: Rulebook,
     audit: Audit,
     large_reviews: Semaphore,
 }
@@ -81,8 +77,8 @@ impl Handler for Admission {
 }
 
 impl Admission {
-    pub fn new(directory: Arc<Live<Directory>>, settings: Settings, audit: Audit) -> Self {
-        Self { directory, settings, audit, large_reviews: Semaphore::new(1) }
+    pub fn new(rulebook: Rulebook, audit: Audit) -> Self {
+        Self { rulebook, audit, large_reviews: Semaphore::new(1) }
     }
 
     async fn review(
@@ -102,24 +98,25 @@ impl Admission {
                 BodyError::TooLarge => Unanswerable::TooLarge,
                 other => Unanswerable::Body(other),
             })?;
-        let mut judge = || {
-            let review = Review::parse(&bytes)?;
-            let decision = decide(stage, &review, &self.directory.get(), &self.settings);
+        let mut judge = |review: Review| {
+            let decision = self.rulebook.now(|context| decide(stage, &review, context));
             note_decision(record, &review, &decision);
-            Ok(body::json(StatusCode::OK, &review.answer(&decision)))
+            body::json(StatusCode::OK, &review.answer(&decision))
         };
         if bytes.len() <= LARGE_REVIEW_BYTES {
-            return judge();
+            let review = Review::parse(&bytes)?;
+            if !review.has_shard_patches() {
+                return Ok(judge(review));
+            }
         }
         let _turn = self.large_reviews.acquire().await;
-        block_in_place(judge)
+        Ok(block_in_place(|| Review::parse(&bytes).map(judge))?)
     }
 }
 
 fn note_decision(record: &mut Record, review: &Review, decision: &Decision) {
-    record.decision = decision.verdict;
-    record.rules = decision.violations.iter().map(|violation| violation.rule.id()).collect();
-    record.rules.dedup();
+    record.decision = decision.verdict();
+    record.rules = decision.rules().into_iter().map(Rule::id).collect();
     record.tenant = decision.tenant.as_ref().map(|tenant| tenant.name.clone());
     record.subject = Some(review.user_info.username.as_str().into());
     record.operation = Some(review.operation.as_str());

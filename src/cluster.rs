@@ -1,21 +1,26 @@
-//! What sandgate watches in the cluster.
+//! What sandgate watches in the cluster. While the API server is away, the last known state stands.
 
-use std::{collections::HashSet, pin::pin, sync::Arc};
+mod namespaces;
+mod sandboxes;
+
+use std::{fmt::Debug, pin::pin};
 
 use futures_util::StreamExt;
-use k8s_openapi::api::core::v1::Namespace;
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource,
+    api::{ApiResource, GroupVersionKind},
     config::KubeConfigOptions,
-    core::PartialObjectMeta,
     runtime::{WatchStreamExt, watcher},
 };
+use sandgate_webhook::{GROUP, Kind, VERSION};
+use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use crate::{config::Cluster, live::Live};
-
-/// The names of all namespaces; `None` until the first full list has arrived.
-pub type Namespaces = Option<HashSet<String>>;
+pub use self::{
+    namespaces::{Namespaces, watch_namespaces},
+    sandboxes::Sandboxes,
+};
+use crate::config::Cluster;
 
 /// Reads credentials but does not contact the API server, which may be down.
 pub async fn client(cluster: Cluster) -> anyhow::Result<Client> {
@@ -28,36 +33,25 @@ pub async fn client(cluster: Cluster) -> anyhow::Result<Client> {
     Ok(config.try_into()?)
 }
 
-/// While the API server is away, the last known state stands.
-pub fn watch_namespaces(client: Client) -> Arc<Live<Namespaces>> {
-    let namespaces = Live::new(None);
-    let live = namespaces.clone();
+pub fn resource(kind: Kind) -> ApiResource {
+    let gvk = GroupVersionKind::gvk(GROUP, VERSION, kind.name());
+    ApiResource::from_gvk_with_plural(&gvk, kind.plural())
+}
+
+/// Feeds `apply` for as long as the process runs.
+fn watch<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
+    what: &'static str,
+    api: Api<K>,
+    config: watcher::Config,
+    mut apply: impl FnMut(watcher::Event<K>) + Send + 'static,
+) {
     tokio::spawn(async move {
-        let api = Api::<PartialObjectMeta<Namespace>>::all(client);
-        let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
-        let mut names = HashSet::new();
+        let mut events = pin!(watcher(api, config).default_backoff());
         while let Some(event) = events.next().await {
-            let changed = match event {
-                Ok(watcher::Event::Init) => {
-                    names.clear();
-                    false
-                }
-                Ok(watcher::Event::InitApply(namespace)) => {
-                    names.insert(namespace.name_any());
-                    false
-                }
-                Ok(watcher::Event::InitDone) => true,
-                Ok(watcher::Event::Apply(namespace)) => names.insert(namespace.name_any()),
-                Ok(watcher::Event::Delete(namespace)) => names.remove(&namespace.name_any()),
-                Err(error) => {
-                    warn!(%error, "cannot watch namespaces; trying again");
-                    false
-                }
-            };
-            if changed {
-                live.set(Some(names.clone()));
+            match event {
+                Ok(event) => apply(event),
+                Err(error) => warn!(%error, "cannot watch {what}; trying again"),
             }
         }
     });
-    namespaces
 }

@@ -1,6 +1,7 @@
 //! The subcommands.
 
 pub mod check;
+pub mod review;
 pub mod serve;
 pub mod webhook_config;
 
@@ -11,4 +12,10 @@ pub struct ConfigArg {
     /// The configuration file
     #[arg(short = 'c', long = "config", value_name = "FILE", default_value = "sandgate.toml")]
     path: PathBuf,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
 }

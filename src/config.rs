@@ -14,22 +14,31 @@ use std::{
 
 use kube::config::Kubeconfig;
 use rustls::{ClientConfig, ServerConfig};
-use sandgate_tenancy::{Origin, file::Reserved};
+use sandgate_tenancy::Origin;
+use sandgate_webhook::Settings;
 
-pub use self::load::load;
+pub use self::load::{load, load_rules};
 use crate::{gateway::UpstreamSecret, net::Patience};
 
 /// Room for about 100,000 tenants.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub struct Config {
-    pub tenants_file: PathBuf,
+    pub rules: Rules,
     pub gateway: Option<Gateway>,
     pub webhook: Option<Webhook>,
     pub cluster: Option<Cluster>,
     pub audit_file: Option<PathBuf>,
     pub admin: Option<SocketAddr>,
     pub drain: Duration,
+}
+
+/// The part that decides verdicts. It loads without the certificates and secrets that the file names.
+pub struct Rules {
+    pub tenants_file: PathBuf,
+    pub settings: Arc<Settings>,
+    pub shared_server: Option<Origin>,
+    pub has_gateway: bool,
 }
 
 pub struct Gateway {
@@ -61,7 +70,6 @@ pub struct Publish {
 pub struct Webhook {
     pub listen: SocketAddr,
     pub tls: Arc<ServerConfig>,
-    pub settings: sandgate_webhook::Settings,
 }
 
 pub enum Cluster {
@@ -69,19 +77,13 @@ pub enum Cluster {
     Kubeconfig(Box<Kubeconfig>),
 }
 
-impl Config {
-    pub fn reserved(&self) -> Reserved {
-        let unmanaged = self.webhook.iter().flat_map(|w| &w.settings.unmanaged_namespaces);
-        Reserved {
-            unmanaged_namespaces: unmanaged.cloned().collect(),
-            shared_server: self.gateway.as_ref().and_then(|g| g.upstream.shared.clone()),
-        }
-    }
-}
-
 /// Reads a text file that an operator wrote.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
+    read_limited(File::open(path)?)
+}
+
+pub fn read_limited(file: impl Read) -> io::Result<String> {
+    let mut file = file.take(MAX_FILE_BYTES + 1);
     let text = io::read_to_string(&mut file)?;
     if file.limit() == 0 {
         return Err(io::Error::other("the file is larger than the limit of 16 MiB"));

@@ -3,6 +3,7 @@
 //! A request goes through [`route`], [`authenticate`], [`authorize`] and [`forward`], in that
 //! order. The first three are pure, and forwarding needs the permit that only authorizing makes.
 
+mod admit;
 mod answer;
 mod authenticate;
 mod authorize;
@@ -20,7 +21,6 @@ mod tunnel;
 use std::sync::Arc;
 
 use http::{Request, Response, StatusCode};
-use sandgate_tenancy::Directory;
 use serde_json::json;
 
 pub use self::secret::UpstreamSecret;
@@ -42,6 +42,7 @@ use crate::{
         Drain, Handler, Peer, RequestBody,
         body::{self, Body},
     },
+    rulebook::Rulebook,
 };
 
 pub struct Gateway {
@@ -54,19 +55,16 @@ pub struct Gateway {
 
 impl Gateway {
     /// Starts the tasks that follow the directory and check the servers.
-    pub fn start(
-        config: config::Gateway,
-        directory: Arc<Live<Directory>>,
-        audit: Audit,
-        drain: Drain,
-    ) -> Self {
+    pub fn start(config: config::Gateway, rulebook: Rulebook, audit: Audit, drain: Drain) -> Self {
         let upstream = config.upstream;
         let client = Arc::new(Client::new(upstream.tls));
         let servers = Servers::new(client.clone(), upstream.request_timeout);
         tokio::spawn(servers.clone().keep_checking(upstream.check_interval));
         let secret = upstream.publish.map(|publish| publish.secret);
-        let snapshot = snapshot::follow(directory, servers, upstream.shared, secret);
+        let snapshot =
+            snapshot::follow(rulebook.directory.clone(), servers, upstream.shared, secret);
         let forwarder = Forwarder {
+            rulebook,
             client,
             snapshot: snapshot.clone(),
             drain,

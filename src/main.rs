@@ -9,6 +9,7 @@ mod config;
 mod gateway;
 mod live;
 mod net;
+mod rulebook;
 mod tenants;
 
 use std::process::ExitCode;
@@ -23,6 +24,8 @@ enum Command {
     Serve(commands::serve::Args),
     /// Validate the configuration and the tenants file
     Check(commands::check::Args),
+    /// Judge manifests or AdmissionReviews offline, as the webhook would
+    Review(commands::review::Args),
     /// Print the objects that register the webhook with an API server
     WebhookConfig(commands::webhook_config::Args),
 }
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(args) => commands::serve::run(&args),
         Command::Check(args) => commands::check::run(&args),
+        Command::Review(args) => commands::review::run(&args),
         Command::WebhookConfig(args) => commands::webhook_config::run(&args),
     };
     outcome.unwrap_or_else(|error| {

@@ -10,7 +10,7 @@ use sandgate_tenancy::{
 };
 
 pub use self::reload::keep_current;
-use crate::config::{Config, read_text};
+use crate::config::{Rules, read_text};
 
 pub struct TenantsFile {
     path: PathBuf,
@@ -20,10 +20,13 @@ pub struct TenantsFile {
 }
 
 impl TenantsFile {
-    pub fn of(config: &Config) -> Self {
-        let reserved = config.reserved();
-        let lacks_shared_server = config.gateway.is_some() && reserved.shared_server.is_none();
-        Self { path: config.tenants_file.clone(), reserved, lacks_shared_server }
+    pub fn of(rules: &Rules) -> Self {
+        let reserved = Reserved {
+            unmanaged_namespaces: rules.settings.unmanaged_namespaces.clone(),
+            shared_server: rules.shared_server.clone(),
+        };
+        let lacks_shared_server = rules.has_gateway && reserved.shared_server.is_none();
+        Self { path: rules.tenants_file.clone(), reserved, lacks_shared_server }
     }
 
     pub fn load(&self) -> Result<Parsed, Problems> {

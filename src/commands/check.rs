@@ -9,7 +9,7 @@ use std::{
 use sandgate_tenancy::{Problems, file::Parsed};
 use serde_json::json;
 
-use super::ConfigArg;
+use super::{ConfigArg, Output};
 use crate::{config, tenants::TenantsFile};
 
 #[derive(clap::Args)]
@@ -19,12 +19,6 @@ pub struct Args {
     /// The form of the report
     #[arg(short, long, value_enum, default_value = "text")]
     output: Output,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -56,5 +50,5 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 fn load(path: &Path) -> Result<Parsed, Problems> {
-    TenantsFile::of(&config::load(path)?).load()
+    TenantsFile::of(&config::load(path)?.rules).load()
 }

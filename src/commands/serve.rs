@@ -25,11 +25,12 @@ use crate::{
     admin::Admin,
     admission::Admission,
     audit::Audit,
-    cluster,
+    cluster::{self, Sandboxes},
     config::{self, Config},
     gateway::{Gateway, publish},
     live::Live,
     net::{Drain, Listener, Patience},
+    rulebook::Rulebook,
     tenants::{self, TenantsFile},
 };
 
@@ -42,7 +43,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     start_diagnostics();
     let config = config::load(&args.config.path)?;
-    let directory = tenants::keep_current(TenantsFile::of(&config))?;
+    let directory = tenants::keep_current(TenantsFile::of(&config.rules))?;
     let (audit, audit_writer) =
         Audit::open(config.audit_file.as_deref()).context("cannot open `[audit] file`")?;
 
@@ -71,27 +72,34 @@ async fn serve(
 ) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let (gateway_tasks, webhook_tasks) = (Drain::default(), Drain::default());
-    let mut admin = Admin { stopping: CancellationToken::new(), namespaces: None };
-    let stopping = admin.stopping.clone();
+    let client = match config.cluster {
+        Some(cluster) => Some(cluster::client(cluster).await.context("cannot use `[kubernetes]`")?),
+        None => None,
+    };
+    let sandboxes = client.clone().filter(|_| config.webhook.is_some()).map(Sandboxes::watch);
+    let stopping = CancellationToken::new();
+    let mut admin =
+        Admin { stopping: stopping.clone(), namespaces: None, sandboxes: sandboxes.clone() };
+    let rulebook =
+        Rulebook { directory: directory.clone(), settings: config.rules.settings, sandboxes };
 
     if let Some(webhook) = config.webhook {
-        bind("webhook", webhook.listen, Some(webhook.tls), Patience::default()).await?.serve(
-            Admission::new(directory.clone(), webhook.settings, audit.clone()),
-            &webhook_tasks,
-        );
+        if client.is_none() {
+            warn!("the rule duplicate-id is off; add `[kubernetes]` to turn it on");
+        }
+        bind("webhook", webhook.listen, Some(webhook.tls), Patience::default())
+            .await?
+            .serve(Admission::new(rulebook.clone(), audit.clone()), &webhook_tasks);
     }
     if let Some(gateway) = config.gateway {
         let listener =
             bind("gateway", gateway.listen, gateway.tls.clone(), gateway.patience).await?;
         if let Some(target) = gateway.upstream.publish.clone() {
-            if let Some(cluster) = config.cluster {
-                let client = cluster::client(cluster).await.context("cannot use `[kubernetes]`")?;
-                admin.namespaces = Some(cluster::watch_namespaces(client));
-            }
-            publish::start(target, directory.clone(), admin.namespaces.clone())
+            admin.namespaces = client.map(cluster::watch_namespaces);
+            publish::start(target, directory, admin.namespaces.clone())
                 .context("cannot write `[upstream] publish_file`")?;
         }
-        let gateway = Gateway::start(gateway, directory, audit, gateway_tasks.clone());
+        let gateway = Gateway::start(gateway, rulebook, audit, gateway_tasks.clone());
         listener.serve(gateway, &gateway_tasks);
     }
     // Last, so that nothing answers `/readyz` before the other ports are open.

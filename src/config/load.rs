@@ -11,10 +11,11 @@ use std::{
 use kube::config::Kubeconfig;
 use rustls::ServerConfig;
 use sandgate_tenancy::{Problem, Source};
+use sandgate_webhook::Settings;
 use toml::Spanned;
 
 use super::{
-    Cluster, Config, Gateway, Publish, Upstream, Webhook, directory_of, read_text,
+    Cluster, Config, Gateway, Publish, Rules, Upstream, Webhook, directory_of, read_text,
     schema::{self, Address, FileName},
 };
 use crate::{
@@ -23,14 +24,28 @@ use crate::{
 };
 
 pub fn load(path: &Path) -> Result<Config, Problem> {
+    read(path, |loader, root| {
+        if root.gateway.is_none() && root.webhook.is_none() {
+            let message = "nothing to run; add `[gateway]`, `[webhook]` or both";
+            return Err(Problem::in_file(path, message));
+        }
+        loader.config(root)
+    })
+}
+
+pub fn load_rules(path: &Path) -> Result<Rules, Problem> {
+    read(path, |loader, root| Ok(loader.rules(&root)))
+}
+
+fn read<T>(
+    path: &Path,
+    take: impl FnOnce(&mut Loader, schema::Root) -> Result<T, Problem>,
+) -> Result<T, Problem> {
     let text = read_text(path).map_err(|error| Problem::in_file(path, error))?;
     let source = Source::new(path, &text);
-    let root: schema::Root = toml::from_str(&text).map_err(|error| source.toml_problem(&error))?;
-    if root.gateway.is_none() && root.webhook.is_none() {
-        return Err(Problem::in_file(path, "nothing to run; add `[gateway]`, `[webhook]` or both"));
-    }
+    let root = toml::from_str(&text).map_err(|error| source.toml_problem(&error))?;
     let base = path.parent().unwrap_or(Path::new(""));
-    Loader { source, base, files: vec![identity(path)], addresses: Vec::new() }.config(root)
+    take(&mut Loader { source, base, files: vec![identity(path)], addresses: Vec::new() }, root)
 }
 
 struct Loader<'a> {
@@ -42,11 +57,30 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    fn config(&mut self, root: schema::Root) -> Result<Config, Problem> {
+    fn rules(&mut self, root: &schema::Root) -> Rules {
         let tenants_file = match &root.tenants.file {
             Some(name) => self.input(name),
             None => self.note(default_tenants_file()),
         };
+        let mut settings = Settings::default();
+        if let Some(webhook) = &root.webhook {
+            settings = Settings {
+                mode: webhook.mode,
+                unmanaged_namespaces: webhook.unmanaged_namespaces.clone(),
+                servers: webhook.servers.clone().unwrap_or(settings.servers),
+                controllers: webhook.controllers.clone().unwrap_or(settings.controllers),
+            };
+        }
+        Rules {
+            tenants_file,
+            settings: Arc::new(settings),
+            shared_server: root.upstream.as_ref().and_then(|it| it.get_ref().url.clone()),
+            has_gateway: root.gateway.is_some(),
+        }
+    }
+
+    fn config(&mut self, root: schema::Root) -> Result<Config, Problem> {
+        let rules = self.rules(&root);
         let webhook = root.webhook.map(|webhook| self.webhook(webhook)).transpose()?;
         let cluster = root.kubernetes.map(|kubernetes| self.cluster(kubernetes)).transpose()?;
         let gateway = match (root.gateway, root.upstream) {
@@ -59,7 +93,7 @@ impl Loader<'_> {
             (None, None) => None,
         };
         Ok(Config {
-            tenants_file,
+            rules,
             gateway,
             webhook,
             cluster,
@@ -130,14 +164,7 @@ impl Loader<'_> {
     }
 
     fn webhook(&mut self, webhook: schema::Webhook) -> Result<Webhook, Problem> {
-        Ok(Webhook {
-            listen: self.address(&webhook.listen)?,
-            tls: self.tls(&webhook.tls)?,
-            settings: sandgate_webhook::Settings {
-                mode: webhook.mode,
-                unmanaged_namespaces: webhook.unmanaged_namespaces,
-            },
-        })
+        Ok(Webhook { listen: self.address(&webhook.listen)?, tls: self.tls(&webhook.tls)? })
     }
 
     fn cluster(&mut self, kubernetes: schema::Kubernetes) -> Result<Cluster, Problem> {

@@ -71,6 +71,8 @@ pub struct Webhook {
     pub mode: Mode,
     #[serde(default)]
     pub unmanaged_namespaces: Vec<Namespace>,
+    pub servers: Option<Vec<String>>,
+    pub controllers: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]

@@ -8,10 +8,10 @@ use http::{
     header::{CONTENT_LENGTH, LOCATION},
 };
 use hyper::body::{Body as _, Incoming};
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    admit::ServerError,
     forward::Call,
     headers,
     refusal::Refusal,
@@ -30,6 +30,7 @@ pub async fn relay(
     response: Response<Incoming>,
     time: Duration,
     stream: impl FnOnce(Relay) -> Relay,
+    denial: impl FnOnce(&ServerError) -> Option<Refusal>,
 ) -> Result<Response<Body>, Refusal> {
     let target = &call.permit.target;
     let class = target.route.class;
@@ -59,6 +60,13 @@ pub async fn relay(
             }
             body
         }
+        (_, StatusCode::FORBIDDEN | StatusCode::INTERNAL_SERVER_ERROR) if class != Class::Proxy => {
+            let body = read(body, time).await?;
+            if let Some(denied) = serde_json::from_slice(&body).ok().and_then(|it| denial(&it)) {
+                return Err(denied);
+            }
+            body
+        }
         _ => return Ok(Response::from_parts(head, body::stream(stream(Relay::new(body))))),
     };
     head.headers.remove(CONTENT_LENGTH);
@@ -70,12 +78,6 @@ async fn read(body: Incoming, time: Duration) -> Result<Bytes, Refusal> {
         BodyError::TooSlow => Refusal::ServerTooSlow,
         BodyError::TooLarge | BodyError::Broken => Refusal::ServerFailed,
     })
-}
-
-#[derive(Deserialize)]
-struct ServerError {
-    code: String,
-    message: String,
 }
 
 /// The caller's key is good, so such a 401 means that the server has not read its file yet. On a

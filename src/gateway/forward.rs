@@ -10,14 +10,14 @@ use http::{
 };
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use sandgate_webhook::Verdict;
+use sandgate_webhook::{Rule, Verdict};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
 
 use super::{
-    answer,
+    admit, answer,
     authorize::Permit,
     client::{Client, Connection},
     headers::{self, Envelope},
@@ -34,9 +34,11 @@ use crate::{
         Drain, RequestBody,
         body::{self, Body, BodyError, Relay},
     },
+    rulebook::Rulebook,
 };
 
 pub struct Forwarder {
+    pub rulebook: Rulebook,
     pub client: Arc<Client>,
     pub snapshot: Arc<Live<Snapshot>>,
     pub drain: Drain,
@@ -82,7 +84,14 @@ impl Forwarder {
                 let (head, body) = request.into_parts();
                 let body = body::read(body, self.max_body_bytes, self.client_timeout).await;
                 let body = body.map_err(|error| self.callers_fault(error))?;
-                record.decision = Verdict::Allow;
+                let warned = match grant {
+                    Some(grant) if target.route.operation == "sandbox.create" => {
+                        admit::claims(&body, &grant.tenant, &self.rulebook)?
+                    }
+                    _ => false,
+                };
+                record.decision = if warned { Verdict::Warn } else { Verdict::Allow };
+                record.rules.extend(warned.then_some(Rule::Storage.id()));
                 self.to_api(&call, head, body, key).await
             }
         }
@@ -100,9 +109,14 @@ impl Forwarder {
         head.headers.remove(ACCEPT_ENCODING);
         let long = call.permit.target.route.class == Class::Long;
         let limit = if long { self.long_timeout } else { self.request_timeout };
-        let response = self.send_whole(&call.permit.server, head, body, limit).await?;
+        let response = self.send_whole(&call.permit.server, head, body.clone(), limit).await?;
         let stream = |relay: Relay| relay.stall_limit(self.request_timeout);
-        answer::relay(call, response, self.request_timeout, stream).await
+        let denial = |error: &admit::ServerError| {
+            let tenant = &call.permit.grant.as_ref()?.tenant;
+            admit::quoted_denial(error)
+                .or_else(|| admit::refused_pool(error, &body, tenant, &self.rulebook))
+        };
+        answer::relay(call, response, self.request_timeout, stream, denial).await
     }
 
     async fn to_sandbox<F: Future<Output = ()> + Send + 'static>(
@@ -140,8 +154,8 @@ impl Forwarder {
                 Ok(tunnel::open(caller, response, revoked(), &self.drain))
             }
             _ => {
-                answer::relay(call, response, self.long_timeout, |relay| relay.until(revoked()))
-                    .await
+                let stream = |relay: Relay| relay.until(revoked());
+                answer::relay(call, response, self.long_timeout, stream, |_| None).await
             }
         }
     }

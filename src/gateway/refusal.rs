@@ -4,6 +4,7 @@ use http::{
     HeaderValue, Response, StatusCode,
     header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE},
 };
+use sandgate_webhook::Verdict;
 use serde_json::json;
 
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
     },
 };
 
-/// The messages quote nothing from the request and name no server.
+/// The messages name no server, and only a rule's quotes anything from the request.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("No API key was sent. Send it in OPEN-SANDBOX-API-KEY or as a bearer token.")]
@@ -29,6 +30,8 @@ pub enum Refusal {
     WrongMethod(String),
     #[error("Pools are not available on a shared server, which would show them to every tenant.")]
     SharedPools,
+    #[error("{0}")]
+    Denied(String),
     #[error("The request line and headers exceed the limit of {MAX_HEAD_BYTES} bytes.")]
     HeadTooLarge,
     #[error("The request body exceeds the limit of {0} bytes.")]
@@ -61,6 +64,7 @@ impl Refusal {
             Self::UnknownRoute => (S::NOT_FOUND, "UNKNOWN_ROUTE", Some("route")),
             Self::WrongMethod(_) => (S::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED", Some("route")),
             Self::SharedPools => (S::FORBIDDEN, "POOLS_NOT_ISOLATED", Some("shared-pools")),
+            Self::Denied(_) => (S::FORBIDDEN, "POLICY_DENIED", Some("admission")),
             Self::HeadTooLarge => {
                 (S::REQUEST_HEADER_FIELDS_TOO_LARGE, "HEADERS_TOO_LARGE", Some("limit"))
             }
@@ -75,11 +79,14 @@ impl Refusal {
         }
     }
 
-    /// Leaves the decision alone: a request that was let through stays allowed, however it ends.
+    /// A request that was let through stays allowed however it ends, unless the webhook denies it.
     pub fn note(&self, record: &mut Record) {
         let (_, code, rule) = self.parts();
         record.code = Some(code);
         record.rules.extend(rule);
+        if let Self::Denied(_) = self {
+            record.decision = Verdict::Deny;
+        }
     }
 
     pub fn response(&self) -> Response<Body> {

@@ -41,7 +41,7 @@ mod tests {
 
     fn key(secret: &str, name: &str, namespace: &str) -> String {
         let (name, namespace) = (name.parse().unwrap(), namespace.parse().unwrap());
-        let tenant = Tenant { name, namespace, own_server: None };
+        let tenant = Tenant { name, namespace, own_server: None, policy: Default::default() };
         UpstreamSecret::new(secret).unwrap().key_for(&tenant).expose_secret().to_owned()
     }
 

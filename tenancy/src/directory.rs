@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use secrecy::SecretString;
 
-use crate::{KeyDigest, Namespace, Origin, TenantName};
+use crate::{KeyDigest, Namespace, Origin, Policy, TenantName};
 
 #[derive(Debug)]
 pub struct Tenant {
@@ -12,6 +12,7 @@ pub struct Tenant {
     pub namespace: Namespace,
     /// Set when the tenant does not use the shared server.
     pub own_server: Option<OwnServer>,
+    pub policy: Arc<Policy>,
 }
 
 /// A single-tenant OpenSandbox server and the key that it expects.
@@ -36,6 +37,8 @@ pub struct Directory {
     tenants: Vec<Arc<Tenant>>,
     by_namespace: HashMap<Namespace, Arc<Tenant>>,
     by_key: HashMap<KeyDigest, Credential>,
+    /// What each tenant starts from, and what holds where no tenant owns the namespace.
+    pub default_policy: Arc<Policy>,
 }
 
 impl Directory {

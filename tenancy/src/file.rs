@@ -1,6 +1,7 @@
 //! OpenSandbox's `tenants.toml`, with sandgate's additions.
 
 mod fields;
+mod policy;
 #[cfg(test)]
 mod tests;
 
@@ -10,14 +11,14 @@ use toml::de::DeTable;
 
 use self::fields::{Reader, Table, Value};
 use crate::{
-    Directory, KeyDigest, Namespace, Origin, OwnServer, Problem, Problems, Source, Tenant,
+    Directory, KeyDigest, Namespace, Origin, OwnServer, Policy, Problem, Problems, Source, Tenant,
     TenantName,
 };
 
-const TENANT_FIELDS: &[&str] = &["name", "namespace", "api_keys", "upstream"];
+const TENANT_FIELDS: &[&str] = &["policy", "name", "namespace", "api_keys", "upstream"];
 
 /// Fields that would restrict a tenant. Ignoring one would grant more than its author meant.
-const UNSUPPORTED_FIELDS: &[&str] = &["keys", "policy", "limits"];
+const UNSUPPORTED_FIELDS: &[&str] = &["keys", "limits"];
 
 /// What the rest of the configuration has claimed, and so no tenant may.
 #[derive(Clone, Debug, Default)]
@@ -65,8 +66,14 @@ struct File<'a> {
 
 impl File<'_> {
     fn root(&mut self, root: Table) {
-        self.reader.lenient_fields(root, &["tenants"], &["defaults"]);
-        self.reader.misplaced_fields(root, TENANT_FIELDS, "put a `[[tenants]]` line above it");
+        self.reader.lenient_fields(root, &["tenants", "defaults"], &[]);
+        let entry = &TENANT_FIELDS[1..];
+        self.reader.misplaced_fields(root, entry, "put a `[[tenants]]` line above it");
+        self.reader.misplaced_fields(root, &["policy"], "write `[defaults.policy]`");
+        self.reader.misplaced_fields(root, Policy::SETTINGS, "put `[defaults.policy]` above it");
+        if let Some(defaults) = root.get("defaults") {
+            self.defaults(defaults);
+        }
         let Some(tenants) = root.get("tenants") else { return };
         let entries = self.reader.array(tenants, "start each tenant with `[[tenants]]`");
         for entry in entries.unwrap_or_default() {
@@ -83,8 +90,18 @@ impl File<'_> {
         }
     }
 
+    fn defaults(&mut self, value: &Value) -> Option<()> {
+        let table = self.reader.table(value, "write `[defaults.policy]`")?;
+        self.reader.strict_fields(table, &["policy"]);
+        let built_in = &self.directory.default_policy;
+        self.directory.default_policy = policy::read(&mut self.reader, table, built_in);
+        Some(())
+    }
+
     fn tenant(&mut self, table: Table) -> Option<()> {
         self.reader.lenient_fields(table, TENANT_FIELDS, UNSUPPORTED_FIELDS);
+        self.reader.misplaced_fields(table, Policy::SETTINGS, "put `[tenants.policy]` above it");
+        let policy = policy::read(&mut self.reader, table, &self.directory.default_policy);
         let name = self.reader.required(table, "name", r#"name = "team-a""#);
         let namespace = self.reader.required(table, "namespace", r#"namespace = "team-a""#);
         let keys = self.reader.required(table, "api_keys", r#"api_keys = ["…"]"#);
@@ -100,7 +117,7 @@ impl File<'_> {
         let namespace = namespace?;
         let subject = |position| Arc::from(format!("key:{name}/{namespace}/{position}"));
         let keys = keys?.into_iter().zip(1..).map(|(key, at)| (key, subject(at))).collect();
-        self.directory.add(Tenant { name, namespace, own_server }, keys);
+        self.directory.add(Tenant { name, namespace, own_server, policy }, keys);
         Some(())
     }
 

@@ -7,12 +7,14 @@ pub mod file;
 mod key;
 mod names;
 mod origin;
+pub mod policy;
 mod problem;
 
 pub use directory::{Credential, Directory, OwnServer, Tenant};
 pub use key::KeyDigest;
 pub use names::{InvalidName, Namespace, TenantName};
 pub use origin::{InvalidOrigin, Origin};
+pub use policy::Policy;
 pub use problem::{Problem, Problems, Source};
 
 /// The label that names a sandbox's tenant.

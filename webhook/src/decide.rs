@@ -3,38 +3,25 @@
 use std::sync::Arc;
 
 use json_patch::Patch;
-use sandgate_tenancy::{Directory, Namespace, Tenant};
+use sandgate_tenancy::Tenant;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Operation, Request, Rule, Violation,
+    Context, Operation, Request, Rule, Violation,
+    case::Case,
     object::{Kind, Object},
-    rules::{self, Case},
+    rules,
     stamp::stamp,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
     Mutate,
     Validate,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    #[default]
-    Enforce,
-    Warn,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub mode: Mode,
-    pub unmanaged_namespaces: Vec<Namespace>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Allow,
@@ -42,55 +29,77 @@ pub enum Verdict {
     Deny,
 }
 
-#[derive(Debug)]
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Warn => "warn",
+            Self::Deny => "deny",
+        }
+    }
+}
+
+#[derive(Debug, Default)]
 pub struct Decision {
-    pub verdict: Verdict,
-    pub violations: Vec<Violation>,
-    /// Empty unless the stage is [`Stage::Mutate`].
+    pub denials: Vec<Violation>,
+    /// Violations of rules that are in warn mode.
+    pub warnings: Vec<Violation>,
+    /// Empty at [`Stage::Validate`].
     pub patch: Patch,
     /// The owner of the request's namespace.
     pub tenant: Option<Arc<Tenant>>,
 }
 
-pub fn decide(
-    stage: Stage,
-    request: &Request,
-    directory: &Directory,
-    settings: &Settings,
-) -> Decision {
-    let tenant = request.namespace.as_deref().and_then(|namespace| directory.owner(namespace));
-    let mut decision = Decision {
-        verdict: Verdict::Allow,
-        violations: Vec::new(),
-        patch: Patch::default(),
-        tenant: tenant.cloned(),
-    };
+impl Decision {
+    pub fn verdict(&self) -> Verdict {
+        match (self.denials.is_empty(), self.warnings.is_empty()) {
+            (false, _) => Verdict::Deny,
+            (true, false) => Verdict::Warn,
+            (true, true) => Verdict::Allow,
+        }
+    }
+
+    /// Each rule that was broken, once.
+    pub fn rules(&self) -> Vec<Rule> {
+        let mut rules: Vec<_> = self.denials.iter().chain(&self.warnings).map(|v| v.rule).collect();
+        rules.sort();
+        rules.dedup();
+        rules
+    }
+}
+
+pub fn decide(stage: Stage, request: &Request, context: Context) -> Decision {
+    let tenant = request.namespace.as_deref().and_then(|name| context.directory.owner(name));
+    let mut decision = Decision { tenant: tenant.cloned(), ..Decision::default() };
     if request.operation == Operation::Delete {
         return decision;
     }
-    match (understand(request, tenant.map(Arc::as_ref), settings), stage) {
+    match (understand(request, tenant.map(Arc::as_ref), context), stage) {
         // Warn mode does not apply: what was not understood was not judged.
-        (Err(violation), _) => {
-            decision.verdict = Verdict::Deny;
-            decision.violations.push(violation);
-        }
+        (Err(violation), _) => decision.denials.push(violation),
         (Ok(case), Stage::Mutate) => decision.patch = stamp(&case),
         (Ok(case), Stage::Validate) => {
-            decision.violations = rules::new_violations(&case);
-            decision.verdict = match settings.mode {
-                _ if decision.violations.is_empty() => Verdict::Allow,
-                Mode::Enforce => Verdict::Deny,
-                Mode::Warn => Verdict::Warn,
-            };
+            let found = rules::new_violations(&case).into_iter();
+            (decision.denials, decision.warnings) = found.partition(|it| case.enforces(it.rule));
         }
     }
     decision
 }
 
+/// Both stages in turn, as an API server runs them. The request's object ends up stamped.
+pub fn rehearse(request: &mut Request, context: Context) -> Decision {
+    let Decision { patch, .. } = decide(Stage::Mutate, request, context);
+    if let Some(object) = &mut request.object {
+        // A patch that failed would leave the object as it was, and validation would say so.
+        let _ = json_patch::patch(object, &patch);
+    }
+    Decision { patch, ..decide(Stage::Validate, request, context) }
+}
+
 fn understand<'a>(
     request: &'a Request,
     tenant: Option<&'a Tenant>,
-    settings: &'a Settings,
+    context: Context<'a>,
 ) -> Result<Case<'a>, Violation> {
     let unclear = |field: &str, what: &str| {
         let fix = "register the webhooks as `sandgate webhook-config` prints them";
@@ -107,7 +116,8 @@ fn understand<'a>(
         Operation::Update => Some(read("request.oldObject", request.old_object.as_ref())?),
         _ => return Err(unclear("request.operation", "sandgate cannot judge this operation")),
     };
-    Ok(Case { object, old, namespace, tenant, settings })
+    let policy = tenant.map_or(&context.directory.default_policy, |tenant| &tenant.policy);
+    Ok(Case { object, old, namespace, tenant, policy, user: &request.user_info, context })
 }
 
 #[cfg(test)]
@@ -115,14 +125,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::*;
+    use crate::{Mode, testing::*};
 
     #[test]
     fn a_delete_is_allowed_with_no_object_and_no_tenant() {
         let mut request = create("nobody", json!(null));
         request.operation = Operation::Delete;
         for stage in [Stage::Mutate, Stage::Validate] {
-            let answer = request.answer(&decide(stage, &request, &directory(), &settings()));
+            let answer = request.answer(&World::default().decide(stage, &request));
             assert_eq!(answer["response"], json!({ "uid": "u-1", "allowed": true }));
         }
     }
@@ -138,14 +148,14 @@ mod tests {
             |request| request.operation = Operation::Update,
             |request| request.operation = Operation::Connect,
         ];
-        let settings = Settings { mode: Mode::Warn, ..settings() };
+        let mut world = World::default();
+        world.settings.mode = Mode::Warn;
         for (index, damage) in breaks.into_iter().enumerate() {
             let mut request = create("ns-a", sandbox(Some("a"), Some("a")));
             damage(&mut request);
             for stage in [Stage::Mutate, Stage::Validate] {
-                let decision = decide(stage, &request, &directory(), &settings);
-                assert_eq!(decision.verdict, Verdict::Deny, "{index}");
-                assert_eq!(decision.violations[0].rule, Rule::NotUnderstood, "{index}");
+                let decision = world.decide(stage, &request);
+                assert_eq!(decision.denials[0].rule, Rule::NotUnderstood, "{index}");
             }
         }
     }
@@ -153,7 +163,7 @@ mod tests {
     #[test]
     fn a_denial_is_a_403_with_every_violation_and_no_patch() {
         let request = create("ns-a", sandbox(None, Some("b")));
-        let answer = request.answer(&decide(Stage::Validate, &request, &directory(), &settings()));
+        let answer = request.answer(&World::default().decide(Stage::Validate, &request));
         let response = &answer["response"];
         assert_eq!(
             (&response["allowed"], &response["status"]["code"]),
@@ -161,5 +171,19 @@ mod tests {
         );
         assert_eq!(response["status"]["message"].to_string().matches("[tenant-label]").count(), 2);
         assert!(response.get("patch").is_none());
+    }
+
+    #[test]
+    fn a_rule_in_warn_mode_warns_for_that_tenant_and_the_others_still_deny() {
+        let world = World::with("warn = ['pod-security']");
+        let verdict = |namespace, spec| {
+            let decision = world.rehearse(&mut create(namespace, pod(spec)));
+            (decision.verdict(), decision.warnings.len())
+        };
+        assert_eq!(verdict("ns-b", json!({ "hostPID": true })), (Verdict::Deny, 0));
+        let host = json!({ "hostPID": true, "automountServiceAccountToken": false });
+        assert_eq!(verdict("ns-a", host), (Verdict::Warn, 1));
+        // Automount is left on, and is the warning.
+        assert_eq!(verdict("ns-a", json!({ "nodeName": "n" })), (Verdict::Deny, 1));
     }
 }

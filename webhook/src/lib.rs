@@ -1,18 +1,27 @@
 //! Admission for OpenSandbox's resources: what may exist in a namespace, whoever writes it.
 //!
-//! Every decision is a pure function of a review and a snapshot of the tenant directory.
+//! Every decision is a pure function of a review and a [`Context`].
 
+mod case;
 mod decide;
+mod helper;
 mod label;
 mod object;
+mod placement;
+mod pod;
 mod registration;
 mod review;
 mod rules;
 mod stamp;
 #[cfg(test)]
 mod testing;
+mod violation;
 
-pub use decide::{Decision, Mode, Settings, Stage, Verdict, decide};
+pub use case::{Context, Mode, SandboxIds, Settings};
+pub use decide::{Decision, Stage, Verdict, decide, rehearse};
+pub use object::{GROUP, ID_LABEL, Kind, VERSION};
 pub use registration::configurations;
-pub use review::{MAX_REVIEW_BYTES, Malformed, Operation, Request};
-pub use rules::{Rule, Violation};
+pub use review::{MAX_REVIEW_BYTES, Malformed, Operation, Request, UserInfo, messages};
+pub use rules::{claim_class, server_id};
+pub use sandgate_tenancy::policy::Rule;
+pub use violation::Violation;

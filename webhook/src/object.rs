@@ -5,7 +5,10 @@ use serde_json::Value;
 use crate::review::GroupVersionKind;
 
 pub const GROUP: &str = "sandbox.opensandbox.io";
-const VERSION: &str = "v1alpha1";
+pub const VERSION: &str = "v1alpha1";
+
+/// The label that holds the id which the server gave a sandbox.
+pub const ID_LABEL: &str = "opensandbox.io/id";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -54,5 +57,18 @@ impl<'a> Object<'a> {
     pub fn template(self) -> Option<&'a Value> {
         let template = &self.json["spec"]["template"];
         (self.kind != Kind::SandboxSnapshot && !template.is_null()).then_some(template)
+    }
+
+    /// Null unless this is a BatchSandbox that has some.
+    pub fn shard_patches(self) -> &'a Value {
+        if self.kind == Kind::BatchSandbox {
+            &self.json["spec"]["shardPatches"]
+        } else {
+            &Value::Null
+        }
+    }
+
+    pub fn annotation(self, key: &str) -> &'a Value {
+        &self.json["metadata"]["annotations"][key]
     }
 }

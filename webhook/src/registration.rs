@@ -7,7 +7,7 @@ use crate::object::{GROUP, Kind};
 
 /// Keeps the one write that ends a deletion, the removal of a finalizer, away from the webhooks, so
 /// that clean-up completes while sandgate is down. The rules read only the three fields compared
-/// here, so they would allow every write that this skips.
+/// here, so no write that this skips can make an object break one.
 const NOT_JUST_FINALIZING: &str = "request.operation != 'UPDATE' \
     || !has(oldObject.metadata.deletionTimestamp) \
     || object.?spec != oldObject.?spec \

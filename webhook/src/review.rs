@@ -2,11 +2,13 @@
 //!
 //! The types are our own so that no response can exist without a verdict and the request's uid.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Decision, Verdict, Violation};
+use crate::{Decision, Violation};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
@@ -14,6 +16,9 @@ const KIND: &str = "AdmissionReview";
 /// The API server takes a 3 MiB body and writes each `<` in it as the six bytes `\u003c`. An UPDATE
 /// adds the stored object twice, as the base of a patch and as `oldObject`.
 pub const MAX_REVIEW_BYTES: usize = 32 << 20;
+
+/// An object can break one rule thousands of times, and nobody reads that far.
+const MAX_SHOWN: usize = 100;
 
 /// The messages give positions, not content: an object's fields may hold credentials.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -55,10 +60,11 @@ pub struct GroupVersionKind {
     pub kind: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
 pub struct UserInfo {
-    #[serde(default)]
     pub username: String,
+    pub extra: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -94,18 +100,40 @@ impl Request {
         Ok(review.request)
     }
 
+    /// The request that an API server makes when `user` creates `object`.
+    pub fn create(object: Value, namespace: &str, user: &str) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let api_version = text(&object["apiVersion"]);
+        let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+        let (group, version) = (group.to_owned(), version.to_owned());
+        Self {
+            uid: String::new(),
+            kind: GroupVersionKind { group, version, kind: text(&object["kind"]) },
+            operation: Operation::Create,
+            user_info: UserInfo { username: user.to_owned(), ..UserInfo::default() },
+            namespace: Some(namespace.to_owned()),
+            name: object["metadata"]["name"].as_str().map(Into::into),
+            object: Some(object),
+            old_object: None,
+            dry_run: None,
+        }
+    }
+
+    /// Each shard patch makes a pod to judge, so a short review can be a long job.
+    pub fn has_shard_patches(&self) -> bool {
+        let mut objects = self.object.iter().chain(&self.old_object);
+        objects.any(|object| !object["spec"]["shardPatches"].is_null())
+    }
+
     /// The review that answers this request.
     pub fn answer(&self, decision: &Decision) -> Value {
-        let mut response = json!({ "uid": self.uid, "allowed": decision.verdict != Verdict::Deny });
-        let messages: Vec<_> = decision.violations.iter().map(Violation::to_string).collect();
-        match decision.verdict {
-            Verdict::Allow => {}
-            Verdict::Warn => response["warnings"] = json!(messages),
-            Verdict::Deny => {
-                let message = messages.join("; ");
-                response["status"] =
-                    json!({ "code": 403, "reason": "Forbidden", "message": message });
-            }
+        let mut response = json!({ "uid": self.uid, "allowed": decision.denials.is_empty() });
+        if !decision.warnings.is_empty() {
+            response["warnings"] = json!(messages(&decision.warnings));
+        }
+        if !decision.denials.is_empty() {
+            let message = messages(&decision.denials).join("; ");
+            response["status"] = json!({ "code": 403, "reason": "Forbidden", "message": message });
         }
         if !decision.patch.is_empty() {
             response["patchType"] = json!("JSONPatch");
@@ -113,6 +141,12 @@ impl Request {
         }
         json!({ "apiVersion": API_VERSION, "kind": KIND, "response": response })
     }
+}
+
+pub fn messages(violations: &[Violation]) -> Vec<String> {
+    let more = violations.len().saturating_sub(MAX_SHOWN);
+    let shown = violations.iter().take(MAX_SHOWN).map(Violation::to_string);
+    shown.chain((more > 0).then(|| format!("and {more} more"))).collect()
 }
 
 #[cfg(test)]

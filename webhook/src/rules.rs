@@ -1,89 +1,172 @@
 //! The validating rules. Each is a pure function in a file of its own.
 
+mod caller_tenant;
+mod controller_fields;
+mod duplicate_id;
+mod images;
+mod pod_security;
+mod resources;
+mod scheduling;
+mod storage;
 mod tenant_label;
 mod unowned_namespace;
 
-use std::{collections::HashSet, fmt};
+use std::{borrow::Cow, collections::HashSet};
 
-use sandgate_tenancy::Tenant;
 use serde_json::Value;
 
-use crate::{Settings, object::Object};
+pub use self::{duplicate_id::server_id, storage::claim_class};
+use crate::{
+    Violation,
+    case::Case,
+    object::{Kind, Object},
+    pod::{self, Pod},
+};
 
-/// All that a rule may look at.
-#[derive(Clone, Copy)]
-pub struct Case<'a> {
-    pub object: Object<'a>,
-    /// The stored object, on an update.
-    pub old: Option<Object<'a>>,
-    pub namespace: &'a str,
-    /// The namespace's owner.
-    pub tenant: Option<&'a Tenant>,
-    pub settings: &'a Settings,
-}
+/// Rules about a write: who makes it, and what it changes.
+const OF_THE_WRITE: [fn(&Case) -> Vec<Violation>; 3] =
+    [caller_tenant::check, controller_fields::check, resources::check_growth];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Rule {
-    NotUnderstood,
-    TenantLabel,
-    UnownedNamespace,
-}
+/// Rules about the object's own fields.
+const OF_THE_OBJECT: [fn(&Case) -> Vec<Violation>; 3] =
+    [tenant_label::check, unowned_namespace::check, duplicate_id::check];
 
-impl Rule {
-    pub fn id(self) -> &'static str {
-        match self {
-            Self::NotUnderstood => "not-understood",
-            Self::TenantLabel => "tenant-label",
-            Self::UnownedNamespace => "unowned-namespace",
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Violation {
-    pub rule: Rule,
-    pub field: String,
-    /// What is wrong, and what to do.
-    pub message: String,
-    /// The offending value, so that swapping one wrong value for another is a new violation. It is
-    /// compared and never shown.
-    evidence: Value,
-}
-
-impl Violation {
-    pub(crate) fn new(rule: Rule, field: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { rule, field: field.into(), message: message.into(), evidence: Value::Null }
-    }
-
-    fn because_of(self, evidence: impl Into<Value>) -> Self {
-        Self { evidence: evidence.into(), ..self }
-    }
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "[{}] {}: {}", self.rule.id(), self.field, self.message)
-    }
-}
+/// Rules about each pod that would result.
+const OF_EACH_POD: [fn(&Pod, &Case) -> Vec<Violation>; 6] = [
+    pod_security::check,
+    scheduling::check,
+    images::check,
+    storage::check,
+    resources::check,
+    duplicate_id::check_pod,
+];
 
 /// The violations that this write adds. Those that the stored object already has do not count, so
 /// that renewal and clean-up keep working for objects older than a rule or outliving their tenant.
 pub fn new_violations(case: &Case) -> Vec<Violation> {
-    let mut found = violations(case);
-    if let Some(old) = case.old.filter(|_| !found.is_empty()) {
-        let before: HashSet<_> =
-            violations(&Case { object: old, old: None, ..*case }).into_iter().collect();
+    let settled = case.old.map(|old| with_controllers_work(old, case));
+    let old = settled.as_deref().map(|json| Object { json, ..case.object });
+    let pods_change = old.is_none_or(|old| {
+        (old.template(), old.shard_patches())
+            != (case.object.template(), case.object.shard_patches())
+    });
+
+    let mut found = violations(&Case { old, ..*case }, pods_change);
+    if let Some(old) = old.filter(|_| !found.is_empty()) {
+        let before = violations(&Case { object: old, old: None, ..*case }, pods_change);
+        let before: HashSet<_> = before.into_iter().collect();
         found.retain(|violation| !before.contains(violation));
+    }
+    found.extend(OF_THE_WRITE.iter().flat_map(|check| check(case)));
+    found
+}
+
+fn violations(case: &Case, with_pods: bool) -> Vec<Violation> {
+    let mut found: Vec<_> = OF_THE_OBJECT.iter().flat_map(|check| check(case)).collect();
+    if !case.is_unmanaged() {
+        found.extend(pod::label_overrides(case.object).err());
+        if with_pods {
+            found.extend(of_pods(case).unwrap_or_else(|unclear| vec![unclear]));
+        }
     }
     found
 }
 
-fn violations(case: &Case) -> Vec<Violation> {
-    [tenant_label::check, unowned_namespace::check].iter().flat_map(|check| check(case)).collect()
+fn of_pods(case: &Case) -> Result<Vec<Violation>, Violation> {
+    let template = pod::template(case.object).transpose()?;
+    let frozen = pod_security::Frozen::of(case);
+    let judge = |pod: &Pod| -> Vec<_> {
+        OF_EACH_POD.iter().flat_map(|check| check(pod, case)).chain(frozen.check(pod)).collect()
+    };
+    let of_template = template.as_ref().map(judge).unwrap_or_default();
+    let mut found: Vec<_> =
+        of_template.iter().map(|it| it.clone().under("spec.template")).collect();
+
+    // What a shard merely inherits is reported once, for the template.
+    let inherited: HashSet<_> = of_template.into_iter().collect();
+    let shards = pod::shards(case.object, template.as_ref()).map_err(|unclear| found.push(unclear));
+    for (field, pods) in shards.into_iter().flatten() {
+        let judge = |pod| [judge(pod), tenant_label::check_shard(pod, template.as_ref(), case)];
+        let of_shard = match &pods {
+            Ok(pods) => pods.iter().flat_map(judge).flatten().collect(),
+            Err(unclear) => vec![unclear.clone()],
+        };
+        let mut seen = HashSet::new();
+        let own =
+            of_shard.into_iter().filter(|it| !inherited.contains(it) && seen.insert(it.clone()));
+        found.extend(own.map(|violation| violation.under(&field)));
+    }
+    Ok(found)
 }
 
-/// A caller's text for use in a message: quoted, escaped and cut short.
-fn quoted(text: &str) -> String {
-    let shown: String = text.chars().take(80).collect();
-    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+/// The stored object, with those of the controller's changes that are its ordinary work, which then
+/// count as already there. Pausing a pooled sandbox copies its running pod into the template.
+/// Resuming points the containers at their snapshots, and adds the secret to pull those.
+fn with_controllers_work<'a>(old: Object<'a>, case: &Case) -> Cow<'a, Value> {
+    let mut json = Cow::Borrowed(old.json);
+    let by_controller = old.kind == Kind::BatchSandbox && case.by_controller();
+    let Some(new) = case.object.template().filter(|_| by_controller) else { return json };
+    if old.template().is_none() && old.json["spec"]["poolRef"].is_string() {
+        json.to_mut()["spec"]["template"] = new.clone();
+    } else if old.template() != Some(new)
+        && let Some(Value::Object(spec)) = json.to_mut().pointer_mut("/spec/template/spec")
+    {
+        spec.insert("imagePullSecrets".into(), new["spec"]["imagePullSecrets"].clone());
+        let containers = spec.get_mut("containers").and_then(Value::as_array_mut);
+        for (index, container) in containers.into_iter().flatten().enumerate() {
+            if let Some(image) = container.get_mut("image") {
+                *image = new["spec"]["containers"][index]["image"].clone();
+            }
+        }
+    }
+    json
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::testing::*;
+
+    #[test]
+    fn an_older_pod_may_be_renewed_or_improved_but_not_put_to_new_use() {
+        let world = World::default();
+        let privileged = |image: &str, host: bool| {
+            let context = json!({ "privileged": true });
+            let main = json!({ "name": "main", "image": image, "securityContext": context });
+            pod(json!({ "hostPID": host, "containers": [main] }))
+        };
+        let old = privileged("old", true);
+        let mut renewed = old.clone();
+        renewed["spec"]["expireTime"] = json!("2999-01-01T00:00:00Z");
+        for namespace in ["ns-a", "gone"] {
+            let to = |new| update(namespace, old.clone(), new);
+            world.expect(to(renewed.clone()), &[]);
+            world.expect(to(privileged("old", false)), &[]);
+            world.expect(to(privileged("new", true)), &["[pod-security]"]);
+        }
+    }
+
+    #[test]
+    fn the_controller_may_pause_and_resume_and_no_more() {
+        let world = World::with("registries = ['docker.io']");
+        let pooled = json!({ "spec": { "poolRef": "warm" } });
+        let injected = pod(json!({ "priorityClassName": "the-clusters-default" }));
+        let pause = update("ns-a", pooled, injected);
+        world.expect(by(CONTROLLER, pause.clone()), &[]);
+        world.expect(pause, &["[scheduling]"]);
+
+        let main = json!({ "name": "main", "image": "snapshots.example/s:1" });
+        let mut spec = json!({ "containers": [main], "imagePullSecrets": [{ "name": "pull" }] });
+        let resume = |spec| update("ns-a", pod(json!({})), pod(spec));
+        world.expect(by(CONTROLLER, resume(spec.clone())), &[]);
+        world.expect(resume(spec.clone()), &["[pod-security]", "[images]"]);
+        spec["hostPID"] = json!(true);
+        world.expect(by(CONTROLLER, resume(spec)), &["[pod-security] spec.template.spec.hostPID"]);
+    }
+
+    #[test]
+    fn pods_in_an_unmanaged_namespace_are_left_alone() {
+        World::default().expect(create("legacy", pod(json!({ "hostPID": true }))), &[]);
+    }
 }

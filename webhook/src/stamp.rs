@@ -1,33 +1,37 @@
-//! The mutation: fills in a missing tenant label.
+//! The mutation: fills in what a writer left out.
 //!
-//! It never replaces a value. A wrong label is evidence, and validation refuses and records it.
+//! It never replaces a wrong value. That is evidence, and validation refuses and records it.
+
+mod pod;
 
 use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
 use serde_json::{Value, json};
 
 use crate::{
+    case::Case,
     label::{Label, Place},
-    rules::Case,
 };
 
 pub fn stamp(case: &Case) -> Patch {
     let Some(tenant) = case.tenant else { return Patch::default() };
-    let additions = Place::ALL.into_iter().filter_map(|place| match place.label(case.object)? {
-        Label::Missing { depth } if may_stamp(case, place) => {
-            Some(add(place.path(), depth, json!(tenant.name)))
-        }
-        _ => None,
-    });
-    Patch(additions.collect())
-}
-
-fn may_stamp(case: &Case, place: Place) -> bool {
-    let Some(old) = case.old else { return true };
-    // Putting a removed label back would hide the attempt.
-    let removed = place.present(old).is_some();
     // A changed template makes the controller replace a pool's pods. A renewal must not cause that.
-    let untouched = place == Place::Template && old.template() == case.object.template();
-    !removed && !untouched
+    let template_changes = case.old.is_none_or(|old| old.template() != case.object.template());
+    let label = |place: Place| {
+        // Putting a removed label back would hide the attempt.
+        let removed = case.old.is_some_and(|old| place.present(old).is_some());
+        match place.label(case.object)? {
+            Label::Missing { depth } if !removed => {
+                Some(add(place.path(), depth, json!(tenant.name)))
+            }
+            _ => None,
+        }
+    };
+    let mut patch = Vec::from_iter(label(Place::Object));
+    if template_changes {
+        patch.extend(label(Place::Template));
+        patch.extend(pod::stamp(case, tenant));
+    }
+    Patch(patch)
 }
 
 /// Sets `value` at `path`, of which only the first `depth` steps exist.
@@ -140,7 +144,8 @@ mod tests {
             let names_a = |holder: &Value| holder["metadata"]["labels"][TENANT_LABEL] == "a";
             let template = &after["spec"]["template"];
             let labelled = names_a(&after) && (template.is_null() || names_a(template));
-            let found = violations(&create("ns-a", after.clone()));
+            let mut found = violations(&create("ns-a", after.clone()));
+            found.retain(|message| message.starts_with("[tenant-label]"));
             prop_assert_eq!(found.is_empty(), labelled);
             prop_assert!(found.iter().all(|message| !message.contains("is missing")));
         }

@@ -83,8 +83,12 @@ impl<'a> Reader<'a> {
     }
 
     pub fn strict_fields(&mut self, table: Table, known: &[&str]) {
-        for (_, offset) in table.others(known) {
-            self.error(offset, format!("unknown field; use one of `{}`", known.join("`, `")));
+        for (field, offset) in table.others(known) {
+            let fix = match known.iter().find(|known| resembles(field, known)) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None => format!("use one of `{}`", known.join("`, `")),
+            };
+            self.error(offset, format!("unknown field; {fix}"));
         }
     }
 

@@ -140,3 +140,37 @@ fn a_tenant_may_have_a_server_of_its_own() {
 fn deep_nesting_is_refused() {
     assert_refused(&format!("x = {}", "[".repeat(100_000)), "fix the TOML syntax");
 }
+
+#[test]
+fn a_tenants_policy_replaces_defaults_setting_by_setting() {
+    let own = "api_keys = ['b']\n[tenants.policy]\nsecrets = ['b-*']\nmax_cpu = 'unlimited'";
+    let defaults = "[defaults.policy]\nsecrets = ['all']\nmax_cpu = 1.5\nmax_replicas = 3";
+    let directory = read(&format!("{}{defaults}", team_b("ns-b", own))).unwrap().directory;
+    let [a, b] = ["ns-a", "ns-b"].map(|namespace| &directory.owner(namespace).unwrap().policy);
+    assert_eq!(a, &directory.default_policy);
+    assert_eq!(a.max_cpu.0.as_ref().unwrap().thousandths, 1500);
+    assert_eq!((&b.max_cpu.0, b.max_replicas.0), (&None, Some(3)));
+    assert!(b.secrets.contains("b-1") && !b.secrets.contains("all"));
+}
+
+#[test]
+fn a_mistake_in_a_policy_is_an_error() {
+    for (lines, expected) in [
+        ("[tenants.policy]\nregistry = []", ":6: unknown field; use one of `pod_security`"),
+        ("[tenants.policy]\nmax_replica = 1", ":6: unknown field; did you mean `max_replicas`?"),
+        ("[tenants.policy]\nsecrets = 'SECRET'", ":6: `secrets` is not valid; write a list"),
+        ("[tenants.policy]\nsecrets = ['a*b']", "`*` only at the end"),
+        ("[tenants.policy]\nmax_memory = '4GB'", r#"a quantity such as `"4Gi"`"#),
+        ("[tenants.policy]\nmax_replicas = -1", "a whole number"),
+        ("[tenants.policy]\nwarn = ['image']", "a list of rule ids"),
+        ("[tenants.policy]\nwarn = ['not-understood']", "a list of rule ids"),
+        ("[defaults.policy]\npod_security = 'strict'", r#"`"baseline"` or `"restricted"`"#),
+        ("max_cpu = 1", ":5: `max_cpu` is out of place; put `[tenants.policy]` above it"),
+        ("[defaults]\nmax_cpu = 1", ":6: unknown field; use one of `policy`"),
+        ("[default.policy]", "did you mean `defaults`?"),
+        ("[policy]", "`policy` is out of place"),
+        ("[[tenants.policy]]", "expected table, found array"),
+    ] {
+        assert_refused(&format!("{TEAM_A}{lines}"), expected);
+    }
+}

@@ -1,45 +1,73 @@
 //! `tenant-label`: the label names the namespace's tenant, and stays.
 //!
-//! Restricts `opensandbox.io/tenant` in `metadata.labels` and `spec.template.metadata.labels`.
+//! Restricts `opensandbox.io/tenant` on the object and on its pods: in the template, in shard
+//! patches and in `pod-label-overrides`.
 
-use sandgate_tenancy::Tenant;
+use sandgate_tenancy::{TENANT_LABEL, Tenant};
 
-use super::{Case, Rule, Violation, quoted};
-use crate::label::{Label, Place};
+use crate::{
+    Rule, Violation,
+    case::Case,
+    label::{Label, Place},
+    pod::{self, OVERRIDES_FIELD, Pod},
+    violation::quoted,
+};
 
 pub fn check(case: &Case) -> Vec<Violation> {
     let judge = |place: Place| {
         let label = place.label(case.object)?;
         match case.tenant {
-            Some(tenant) => names_the_owner(place, label, tenant),
+            Some(tenant) => names_the_owner(place.field(), label, tenant),
             None => is_unchanged(place, case),
         }
     };
-    Place::ALL.into_iter().filter_map(judge).collect()
+    let overrides = pod::label_overrides(case.object).unwrap_or_default();
+    let overridden = overrides.get(TENANT_LABEL);
+    let overridden = overridden.and_then(|to| changed_to(OVERRIDES_FIELD, to.as_deref(), case));
+    Place::ALL.into_iter().filter_map(judge).chain(overridden).collect()
 }
 
-fn names_the_owner(place: Place, label: Label, tenant: &Tenant) -> Option<Violation> {
+pub fn check_shard(shard: &Pod, template: Option<&Pod>, case: &Case) -> Vec<Violation> {
+    let label = shard.label(TENANT_LABEL);
+    if label == template.and_then(|template| template.label(TENANT_LABEL)) {
+        return Vec::new();
+    }
+    Vec::from_iter(changed_to(Place::Object.field(), label, case))
+}
+
+/// Something after the template sets or removes a pod's label.
+fn changed_to(field: &str, label: Option<&str>, case: &Case) -> Option<Violation> {
+    match case.tenant {
+        Some(tenant) => {
+            names_the_owner(field, label.map_or(Label::Missing { depth: 0 }, Label::Is), tenant)
+        }
+        None => Some(Violation::new(Rule::TenantLabel, field, NO_OWNER).because_of(label)),
+    }
+}
+
+fn names_the_owner(field: &str, label: Label, tenant: &Tenant) -> Option<Violation> {
     let Tenant { name, namespace, .. } = tenant;
     let violation = |what: &str| {
         let message = format!("{what}; set it to \"{name}\", the tenant of namespace {namespace}");
-        Violation::new(Rule::TenantLabel, place.field(), message)
+        Violation::new(Rule::TenantLabel, field, message)
     };
     match label {
         Label::Is(value) if value == name.as_str() => None,
         Label::Is(value) => Some(violation(&format!("is {}", quoted(value))).because_of(value)),
         Label::Missing { .. } => Some(violation("is missing and cannot be removed")),
         Label::Unreadable(value) => {
-            Some(violation("is not a string in a map of labels").because_of(value.clone()))
+            Some(violation("is not a string in a map of labels").because_of(value))
         }
     }
 }
 
+const NO_OWNER: &str =
+    "cannot be added, changed or removed where no tenant owns the namespace; leave it";
+
 /// With no owner there is no right value, but the label still records whose the object was.
 fn is_unchanged(place: Place, case: &Case) -> Option<Violation> {
     let changed = place.present(case.old?) != place.present(case.object);
-    let message =
-        "cannot be added, changed or removed where no tenant owns the namespace; leave it";
-    changed.then(|| Violation::new(Rule::TenantLabel, place.field(), message))
+    changed.then(|| Violation::new(Rule::TenantLabel, place.field(), NO_OWNER))
 }
 
 #[cfg(test)]
@@ -82,6 +110,21 @@ mod tests {
         ] {
             let request = update(namespace, sandbox(old, old), sandbox(new, new));
             assert_violations(&request, if allowed { &[] } else { &[OBJECT, TEMPLATE] });
+        }
+    }
+
+    #[test]
+    fn label_overrides_cannot_relabel_the_pods() {
+        for (overrides, expected) in [
+            (r#"{"team": "x", "old": null, "opensandbox.io/tenant": "a"}"#, &[][..]),
+            (r#"{"opensandbox.io/tenant": "b"}"#, &["[tenant-label] metadata.annotations"]),
+            (r#"{"opensandbox.io\/tenant": null}"#, &["[tenant-label] metadata.annotations"]),
+            (r#"{"opensandbox.io/tenant": "b"} x"#, &["[unclear-pod] metadata.annotations"]),
+        ] {
+            let mut new = sandbox(Some("a"), Some("a"));
+            new["metadata"]["annotations"] =
+                json!({ "sandbox.opensandbox.io/pod-label-overrides": overrides });
+            assert_violations(&update("ns-a", sandbox(Some("a"), Some("a")), new), expected);
         }
     }
 

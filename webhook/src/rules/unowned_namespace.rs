@@ -2,15 +2,13 @@
 //!
 //! Restricts `metadata.namespace`. Unlabelled objects in `unmanaged_namespaces` are left alone.
 
-use super::{Case, Rule, Violation, quoted};
-use crate::label::Place;
+use crate::{Rule, Violation, case::Case, label::Place, violation::quoted};
 
 pub fn check(case: &Case) -> Vec<Violation> {
     if case.tenant.is_some() {
         return Vec::new();
     }
-    let unmanaged = &case.settings.unmanaged_namespaces;
-    let fix = if !unmanaged.iter().any(|namespace| namespace.as_str() == case.namespace) {
+    let fix = if !case.is_unmanaged() {
         "use a tenant's namespace, or give this one to a tenant"
     } else if Place::ALL.into_iter().any(|place| place.present(case.object).is_some()) {
         "remove the tenant label, or use that tenant's namespace"
@@ -37,7 +35,9 @@ mod tests {
             ("legacy", None, Some("a"), false),
         ] {
             let request = create(namespace, sandbox(object, template));
-            assert_violations(&request, if allowed { &[] } else { &["[unowned-namespace]"] });
+            let found = violations(&request);
+            assert_eq!(found.iter().any(|it| it.starts_with("[unowned-namespace]")), !allowed);
+            assert_eq!(found.is_empty(), allowed);
         }
     }
 }

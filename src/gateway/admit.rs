@@ -1,0 +1,81 @@
+//! The admission rules, as a caller of the lifecycle API meets them.
+
+use sandgate_tenancy::Tenant;
+use sandgate_webhook::{
+    GROUP, Request as Review, Rule, VERSION, Violation, claim_class, messages, rehearse,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::refusal::Refusal;
+use crate::rulebook::Rulebook;
+
+#[derive(Deserialize)]
+pub struct ServerError {
+    pub code: String,
+    pub message: String,
+}
+
+/// The server creates a sandbox's volume claims itself, and the BatchSandbox shows only their
+/// names. So their classes are judged here. Returns whether a rule in warn mode was broken.
+pub fn claims(body: &[u8], tenant: &Tenant, rulebook: &Rulebook) -> Result<bool, Refusal> {
+    if tenant.policy.storage_classes.is_any() {
+        return Ok(false);
+    }
+    // The server reads more than JSON, such as UTF-16, and must get nothing that was not judged.
+    let request: Value = serde_json::from_slice(body)
+        .map_err(|_| Refusal::Malformed("The request body is not JSON in UTF-8."))?;
+    let volumes = request["volumes"].as_array().into_iter().flatten().enumerate();
+    let found = volumes.filter_map(|(index, volume)| {
+        let claim = volume["pvc"].as_object()?;
+        // The server takes both spellings, and prefers the first.
+        let field = |names: [&str; 2]| names.into_iter().find_map(|name| claim.get(name));
+        if field(["createIfNotExists", "create_if_not_exists"]) == Some(&json!(false)) {
+            return None;
+        }
+        let class = field(["storageClass", "storage_class"]).and_then(Value::as_str);
+        claim_class(format!("volumes[{index}].pvc.storageClass"), class, &tenant.policy)
+    });
+    match found.collect::<Vec<_>>() {
+        found if found.is_empty() => Ok(false),
+        found if rulebook.settings.enforces(Rule::Storage, &tenant.policy) => Err(denied(&found)),
+        _ => Ok(true),
+    }
+}
+
+/// The webhook's message, where a server's error quotes the API server's whole reply around it.
+pub fn quoted_denial(error: &ServerError) -> Option<Refusal> {
+    #[derive(Deserialize)]
+    struct Status {
+        message: String,
+    }
+    let reply = error.message.split_once("HTTP response body: ").map(|(_, reply)| reply);
+    let status = reply.and_then(|reply| {
+        serde_json::Deserializer::from_str(reply).into_iter::<Status>().next()?.ok()
+    });
+    let message = status.as_ref().map_or(&error.message, |status| &status.message);
+    let (_, rules) = message.split_once(r#".sandgate.io" denied the request: "#)?;
+    Some(Refusal::Denied(rules.to_owned()))
+}
+
+/// Of a refused pool the server reports only the word "Forbidden", so the rules are asked again.
+pub fn refused_pool(
+    error: &ServerError,
+    body: &[u8],
+    tenant: &Tenant,
+    rulebook: &Rulebook,
+) -> Option<Refusal> {
+    error.message.strip_suffix(" pool: Forbidden")?;
+    let mut spec: Value = serde_json::from_slice(body).ok()?;
+    let capacity = spec.get("capacitySpec").or(spec.get("capacity_spec"))?.clone();
+    spec["capacitySpec"] =
+        json!({ "poolMax": capacity.get("poolMax").or(capacity.get("pool_max")) });
+    let pool = json!({ "apiVersion": format!("{GROUP}/{VERSION}"), "kind": "Pool", "spec": spec });
+    let mut review = Review::create(pool, tenant.namespace.as_str(), "");
+    let denials = rulebook.now(|context| rehearse(&mut review, context)).denials;
+    (!denials.is_empty()).then(|| denied(&denials))
+}
+
+fn denied(violations: &[Violation]) -> Refusal {
+    Refusal::Denied(messages(violations).join("; "))
+}

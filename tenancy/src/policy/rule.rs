@@ -1,0 +1,78 @@
+//! The names of the admission rules.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    NotUnderstood,
+    UnclearPod,
+    TenantLabel,
+    UnownedNamespace,
+    CallerTenant,
+    ControllerFields,
+    DuplicateId,
+    PodSecurity,
+    Scheduling,
+    Images,
+    Storage,
+    Resources,
+}
+
+impl Rule {
+    /// Every rule but `not-understood`: what was not understood was not judged.
+    const MAY_WARN: [Self; 11] = [
+        Self::UnclearPod,
+        Self::TenantLabel,
+        Self::UnownedNamespace,
+        Self::CallerTenant,
+        Self::ControllerFields,
+        Self::DuplicateId,
+        Self::PodSecurity,
+        Self::Scheduling,
+        Self::Images,
+        Self::Storage,
+        Self::Resources,
+    ];
+
+    pub fn id(self) -> &'static str {
+        match self {
+            Self::NotUnderstood => "not-understood",
+            Self::UnclearPod => "unclear-pod",
+            Self::TenantLabel => "tenant-label",
+            Self::UnownedNamespace => "unowned-namespace",
+            Self::CallerTenant => "caller-tenant",
+            Self::ControllerFields => "controller-fields",
+            Self::DuplicateId => "duplicate-id",
+            Self::PodSecurity => "pod-security",
+            Self::Scheduling => "scheduling",
+            Self::Images => "images",
+            Self::Storage => "storage",
+            Self::Resources => "resources",
+        }
+    }
+}
+
+/// The rules that only warn.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Rules(Vec<Rule>);
+
+impl Rules {
+    pub fn contains(&self, rule: Rule) -> bool {
+        self.0.contains(&rule)
+    }
+}
+
+impl TryFrom<Vec<String>> for Rules {
+    type Error = &'static str;
+
+    fn try_from(ids: Vec<String>) -> Result<Self, Self::Error> {
+        let names = |id: &String, rule: &Rule| id == "*" || id == rule.id();
+        if !ids.iter().all(|id| Rule::MAY_WARN.iter().any(|rule| names(id, rule))) {
+            return Err("no such rule");
+        }
+        let named = |rule: &Rule| ids.iter().any(|id| names(id, rule));
+        Ok(Self(Rule::MAY_WARN.into_iter().filter(named).collect()))
+    }
+}

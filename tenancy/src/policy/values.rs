@@ -1,0 +1,75 @@
+//! The small types that settings are made of.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// A level of Kubernetes' Pod Security Standards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Baseline,
+    Restricted,
+}
+
+/// A list of names. One that ends in `*` stands for every name that starts the same.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Names(Vec<String>);
+
+impl Names {
+    pub const NONE: Self = Self(Vec::new());
+
+    pub fn any() -> Self {
+        Self(vec!["*".into()])
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.iter().any(|entry| match entry.strip_suffix('*') {
+            Some(start) => name.starts_with(start),
+            None => name == entry,
+        })
+    }
+
+    pub fn is_any(&self) -> bool {
+        self.0.iter().any(|entry| entry == "*")
+    }
+}
+
+impl TryFrom<Vec<String>> for Names {
+    type Error = &'static str;
+
+    fn try_from(entries: Vec<String>) -> Result<Self, Self::Error> {
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./:@+".contains(&byte);
+        let valid = |entry: &String| {
+            !entry.is_empty() && entry.strip_suffix('*').unwrap_or(entry).bytes().all(plain)
+        };
+        if entries.iter().all(valid) { Ok(Self(entries)) } else { Err("not a name") }
+    }
+}
+
+impl fmt::Display for Names {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
+/// An upper bound. TOML has no null, so a tenant lifts a default one with `"unlimited"`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Ceiling<T>(pub Option<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Ceiling<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "lowercase")]
+        enum Written<T> {
+            Unlimited,
+            #[serde(untagged)]
+            At(T),
+        }
+        Ok(Self(match Written::deserialize(deserializer)? {
+            Written::Unlimited => None,
+            Written::At(value) => Some(value),
+        }))
+    }
+}

@@ -1,0 +1,92 @@
+//! All that a rule may look at.
+
+use jiff::Timestamp;
+use sandgate_tenancy::{Directory, Namespace, Policy, Tenant};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Rule, UserInfo, object::Object};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Warn,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Settings {
+    pub mode: Mode,
+    pub unmanaged_namespaces: Vec<Namespace>,
+    /// The user names of the OpenSandbox servers.
+    pub servers: Vec<String>,
+    /// The user names of the OpenSandbox controller.
+    pub controllers: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let account = |name| vec![format!("system:serviceaccount:opensandbox-system:{name}")];
+        Self {
+            mode: Mode::Enforce,
+            unmanaged_namespaces: Vec::new(),
+            servers: account("opensandbox-server"),
+            controllers: account("opensandbox-controller-manager"),
+        }
+    }
+}
+
+impl Settings {
+    pub fn enforces(&self, rule: Rule, policy: &Policy) -> bool {
+        self.mode == Mode::Enforce && !policy.warn.contains(rule)
+    }
+}
+
+/// The ids of the sandboxes that servers have made.
+pub trait SandboxIds {
+    /// Whether a sandbox outside `namespace` has this id; `None` while that is not known.
+    fn is_elsewhere(&self, id: Uuid, namespace: &str) -> Option<bool>;
+}
+
+/// The world outside the review.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub directory: &'a Directory,
+    pub settings: &'a Settings,
+    /// Absent with no cluster to watch, which turns `duplicate-id` off.
+    pub ids: Option<&'a dyn SandboxIds>,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub object: Object<'a>,
+    /// The stored object, on an update.
+    pub old: Option<Object<'a>>,
+    pub namespace: &'a str,
+    /// The namespace's owner.
+    pub tenant: Option<&'a Tenant>,
+    pub policy: &'a Policy,
+    pub user: &'a UserInfo,
+    pub context: Context<'a>,
+}
+
+impl Case<'_> {
+    pub fn by_server(&self) -> bool {
+        self.context.settings.servers.contains(&self.user.username)
+    }
+
+    pub fn by_controller(&self) -> bool {
+        self.context.settings.controllers.contains(&self.user.username)
+    }
+
+    pub fn is_unmanaged(&self) -> bool {
+        let unmanaged = &self.context.settings.unmanaged_namespaces;
+        unmanaged.iter().any(|namespace| namespace.as_str() == self.namespace)
+    }
+
+    pub fn enforces(&self, rule: Rule) -> bool {
+        self.context.settings.enforces(rule, self.policy)
+    }
+}

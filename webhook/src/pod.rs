@@ -1,0 +1,103 @@
+//! The pods that an object would result in.
+
+mod decode;
+mod patch;
+mod resulting;
+
+use k8s_openapi::{
+    api::core::v1::{Container, PodSpec, Volume},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+
+pub use self::resulting::{OVERRIDES_FIELD, label_overrides, shards, template};
+use crate::violation::step;
+
+/// A pod, read into Kubernetes' own types. Violations name its fields from `spec` or `metadata` on.
+#[derive(Debug, PartialEq)]
+pub struct Pod {
+    pub metadata: ObjectMeta,
+    pub spec: PodSpec,
+    /// These have a type of their own in `spec`, with the same fields.
+    ephemeral_containers: Vec<Container>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum List {
+    Init,
+    Regular,
+    Ephemeral,
+}
+
+/// A container, and where in the pod it is.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub list: List,
+    pub index: usize,
+    pub container: &'a Container,
+}
+
+impl Pod {
+    /// Containers of every kind. Rules reach containers in no other way, so none can miss a kind.
+    pub fn members(&self) -> impl Iterator<Item = Member<'_>> {
+        let lists = [
+            (List::Init, items(&self.spec.init_containers)),
+            (List::Regular, &self.spec.containers),
+            (List::Ephemeral, &self.ephemeral_containers),
+        ];
+        lists.into_iter().flat_map(|(list, containers)| {
+            let member = move |(index, container)| Member { list, index, container };
+            containers.iter().enumerate().map(member)
+        })
+    }
+
+    pub fn volumes(&self) -> &[Volume] {
+        items(&self.spec.volumes)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.metadata.labels.as_ref()?.get(key).map(String::as_str)
+    }
+}
+
+impl<'a> Member<'a> {
+    /// By name and not by position, which an update may change.
+    pub fn field(&self, rest: &str) -> String {
+        let list = match self.list {
+            List::Init => "initContainers",
+            List::Regular => "containers",
+            List::Ephemeral => "ephemeralContainers",
+        };
+        let dot = if rest.is_empty() { "" } else { "." };
+        format!("spec.{list}[{}]{dot}{rest}", step(&self.container.name))
+    }
+
+    /// The names of the volumes that the container uses.
+    pub fn volume_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let mounts = items(&self.container.volume_mounts).iter().map(|mount| &*mount.name);
+        let devices = items(&self.container.volume_devices).iter().map(|device| &*device.name);
+        let files = items(&self.container.env).iter().filter_map(|variable| {
+            Some(&*variable.value_from.as_ref()?.file_key_ref.as_ref()?.volume_name)
+        });
+        mounts.chain(devices).chain(files)
+    }
+}
+
+pub fn volume_field(volume: &Volume, rest: &str) -> String {
+    format!("spec.volumes[{}].{rest}", step(&volume.name))
+}
+
+/// The fields that are set among a volume's sources, such as `nfs`. A valid volume has one.
+pub fn volume_types(volume: &Volume) -> Vec<String> {
+    let serde_json::Value::Object(fields) = serde_json::json!(volume) else { return Vec::new() };
+    fields.into_iter().map(|(field, _)| field).filter(|field| field != "name").collect()
+}
+
+/// To Kubernetes, an absent list is an empty one.
+pub fn items<T>(list: &Option<Vec<T>>) -> &[T] {
+    list.as_deref().unwrap_or_default()
+}
+
+/// To Kubernetes, an empty string is an absent one.
+pub fn text(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|value| !value.is_empty())
+}

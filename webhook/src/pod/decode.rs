@@ -1,0 +1,86 @@
+//! From JSON to a [`Pod`]. The CRDs check nothing inside a template, so it can hold anything.
+
+use k8s_openapi::api::core::v1::PodTemplateSpec;
+use sandgate_tenancy::policy::Quantity;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use serde_path_to_error::Segment;
+
+use super::Pod;
+use crate::{Rule, Violation, violation::step};
+
+pub fn unclear(field: impl Into<String>, what: &str, fix: &str) -> Violation {
+    Violation::new(Rule::UnclearPod, field, format!("{what}, so the pod cannot be judged; {fix}"))
+}
+
+/// Ignores unknown fields, as the controller does when it reads a template.
+pub fn decode(json: &Value) -> Result<Pod, Violation> {
+    let template: PodTemplateSpec = typed(json)?;
+    if let Some(field) = bad_quantity(&json["spec"]) {
+        let fix = r#"write it like "500m" or "4Gi""#;
+        return Err(unclear(format!("spec{field}"), "is not a quantity", fix));
+    }
+    let spec = template.spec.unwrap_or_default();
+    // Judged as it stands, a volume of an unknown type would pass for an empty directory.
+    let written = json["spec"]["volumes"].as_array().into_iter().flatten();
+    for (index, (written, read)) in written.zip(spec.volumes.iter().flatten()).enumerate() {
+        let read = json!(read);
+        let mut types = written.as_object().into_iter().flatten();
+        if let Some((name, _)) = types.find(|(name, it)| !it.is_null() && read[name].is_null()) {
+            let field = format!("spec.volumes[{index}].{}", step(name));
+            return Err(unclear(field, "is no known type of volume", "check its spelling"));
+        }
+    }
+    let ephemeral: Option<_> = typed(&json["spec"]["ephemeralContainers"])?;
+    Ok(Pod {
+        metadata: template.metadata.unwrap_or_default(),
+        spec,
+        ephemeral_containers: ephemeral.unwrap_or_default(),
+    })
+}
+
+impl Pod {
+    /// Only the fields that a pod has.
+    pub fn to_json(&self) -> Value {
+        json!({ "metadata": self.metadata, "spec": self.spec })
+    }
+}
+
+/// Serde's own message is left out: it quotes the value, which may be a credential.
+fn typed<T: DeserializeOwned>(json: &Value) -> Result<T, Violation> {
+    T::deserialize(json).or_else(|_| serde_path_to_error::deserialize(json)).map_err(|error| {
+        let steps = error.path().iter().map(|segment| match segment {
+            Segment::Seq { index } => format!("[{index}]"),
+            other => format!(".{}", step(&other.to_string())),
+        });
+        let field = steps.collect::<String>();
+        let fix = "see `kubectl explain pod`";
+        unclear(field.trim_start_matches('.'), "has a value of the wrong type", fix)
+    })
+}
+
+/// The path of the first malformed quantity. The typed pod holds quantities as unchecked text.
+fn bad_quantity(json: &Value) -> Option<String> {
+    let is_bad = |value: &Value| !value.is_null() && Quantity::deserialize(value).is_err();
+    match json {
+        Value::Array(items) => {
+            let mut items = items.iter().enumerate();
+            items.find_map(|(index, item)| Some(format!("[{index}]{}", bad_quantity(item)?)))
+        }
+        Value::Object(fields) => fields.iter().find_map(|(name, value)| {
+            let rest = match name.as_str() {
+                // The keys of these maps are free text.
+                "labels" | "annotations" | "nodeSelector" | "matchLabels" | "volumeAttributes"
+                | "options" => None,
+                "sizeLimit" | "divisor" => is_bad(value).then(String::new),
+                "limits" | "requests" | "overhead" => {
+                    let (resource, _) = value.as_object()?.iter().find(|(_, it)| is_bad(it))?;
+                    Some(format!(".{}", step(resource)))
+                }
+                _ => bad_quantity(value),
+            }?;
+            Some(format!(".{}{rest}", step(name)))
+        }),
+        _ => None,
+    }
+}

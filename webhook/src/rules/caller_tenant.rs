@@ -1,0 +1,56 @@
+//! `caller-tenant`: a requester who belongs to one tenant writes nowhere else, whatever RBAC says.
+//!
+//! Reads `userInfo`: a service account's namespace, and the tenant that the gateway passes on.
+
+use crate::{Rule, Violation, case::Case, violation::quoted};
+
+/// The key among a user's extras under which the gateway names the caller's tenant.
+pub const TENANT_EXTRA: &str = "sandgate.io/tenant";
+
+pub fn check(case: &Case) -> Vec<Violation> {
+    let account = case.user.username.strip_prefix("system:serviceaccount:");
+    let home = account.and_then(|account| account.split_once(':')).map(|(namespace, _)| namespace);
+    let of_account = home.and_then(|home| case.context.directory.owner(home));
+    let named = case.user.extra.get(TENANT_EXTRA).into_iter().flatten().map(String::as_str);
+    let mut tenants = of_account.map(|tenant| tenant.name.as_str()).into_iter().chain(named);
+
+    let owner = case.tenant.map(|tenant| tenant.name.as_str());
+    let violation = tenants.find(|tenant| Some(*tenant) != owner).map(|tenant| {
+        let message = format!("belongs to tenant {}; write in its own namespace", quoted(tenant));
+        Violation::new(Rule::CallerTenant, "request.userInfo", message)
+    });
+    Vec::from_iter(violation)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::TENANT_EXTRA;
+    use crate::testing::*;
+
+    #[test]
+    fn a_tenants_account_writes_only_at_home() {
+        for (account, namespace, allowed) in [
+            ("ns-a:ci", "ns-a", true),
+            ("tools:ci", "ns-a", true),
+            ("ns-b:ci", "ns-a", false),
+            ("ns-b:ci", "legacy", false),
+        ] {
+            let user = format!("system:serviceaccount:{account}");
+            let expected: &[_] = if allowed { &[] } else { &["[caller-tenant]"] };
+            let object = pod(json!({}));
+            World::default().expect(by(&user, create(namespace, object.clone())), expected);
+            World::default().expect(by(&user, update(namespace, object.clone(), object)), expected);
+        }
+    }
+
+    #[test]
+    fn the_tenant_in_the_extras_counts() {
+        for (tenant, expected) in [("a", &[][..]), ("b", &["[caller-tenant]"])] {
+            let mut request = create("ns-a", pod(json!({})));
+            request.user_info.extra.insert(TENANT_EXTRA.into(), vec![tenant.into()]);
+            World::default().expect(request, expected);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! `controller-fields`: only the controller says which pods a sandbox has, and where they are.
+//!
+//! Restricts the annotations below. The server's proxy dials whatever `endpoints` holds.
+
+use serde_json::Value;
+
+use crate::{Rule, Violation, case::Case};
+
+const ANNOTATIONS: [&str; 3] = [
+    "sandbox.opensandbox.io/endpoints",
+    "sandbox.opensandbox.io/alloc-status",
+    "sandbox.opensandbox.io/alloc-released",
+];
+
+pub fn check(case: &Case) -> Vec<Violation> {
+    if case.by_controller() || case.is_unmanaged() {
+        return Vec::new();
+    }
+    let changes = |key: &&str| {
+        case.object.annotation(key) != case.old.map_or(&Value::Null, |old| old.annotation(key))
+    };
+    let violation = |key| {
+        let message = "only the users in `[webhook] controllers` may set, change or remove it; \
+                       leave it to the controller";
+        Violation::new(Rule::ControllerFields, format!("metadata.annotations[{key}]"), message)
+    };
+    ANNOTATIONS.into_iter().filter(changes).map(violation).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::ANNOTATIONS;
+    use crate::testing::*;
+
+    #[test]
+    fn only_the_controller_writes_them() {
+        let world = World::default();
+        for key in ANNOTATIONS {
+            let with = |value| json!({ "metadata": { "annotations": { key: value } }, "spec": {} });
+            world.expect(update("ns-a", with("x"), with("x")), &[]);
+            for write in [
+                create("ns-a", with("x")),
+                update("ns-a", with("x"), with("y")),
+                update("ns-a", with("x"), json!({ "spec": {} })),
+            ] {
+                world.expect(by(CONTROLLER, write.clone()), &[]);
+                world.expect(by(SERVER, write.clone()), &["[controller-fields]"]);
+                world.expect(write, &["[controller-fields]"]);
+            }
+        }
+    }
+}

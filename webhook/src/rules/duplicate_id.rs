@@ -1,0 +1,79 @@
+//! `duplicate-id`: nobody takes the id of a sandbox in another namespace. The ingress looks
+//! sandboxes up across namespaces, and fails for both when two match.
+//!
+//! Restricts `metadata.name`, and the label `opensandbox.io/id` on the object and its pods.
+
+use uuid::Uuid;
+
+use crate::{
+    ID_LABEL, Rule, Violation,
+    case::Case,
+    pod::{self, OVERRIDES_FIELD, Pod},
+};
+
+const LABEL_FIELD: &str = "metadata.labels[opensandbox.io/id]";
+
+/// Servers make ids as UUIDs. Protecting only those keeps a tenant from reserving a name such as
+/// `web` for itself, or from learning which of them others use.
+pub fn server_id(text: &str) -> Option<Uuid> {
+    text.parse::<uuid::fmt::Hyphenated>().ok().map(Uuid::from)
+}
+
+pub fn check(case: &Case) -> Vec<Violation> {
+    let metadata = &case.object.json["metadata"];
+    // Early servers put this before the id, and later ones still look for it.
+    let name = metadata["name"].as_str().map(|name| name.strip_prefix("sandbox-").unwrap_or(name));
+    let overrides = pod::label_overrides(case.object).unwrap_or_default();
+    let ids = [
+        ("metadata.name", name),
+        (LABEL_FIELD, metadata["labels"][ID_LABEL].as_str()),
+        (OVERRIDES_FIELD, overrides.get(ID_LABEL).and_then(Option::as_deref)),
+    ];
+    ids.into_iter().filter_map(|(field, id)| is_free(field, id?, case)).collect()
+}
+
+pub fn check_pod(pod: &Pod, case: &Case) -> Vec<Violation> {
+    Vec::from_iter(pod.label(ID_LABEL).and_then(|id| is_free(LABEL_FIELD, id, case)))
+}
+
+fn is_free(field: &str, id: &str, case: &Case) -> Option<Violation> {
+    let ids = case.context.ids.filter(|_| !case.is_unmanaged())?;
+    let message = match ids.is_elsewhere(server_id(id)?, case.namespace) {
+        Some(false) => return None,
+        Some(true) => "is an id that is in use; choose another",
+        None => "cannot be checked until sandgate has listed the sandboxes; try again shortly",
+    };
+    Some(Violation::new(Rule::DuplicateId, field, message).because_of(id))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn an_id_is_taken_only_from_another_namespace() {
+        let prefixed = format!("sandbox-{ID_IN_NS_B}");
+        let labels = json!({ "labels": { ID_LABEL: ID_IN_NS_B } });
+        for object in [
+            json!({ "metadata": { "name": ID_IN_NS_B } }),
+            json!({ "metadata": { "name": prefixed } }),
+            json!({ "metadata": labels }),
+            sharded(pod(json!({})), json!({ "metadata": labels })),
+        ] {
+            World::default().expect(create("ns-a", object.clone()), &["[duplicate-id]"]);
+            World::default().expect(create("ns-b", object.clone()), &[]);
+            World::default().expect(update("ns-a", object.clone(), object), &[]);
+        }
+    }
+
+    #[test]
+    fn before_the_first_list_a_new_id_is_denied_and_an_old_one_is_kept() {
+        let world = World { listed: false, ..World::default() };
+        let object = json!({ "metadata": { "name": Uuid::from_u128(7) } });
+        world.expect(create("ns-a", object.clone()), &["[duplicate-id] metadata.name: cannot be"]);
+        world.expect(update("ns-a", object.clone(), object), &[]);
+    }
+}

@@ -1,0 +1,64 @@
+//! `pod-security`: Kubernetes' Pod Security Standards, and no credentials of the cluster's.
+
+mod baseline;
+mod credentials;
+mod frozen;
+mod restricted;
+#[cfg(test)]
+mod tests;
+mod volumes;
+
+use k8s_openapi::api::core::v1::Container;
+use sandgate_tenancy::policy::Level;
+
+pub use self::frozen::Frozen;
+use crate::{
+    Rule, Violation,
+    case::Case,
+    helper::Helper,
+    object::Kind,
+    pod::{Member, Pod},
+    violation::Evidence,
+};
+
+pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
+    let mut found = baseline::of_pod(pod, case.policy);
+    if case.policy.pod_security == Level::Restricted {
+        found.extend(restricted::of_pod(pod));
+    }
+    found.extend(credentials::of_pod(pod, case));
+    found.extend(volumes::check(pod, case));
+    for member in pod.members() {
+        found.extend(of_container(pod, member, case));
+    }
+    found
+}
+
+fn of_container(pod: &Pod, member: Member, case: &Case) -> Vec<Violation> {
+    let helper = case.helper(member);
+    let mut found = baseline::of_container(member.container, helper, case.policy);
+    // The server's own containers run as root, and an operator cannot change that.
+    if case.policy.pod_security == Level::Restricted && helper.is_none() {
+        found.extend(restricted::of_container(member.container, pod, case.policy));
+    }
+    found.extend(credentials::of_container(member.container, case.policy));
+    if found.is_empty() {
+        return found;
+    }
+    // An older privileged container is tolerated for what it runs now, and not for something else.
+    let work = Evidence::of(Container { security_context: None, ..member.container.clone() });
+    let unvouched = case.object.kind == Kind::BatchSandbox && !case.by_server();
+    let hint = match Helper::named_like(member) {
+        Some(_) if unvouched => " (only the users in `[webhook] servers` may write this container)",
+        _ => "",
+    };
+    let place = |mut violation: Violation| {
+        violation.message.push_str(hint);
+        violation.because_of(work).under(&member.field(""))
+    };
+    found.into_iter().map(place).collect()
+}
+
+fn violation(field: impl Into<String>, message: impl Into<String>) -> Violation {
+    Violation::new(Rule::PodSecurity, field, message)
+}

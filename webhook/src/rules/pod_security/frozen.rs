@@ -1,0 +1,56 @@
+//! The server's installer and sidecar hold more than the policy grants, so nobody else may change
+//! them, remove them, or change what they work with.
+
+use std::collections::HashSet;
+
+use super::{of_container, violation};
+use crate::{
+    Violation,
+    case::Case,
+    helper::Helper,
+    object::Kind,
+    pod::{self, List, Member, Pod, items},
+    violation::Evidence,
+};
+
+/// The stored template's helpers that this writer could not have written.
+#[derive(Default)]
+pub struct Frozen(Vec<(String, Evidence)>);
+
+impl Frozen {
+    pub fn of(case: &Case) -> Self {
+        let old = case.old.filter(|old| old.kind == Kind::BatchSandbox && !case.by_server());
+        let Some(Ok(old)) = old.and_then(pod::template) else { return Self::default() };
+        let elevated = helpers(&old).filter(|member| !of_container(&old, *member, case).is_empty());
+        Self(elevated.map(|member| (member.field(""), footprint(&old, member))).collect())
+    }
+
+    pub fn check(&self, pod: &Pod) -> Vec<Violation> {
+        if self.0.is_empty() {
+            return Vec::new();
+        }
+        let now: Vec<_> = helpers(pod).map(|it| (it.field(""), footprint(pod, it))).collect();
+        let message = "is the server's, and only a server may change it, its volumes, what runs \
+                       before it or what it shares; leave those as they are";
+        let changed = self.0.iter().filter(|before| !now.contains(before));
+        changed.map(|(field, _)| violation(field, message)).collect()
+    }
+}
+
+/// A pod cannot have two containers of one name, so only the first of each matters.
+fn helpers(pod: &Pod) -> impl Iterator<Item = Member<'_>> {
+    let mut seen = HashSet::new();
+    pod.members()
+        .filter(move |it| Helper::named_like(*it).is_some() && seen.insert(&it.container.name))
+}
+
+/// An earlier init container, or another volume, could leave a link for the privileged installer
+/// to write through. A shared process namespace would open the sidecar's files.
+fn footprint(pod: &Pod, member: Member) -> Evidence {
+    let names: HashSet<_> = member.volume_names().collect();
+    let volumes: Vec<_> = pod.volumes().iter().filter(|it| names.contains(&*it.name)).collect();
+    let before = if member.list == List::Init { member.index } else { 0 };
+    let earlier = &items(&pod.spec.init_containers)[..before];
+    let shared = pod.spec.share_process_namespace == Some(true);
+    Evidence::of((member.container, volumes, earlier, shared))
+}

@@ -1,0 +1,81 @@
+//! Volumes that reach the host, a token or a Secret.
+
+use std::collections::HashMap;
+
+use k8s_openapi::api::core::v1::Volume;
+use sandgate_tenancy::{Policy, policy::Level};
+use serde_json::json;
+
+use super::{credentials::secret, violation};
+use crate::{
+    Violation,
+    case::Case,
+    pod::{Member, Pod, items, volume_field, volume_types},
+    rules::storage::LOCAL_TYPES,
+    violation::{Evidence, quoted},
+};
+
+pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
+    let mut users: HashMap<&str, Vec<Member>> = HashMap::new();
+    for member in pod.members() {
+        member.volume_names().for_each(|name| users.entry(name).or_default().push(member));
+    }
+    let mut found = Vec::new();
+    for volume in pod.volumes() {
+        let users = users.remove(&*volume.name).unwrap_or_default();
+        // The egress sidecar's signing key and CA, which the caller's container cannot read.
+        let helpers_only = !users.is_empty() && users.iter().all(|it| case.helper(*it).is_some());
+        let mut own = reach(volume, case.policy);
+        if !(helpers_only && volume_types(volume) == ["secret"]) {
+            own.extend(secrets(volume, case.policy));
+        }
+        if !own.is_empty() {
+            // Mounting a tolerated volume in one more container is a new violation.
+            let users: Vec<_> = users.iter().map(|member| member.field("")).collect();
+            let evidence = Evidence::of((volume, users));
+            found.extend(own.into_iter().map(|violation| violation.because_of(evidence)));
+        }
+    }
+    found
+}
+
+fn reach(volume: &Volume, policy: &Policy) -> Vec<Violation> {
+    let mut found = Vec::new();
+    if let Some(path) = volume.host_path.as_ref().map(|host| &host.path)
+        && (!policy.host_paths.contains(path) || path.split('/').any(|part| part == ".."))
+    {
+        let message = format!("{} is not among `host_paths`; use a claim", quoted(path));
+        found.push(violation(volume_field(volume, "hostPath"), message));
+    }
+    let mut sources = volume.projected.iter().flat_map(|projected| items(&projected.sources));
+    if !policy.allow_service_account_token
+        && sources.any(|it| it.service_account_token.is_some() || it.pod_certificate.is_some())
+    {
+        let message = "mounts the pod's identity without `allow_service_account_token`; remove it";
+        found.push(violation(volume_field(volume, "projected"), message));
+    }
+    if policy.pod_security == Level::Restricted {
+        for name in volume_types(volume) {
+            if !matches!(&*name, "csi" | "hostPath") && !LOCAL_TYPES.contains(&&*name) {
+                let message = "breaks the restricted level; use a claim";
+                found.push(violation(volume_field(volume, &name), message));
+            }
+        }
+    }
+    found
+}
+
+/// Every type of volume names its Secret in one of the same few fields.
+fn secrets(volume: &Volume, policy: &Policy) -> Vec<Violation> {
+    let json = json!(volume);
+    let mut found = Vec::new();
+    for (kind, source) in json.as_object().into_iter().flatten() {
+        let projected = source["sources"].as_array().into_iter().flatten();
+        let direct = [&source["secretRef"]["name"], &source["nodePublishSecretRef"]["name"]];
+        let names = projected.map(|it| &it["secret"]["name"]).chain(direct);
+        for name in names.chain([&source["secretName"]]).filter_map(|name| name.as_str()) {
+            found.extend(secret(&volume_field(volume, kind), name, policy));
+        }
+    }
+    found
+}

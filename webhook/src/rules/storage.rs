@@ -1,0 +1,122 @@
+//! `storage`: a pod reaches no storage that tenants share.
+//!
+//! Restricts each volume's type, `csi.driver`, and the class of an `ephemeral` volume's claim.
+
+use k8s_openapi::api::core::v1::Volume;
+use sandgate_tenancy::Policy;
+
+use crate::{
+    Rule, Violation,
+    case::Case,
+    pod::{Pod, volume_field, volume_types},
+    violation::{Evidence, quoted},
+};
+
+/// Types that stay within the pod or its namespace. `hostPath` is for `pod-security` to judge.
+pub const LOCAL_TYPES: [&str; 8] = [
+    "configMap",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+];
+
+/// Deprecated, but it still wins over `storageClassName`.
+const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+
+pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
+    let mut found = Vec::new();
+    for volume in pod.volumes() {
+        let types = volume_types(volume).into_iter();
+        let own: Vec<_> = types.filter_map(|name| source(volume, &name, case.policy)).collect();
+        if !own.is_empty() {
+            let evidence = Evidence::of(volume);
+            found.extend(own.into_iter().map(|violation| violation.because_of(evidence)));
+        }
+    }
+    found
+}
+
+fn source(volume: &Volume, name: &str, policy: &Policy) -> Option<Violation> {
+    let violation =
+        |field, message| Violation::new(Rule::Storage, volume_field(volume, field), message);
+    match name {
+        "ephemeral" => {
+            let claim = volume.ephemeral.as_ref()?.volume_claim_template.as_ref()?;
+            let annotations = claim.metadata.as_ref().and_then(|it| it.annotations.as_ref());
+            let class = annotations.and_then(|annotations| annotations.get(CLASS_ANNOTATION));
+            let class = class.or(claim.spec.storage_class_name.as_ref());
+            let field = volume_field(volume, "ephemeral.volumeClaimTemplate.spec.storageClassName");
+            claim_class(field, class.map(String::as_str), policy)
+        }
+        "csi" => {
+            let driver = &volume.csi.as_ref()?.driver;
+            let message = format!("{} is not among `csi_drivers`; use a claim", quoted(driver));
+            (!policy.csi_drivers.contains(driver)).then(|| violation("csi.driver", message))
+        }
+        _ if name == "hostPath" || LOCAL_TYPES.contains(&name) => None,
+        _ => {
+            let message = "can reach others' data and is not among `volume_types`; use a claim";
+            (!policy.volume_types.contains(name)).then(|| violation(name, message.into()))
+        }
+    }
+}
+
+/// With a list, a claim must name its class: which one is the cluster's default can change.
+pub fn claim_class(field: String, class: Option<&str>, policy: &Policy) -> Option<Violation> {
+    let allowed = &policy.storage_classes;
+    let what = match class {
+        _ if allowed.is_any() => return None,
+        Some(class) if allowed.contains(class) => return None,
+        Some(class) => format!("{} is not allowed", quoted(class)),
+        None => "is missing".to_owned(),
+    };
+    Some(Violation::new(Rule::Storage, field, format!("{what}; use one of {allowed}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::CLASS_ANNOTATION;
+    use crate::testing::*;
+
+    fn expect(policy: &str, mut volume: Value, allowed: bool) {
+        volume["name"] = json!("v");
+        let expected: &[_] =
+            if allowed { &[] } else { &["[storage] spec.template.spec.volumes[v]"] };
+        World::with(policy).expect(create("ns-a", pod(json!({ "volumes": [volume] }))), expected);
+    }
+
+    #[test]
+    fn shared_storage_must_be_listed() {
+        for name in ["nfs", "iscsi", "cephfs", "rbd", "gitRepo", "flexVolume"] {
+            expect("", json!({ name: {} }), false);
+            expect("", json!({ name: {}, "emptyDir": {} }), false);
+            expect(&format!("volume_types = ['{name}']"), json!({ name: {} }), true);
+        }
+        let csi = json!({ "csi": { "driver": "one.example" } });
+        expect("volume_types = ['csi']\ncsi_drivers = ['other.example']", csi.clone(), false);
+        expect("csi_drivers = ['one.example']", csi, true);
+    }
+
+    #[test]
+    fn a_claim_names_a_listed_class() {
+        for (class, annotations, allowed) in [
+            (json!("small"), json!({}), true),
+            (json!("fast"), json!({}), false),
+            (json!(""), json!({}), false),
+            (json!(null), json!({}), false),
+            (json!("small"), json!({ CLASS_ANNOTATION: "fast" }), false),
+        ] {
+            let spec = json!({ "storageClassName": class });
+            let claim = json!({ "metadata": { "annotations": annotations }, "spec": spec });
+            let volume = json!({ "ephemeral": { "volumeClaimTemplate": claim } });
+            expect("storage_classes = ['small']", volume.clone(), allowed);
+            expect("", volume, true);
+        }
+    }
+}

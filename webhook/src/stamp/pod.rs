@@ -1,0 +1,145 @@
+//! What is stamped into a template's pod spec.
+
+use json_patch::PatchOperation;
+use k8s_openapi::api::core::v1::{NodeSelectorTerm, Toleration};
+use sandgate_tenancy::Tenant;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::add;
+use crate::{
+    Rule,
+    case::Case,
+    placement::{self, NODE_LABEL},
+    pod::items,
+};
+
+const TERMS: &[&str] = &[
+    "affinity",
+    "nodeAffinity",
+    "requiredDuringSchedulingIgnoredDuringExecution",
+    "nodeSelectorTerms",
+];
+
+/// A rule in warn mode changes nothing inside the pod. Placement is stamped all the same, since it
+/// is what keeps the pod off other tenants' nodes.
+pub fn stamp(case: &Case, tenant: &Tenant) -> Vec<PatchOperation> {
+    let Some(spec) = case.object.template().map(|template| &template["spec"]) else {
+        return Vec::new();
+    };
+    let policy = case.policy;
+    let no_token = !policy.allow_service_account_token && case.enforces(Rule::PodSecurity);
+    let runtime = !policy.runtime_class.is_empty() && case.enforces(Rule::Scheduling);
+    let stamps = [
+        edit(spec, &["automountServiceAccountToken"], |old| {
+            (no_token && old.is_null()).then_some(json!(false))
+        }),
+        edit(spec, &["runtimeClassName"], |old| {
+            (runtime && (old.is_null() || old == "")).then(|| json!(policy.runtime_class))
+        }),
+        edit(spec, TERMS, |old| confined(old, case, tenant)),
+        edit(spec, &["tolerations"], |old| tolerant(old, case.dedicated_to()?.as_str())),
+    ];
+    stamps.into_iter().flatten().collect()
+}
+
+/// Sets the value at `path` to what `change` makes of it. Where the spec has the wrong shape it
+/// does nothing, and validation refuses.
+fn edit(
+    spec: &Value,
+    path: &[&str],
+    change: impl FnOnce(&Value) -> Option<Value>,
+) -> Option<PatchOperation> {
+    let (mut value, mut depth) = (spec, 0);
+    for (index, step) in path.iter().enumerate() {
+        if index == 0 || !value.is_null() {
+            (value, depth) = (value.as_object()?.get(*step).unwrap_or(&Value::Null), index);
+        }
+    }
+    Some(add(&[&["spec", "template", "spec"], path].concat(), 3 + depth, change(value)?))
+}
+
+/// Terms are alternatives, so each needs the requirement. One that was stamped before the tenant
+/// gained or lost its nodes is swapped, or the pod would fit nowhere.
+fn confined(old: &Value, case: &Case, tenant: &Tenant) -> Option<Value> {
+    let wanted = placement::requirement(case.dedicated_to());
+    let terms = Option::<Vec<NodeSelectorTerm>>::deserialize(old).ok()?.unwrap_or_default();
+    if terms.is_empty() {
+        return Some(json!([{ "matchExpressions": [wanted] }]));
+    }
+    let outdated = placement::requirement(case.dedicated_to().xor(Some(&tenant.name)));
+    let mut new = old.clone();
+    for (index, term) in terms.iter().enumerate() {
+        let mut expressions = items(&term.match_expressions).to_vec();
+        if !placement::is_empty(term) && !expressions.contains(&wanted) {
+            expressions.retain(|expression| *expression != outdated);
+            expressions.push(wanted.clone());
+            new[index]["matchExpressions"] = json!(expressions);
+        }
+    }
+    (new != *old).then_some(new)
+}
+
+/// Dedicated nodes usually have a taint like their label, to keep the cluster's other pods away.
+fn tolerant(old: &Value, tenant: &str) -> Option<Value> {
+    let wanted = Toleration {
+        key: Some(NODE_LABEL.into()),
+        value: Some(tenant.into()),
+        ..Toleration::default()
+    };
+    let present = Option::<Vec<Toleration>>::deserialize(old).ok()?.unwrap_or_default();
+    let kept = old.as_array().into_iter().flatten().cloned();
+    (!present.contains(&wanted)).then(|| kept.chain([json!(wanted)]).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    fn stamped(policy: &str, spec: Value) -> Value {
+        let (world, mut request) = (World::with(policy), create("ns-a", pod(spec)));
+        assert_eq!(world.rehearse(&mut request).denials, []);
+        assert!(world.rehearse(&mut request).patch.is_empty(), "a second pass patches nothing");
+        request.object.unwrap()["spec"]["template"]["spec"].take()
+    }
+
+    #[test]
+    fn token_and_runtime_class_follow_the_policy() {
+        let fields = |policy| {
+            let spec = stamped(policy, json!({}));
+            json!([spec["automountServiceAccountToken"], spec["runtimeClassName"]])
+        };
+        assert_eq!(fields(""), json!([false, null]));
+        assert_eq!(fields("runtime_class = 'kata'"), json!([false, "kata"]));
+        assert_eq!(fields("allow_service_account_token = true"), json!([null, null]));
+        assert_eq!(fields("runtime_class = 'kata'\nwarn = ['*']"), json!([null, null]));
+    }
+
+    #[test]
+    fn every_term_that_matches_anything_is_confined() {
+        let zone = json!({ "key": "zone", "operator": "Exists" });
+        let node = json!([{ "key": "metadata.name", "operator": "In", "values": ["n"] }]);
+        let written = json!([{ "matchExpressions": [zone] }, { "matchFields": node }, {}]);
+        let shared = placement::requirement(None);
+        let expected = json!([
+            { "matchExpressions": [zone, shared] },
+            { "matchFields": node, "matchExpressions": [shared] },
+            {},
+        ]);
+        assert_eq!(stamped("", affinity(written))["affinity"], affinity(expected)["affinity"]);
+    }
+
+    #[test]
+    fn placement_follows_a_change_of_policy() {
+        let shared = stamped("", json!({}));
+        let dedicated = stamped("dedicated_nodes = true", shared.clone());
+        let own = json!({ "key": NODE_LABEL, "operator": "In", "values": ["a"] });
+        assert_eq!(
+            dedicated["affinity"],
+            affinity(json!([{ "matchExpressions": [own] }]))["affinity"]
+        );
+        assert_eq!(dedicated["tolerations"], json!([{ "key": NODE_LABEL, "value": "a" }]));
+        assert_eq!(stamped("", dedicated)["affinity"], shared["affinity"]);
+    }
+}

@@ -1,0 +1,66 @@
+//! One thing that is wrong with an object.
+
+use std::fmt;
+
+use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
+use serde::Serialize;
+
+use crate::Rule;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Violation {
+    pub rule: Rule,
+    pub field: String,
+    /// What is wrong, and what to do.
+    pub message: String,
+    #[serde(skip)]
+    evidence: Evidence,
+}
+
+/// A digest of what offends, so that swapping one wrong value for another is a new violation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Evidence([u8; SHA256_OUTPUT_LEN]);
+
+impl Evidence {
+    pub fn of(value: impl Serialize) -> Self {
+        let json = serde_json::to_vec(&value).unwrap_or_default();
+        let mut bytes = [0; SHA256_OUTPUT_LEN];
+        bytes.copy_from_slice(digest(&SHA256, &json).as_ref());
+        Self(bytes)
+    }
+}
+
+impl Violation {
+    pub(crate) fn new(rule: Rule, field: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { rule, field: field.into(), message: message.into(), evidence: Evidence::default() }
+    }
+
+    pub(crate) fn because_of(self, more: impl Serialize) -> Self {
+        Self { evidence: Evidence::of((self.evidence, more)), ..self }
+    }
+
+    /// Puts a field of a pod in terms of the object that holds the pod.
+    pub(crate) fn under(self, parent: &str) -> Self {
+        let dot = if self.field.is_empty() { "" } else { "." };
+        Self { field: format!("{parent}{dot}{}", self.field), ..self }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}] {}: {}", self.rule.id(), self.field, self.message)
+    }
+}
+
+/// A caller's text for use in a message: quoted, escaped and cut short.
+pub fn quoted(text: &str) -> String {
+    let shown: String = text.chars().take(80).collect();
+    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+}
+
+/// A caller's text for use in a field's path. It is quoted only if it is not a plain name.
+pub fn step(text: &str) -> String {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./$".contains(&byte);
+    let is_plain = (1..=128).contains(&text.len()) && text.bytes().all(plain);
+    if is_plain { text.to_owned() } else { quoted(text) }
+}
