@@ -5,6 +5,7 @@ mod sandboxes;
 
 use std::{fmt::Debug, pin::pin};
 
+use anyhow::Context;
 use futures_util::StreamExt;
 use kube::{
     Api, Client, Resource,
@@ -25,7 +26,9 @@ use crate::config::Cluster;
 /// Reads credentials but does not contact the API server, which may be down.
 pub async fn client(cluster: Cluster) -> anyhow::Result<Client> {
     let config = match cluster {
-        Cluster::ServiceAccount => kube::Config::incluster()?,
+        Cluster::ServiceAccount => {
+            kube::Config::incluster().context("this is no pod; set `kubeconfig`")?
+        }
         Cluster::Kubeconfig(file) => {
             kube::Config::from_custom_kubeconfig(*file, &KubeConfigOptions::default()).await?
         }

@@ -1,6 +1,7 @@
 """The tenants file changes under a running sandgate."""
 
 import os
+import resource
 import shutil
 import time
 
@@ -139,3 +140,16 @@ def test_revocation_ends_that_keys_streams_and_no_others(in_front, proxy, cleanu
         socket.recv(timeout=5)
     with pytest.raises(httpx.RemoteProtocolError):
         events.read()
+
+
+def test_revocation_survives_a_read_that_fails(start, cleanup):
+    sandgate = start(gateway={})
+    a = cleanup(client(sandgate, "a"))
+    assert a.get(PROBE).status_code == 403
+    pid, files = sandgate.child.pid, resource.RLIMIT_NOFILE
+    usual = resource.prlimit(pid, files)
+    resource.prlimit(pid, files, (0, usual[1]))
+    keyed(sandgate.tenants_file, "another")
+    eventually(lambda: "Too many open files" in sandgate.log.read_text(), 5)
+    resource.prlimit(pid, files, usual)
+    eventually(lambda: a.get(PROBE).status_code == 401, 5)

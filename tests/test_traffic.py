@@ -3,11 +3,15 @@
 import hashlib
 import json
 import re
+import threading
 import time
 
+import httpx
 import psutil
 import pytest
+from opensandbox.sync.sandbox import SandboxSync
 
+from lab.opensandbox import sdk_config
 from lab.sandgate import KEY_HEADER, Sandgate, write_tenants
 from support import KEYS, client, connect, create, exchange, head, refusal, shout, tenant
 
@@ -170,6 +174,35 @@ def test_tls_towards_callers(stack, in_front, proxy, cleanup, http2):
     assert len(a.get(f"{proxy}/download?mib=3").content) == 3 << 20
     with shout(sandgate, proxy, ssl=stack.pki.trust()) as socket:
         assert "host" in socket.recv()
+
+
+def test_sdk_over_tls(stack, in_front, monkeypatch):
+    url = in_front(gateway={"tls": stack.pki.tls_table()}).urls["gateway"]
+    monkeypatch.setenv("SSL_CERT_FILE", str(stack.pki.ca))
+    sandbox = SandboxSync.create("python:3.11", connection_config=sdk_config(url, KEYS["a"]))
+    assert sandbox.is_healthy()
+    sandbox.close()
+
+
+def test_http2_caller_that_stops_reading_frees_the_server(start, faulty, cleanup):
+    released = threading.Event()
+
+    def endless(request):
+        request.send_response(200)
+        request.end_headers()
+        try:
+            while True:
+                request.wfile.write(bytes(1 << 16))
+        finally:
+            released.set()
+
+    faulty.behave = endless
+    sandgate = start(gateway={"client_timeout_seconds": 1}, upstream={"url": faulty.url})
+    a = cleanup(client(sandgate, "a", http1=False, http2=True))
+    with a.stream("GET", "/v1/sandboxes/s/proxy/80/") as answer:
+        assert released.wait(10)
+        with pytest.raises(httpx.RemoteProtocolError):
+            answer.read()
 
 
 def test_http2_without_tls(stack, sandbox, cleanup):

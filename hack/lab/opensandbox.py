@@ -67,5 +67,8 @@ class Server(Process):
 
 def sdk_config(gateway_url: str, api_key: str) -> ConnectionConfigSync:
     """`use_server_proxy` sends sandbox traffic through the gateway too."""
+    protocol, domain = gateway_url.split("://")
     with warnings.catch_warnings(action="ignore"):
-        return ConnectionConfigSync(domain=gateway_url, api_key=api_key, use_server_proxy=True)
+        return ConnectionConfigSync(
+            domain=domain, protocol=protocol, api_key=api_key, use_server_proxy=True
+        )

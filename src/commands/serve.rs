@@ -144,6 +144,8 @@ struct Signals {
 
 impl Signals {
     fn listen() -> io::Result<Self> {
+        // Operators send this to ask for a reload, which needs no asking. It must not kill.
+        let _ignored = signal(SignalKind::hangup())?;
         let terminate = signal(SignalKind::terminate())?;
         Ok(Self { terminate, interrupt: signal(SignalKind::interrupt())? })
     }

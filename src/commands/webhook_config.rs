@@ -69,5 +69,8 @@ fn base_url(text: &str) -> Result<String, &'static str> {
     if !https || text.contains(['@', '?', '#']) {
         return Err("the API server calls only https:// URLs with no user, query or fragment");
     }
+    if text.ends_with("/mutate") || text.ends_with("/validate") {
+        return Err("give the base URL; sandgate adds /mutate and /validate");
+    }
     Ok(text.to_owned())
 }

@@ -152,9 +152,9 @@ impl Loader<'_> {
 
     fn publish(&mut self, secret_name: &FileName, name: &FileName) -> Result<Publish, Problem> {
         let fix = "make one with `openssl rand -hex 32`";
-        let secret = self.read(secret_name).map_err(|problem| Problem {
-            message: format!("{}; {fix}", problem.message),
-            ..problem
+        // The name is left out: it may be the secret itself, in the wrong place.
+        let secret = read_text(&self.input(secret_name)).map_err(|error| {
+            self.at(secret_name, format!("cannot read the file named here: {error}; {fix}"))
         })?;
         let secret = UpstreamSecret::new(&secret)
             .map_err(|error| self.at(secret_name, format!("{error}; {fix}")))?;

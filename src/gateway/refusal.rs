@@ -50,6 +50,8 @@ pub enum Refusal {
     ServerFailed,
     #[error("The OpenSandbox server did not answer in time. The request may have taken effect.")]
     ServerTooSlow,
+    #[error("The OpenSandbox server does not answer. The request was not sent.")]
+    ServerSilent,
 }
 
 impl Refusal {
@@ -75,18 +77,18 @@ impl Refusal {
             Self::TenantNotReady => (S::SERVICE_UNAVAILABLE, "TENANT_NOT_READY", None),
             Self::ServerDown => (S::BAD_GATEWAY, "UPSTREAM_UNREACHABLE", None),
             Self::ServerFailed => (S::BAD_GATEWAY, "UPSTREAM_FAILED", None),
-            Self::ServerTooSlow => (S::GATEWAY_TIMEOUT, "UPSTREAM_TIMEOUT", None),
+            Self::ServerTooSlow | Self::ServerSilent => {
+                (S::GATEWAY_TIMEOUT, "UPSTREAM_TIMEOUT", None)
+            }
         }
     }
 
-    /// A request that was let through stays allowed however it ends, unless the webhook denies it.
+    /// Only a rule makes a denial. A request that failed behind the gateway was allowed.
     pub fn note(&self, record: &mut Record) {
         let (_, code, rule) = self.parts();
         record.code = Some(code);
         record.rules.extend(rule);
-        if let Self::Denied(_) = self {
-            record.decision = Verdict::Deny;
-        }
+        record.decision = if rule.is_some() { Verdict::Deny } else { Verdict::Allow };
     }
 
     pub fn response(&self) -> Response<Body> {

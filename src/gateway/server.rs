@@ -179,7 +179,7 @@ impl Server {
             // The caller's own request has not been sent.
             Ok(Err(failure)) => Err(Failure { refusal: Refusal::ServerDown, ..failure }),
             Err(_) => {
-                Err(Failure { cause: "no answer in time".into(), refusal: Refusal::ServerTooSlow })
+                Err(Failure { cause: "no answer in time".into(), refusal: Refusal::ServerSilent })
             }
         }
     }

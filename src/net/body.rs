@@ -8,9 +8,12 @@ use std::{
 
 use bytes::{BufMut, Bytes};
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
-use http_body_util::{BodyExt, Either, Full, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{Sleep, sleep, timeout},
+};
 
 /// Held whole, or passed on as it arrives.
 pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, BodyError>>;
@@ -62,6 +65,30 @@ pub async fn read(
         Ok(bytes.into())
     };
     timeout(time, reading).await.unwrap_or(Err(BodyError::TooSlow))
+}
+
+/// Reads `source` on a task of its own, which drops it once the receiver takes nothing for `limit`.
+pub fn pump(
+    mut source: impl HttpBody<Data = Bytes, Error = BodyError> + Send + Unpin + 'static,
+    limit: Duration,
+) -> Body {
+    let (sender, mut receiver) = mpsc::channel(1);
+    tokio::spawn(async move {
+        loop {
+            let frame = tokio::select! {
+                frame = source.frame() => frame,
+                () = sender.closed() => return,
+            };
+            let last = !matches!(frame, Some(Ok(_)));
+            if sender.send_timeout(frame, limit).await.is_err() || last {
+                return;
+            }
+        }
+    });
+    // The end of the body is a message, so that a task which gave up is not taken for one.
+    stream(StreamBody::new(futures_util::stream::poll_fn(move |cx| {
+        receiver.poll_recv(cx).map(|sent| sent.unwrap_or(Some(Err(BodyError::TooSlow))))
+    })))
 }
 
 /// A body that is passed on frame by frame, until its sender stalls or it is cut off.

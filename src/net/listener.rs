@@ -172,8 +172,10 @@ impl<H: Handler> Server<H> {
         let service = service_fn(|request: Request<Incoming>| {
             let (server, busy) = (self.clone(), activity.begin_request());
             async move {
+                let http2 = request.version() == Version::HTTP_2;
                 let response = server.respond(request.map(RequestBody::new), peer).await;
-                Ok::<_, Infallible>(response.map(|body| while_streaming(body, busy)))
+                let stall = http2.then_some(server.patience.stall);
+                Ok::<_, Infallible>(response.map(|body| while_streaming(body, busy, stall)))
             }
         });
         let io = TokioIo::new(Watched::new(io, activity.clone()));
@@ -205,12 +207,18 @@ impl<H: Handler> Server<H> {
 }
 
 /// A streamed response keeps its connection in use, however quiet it is.
-fn while_streaming(body: Body, busy: Busy) -> Body {
+/// An HTTP/2 client can stop reading one stream without blocking the socket, so there `stall` is
+/// enforced on the body.
+fn while_streaming(body: Body, busy: Busy, stall: Option<Duration>) -> Body {
     let Either::Right(frames) = body else { return body };
-    body::stream(frames.map_err(move |error| {
+    let frames = frames.map_err(move |error| {
         let _held = &busy;
         error
-    }))
+    });
+    match stall {
+        Some(limit) => body::pump(frames, limit),
+        None => body::stream(frames),
+    }
 }
 
 /// What hyper answered by itself before it ended the connection with `error`.

@@ -39,18 +39,23 @@ pub fn keep_current(file: TenantsFile) -> anyhow::Result<Arc<Live<Directory>>> {
     thread::Builder::new().name("tenants".into()).spawn(move || {
         // Without a sender, the wait below would return at once.
         let _alive = (watcher, wake);
+        let mut failing = false;
         loop {
             let event = woken.recv_timeout(POLL).is_ok();
             let found = version(&file.path);
-            if !event && found == seen {
+            if !event && !failing && found == seen {
                 continue;
             }
             thread::sleep(SETTLE);
             let _ = woken.try_recv();
             let text = read_text(&file.path);
             if version(&file.path) == found {
-                seen = found;
-                apply(&file, text, &live);
+                // A read can fail for a passing reason, and a revocation must not be lost to that.
+                let failed = text.as_ref().is_err_and(|it| it.kind() != io::ErrorKind::NotFound);
+                if !(failed && failing && found == seen) {
+                    apply(&file, text, &live);
+                }
+                (seen, failing) = (found, failed);
             }
         }
     })?;
