@@ -84,6 +84,17 @@ use_control_plane() {
   have etcd kube-apiserver kubectl || die "$cache/$name is incomplete; delete it and try again"
 }
 
+# use_programs "PROGRAM…" NAME PACKAGE…: for what only some tests need, and envtest does not have.
+use_programs() {
+  local programs name=$2
+  read -ra programs <<<"$1"
+  shift 2
+  have "${programs[@]}" && return
+  conda_client >/dev/null || die "install micromamba, or put these on PATH: ${programs[*]}"
+  cached "$name" from_conda "$@"
+  PATH=$PATH:$cache/$name/bin
+}
+
 # The older servers run on the newest one's dependencies, each from a directory of its own.
 from_pypi() {
   local dir=$1 version

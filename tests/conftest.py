@@ -1,4 +1,4 @@
-"""Tenants a and b share a server. Tenant c has its own, of version 0.1.14."""
+"""Tenants a and b share a server. Tenant c has its own, of version 0.1.14. Others have policies."""
 
 from contextlib import ExitStack
 
@@ -8,7 +8,7 @@ from lab.opensandbox import Server
 from lab.process import free_port
 from lab.sandgate import Sandgate, write_tenants
 from lab.stack import Stack
-from support import KEYS, OWN_KEY, FaultyServer, client, create, tenant
+from support import KEYS, OWN_KEY, POLICIES, FaultyServer, client, create, tenant
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +20,7 @@ def own_port():
 def stack(tmp_path_factory, own_port):
     own = {"url": f"http://127.0.0.1:{own_port}", "api_key": OWN_KEY}
     tenants = [tenant("a"), tenant("b"), tenant("c", upstream=own)]
+    tenants += [tenant(name, policy=policy) for name, policy in POLICIES.items()]
     with Stack(tmp_path_factory.mktemp("stack"), tenants, unmanaged_namespaces=["legacy"]) as stack:
         stack.cluster.add_namespaces("legacy", "nobody")
         yield stack
@@ -27,6 +28,11 @@ def stack(tmp_path_factory, own_port):
         logs = stack.sandgate.log.read_text() + stack.sandgate.audit_file.read_text()
         derived = stack.published.read_text().split('api_keys = ["')[1][:64]
         assert [key for key in (*KEYS.values(), OWN_KEY, derived) if key in logs] == []
+
+
+@pytest.fixture(scope="session")
+def cluster(stack):
+    return stack.cluster
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
 """Helpers that several test files share."""
 
 import json
+import re
 import socket
 import threading
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
@@ -13,7 +15,29 @@ from lab.cluster import API, GROUP, PLURALS
 from lab.sandgate import KEY_HEADER
 
 LABEL = "opensandbox.io/tenant"
-KEYS = {name: f"secret-key-of-{name}" for name in "abcd"}
+POLICIES = {
+    "tight": {
+        "registries": ["docker.io/library"],
+        "storage_classes": ["small"],
+        "volume_types": ["nfs"],
+        "priority_classes": ["low"],
+        "runtime_class": "kata",
+        "max_replicas": 2,
+        "max_cpu": 1,
+        "max_memory": "1Gi",
+        "max_lifetime_seconds": 3600,
+    },
+    "loose": {
+        "allow_privileged": True,
+        "allow_unconfined": True,
+        "capabilities": ["NET_ADMIN", "NET_RAW", "SYS_ADMIN"],
+        "host_paths": ["/dev/kvm", "/dev/net/tun"],
+    },
+    "restricted": {"pod_security": "restricted"},
+    "dedicated": {"dedicated_nodes": True},
+    "trial": {"registries": ["example.com"], "storage_classes": [], "warn": ["images", "storage"]},
+}
+KEYS = {name: f"secret-key-of-{name}" for name in [*"abcd", *POLICIES]}
 OWN_KEY = "secret-key-of-the-server-of-c"
 CREATE = {
     "image": {"uri": "python:3.11"},
@@ -43,6 +67,37 @@ def refusal(response):
     return response.status_code, response.json()["code"]
 
 
+def denial(response):
+    assert response.status_code == 403, response.text
+    return response.json()["message"]
+
+
+def rules(response):
+    """The rules for which the API server or the gateway refused a write; none if it succeeded."""
+    return (
+        set()
+        if response.is_success
+        else set(re.findall(r"(?:^|[:;] )\[([a-z-]+)\] ", denial(response)))
+    )
+
+
+def with_pod(spec, name="probe", kind="BatchSandbox", **more):
+    """A manifest with these fields in its pod spec, and `more` in its own spec."""
+    written = manifest(name, kind=kind)
+    written["spec"]["template"]["spec"] |= spec
+    written["spec"] |= more
+    return written
+
+
+def within(minutes):
+    return (datetime.now(UTC) + timedelta(minutes=minutes)).isoformat()
+
+
+def acting_as(user):
+    """Headers for a request by `user`, with every permission."""
+    return {"Impersonate-User": user, "Impersonate-Group": "system:masters"}
+
+
 def manifest(name, label=None, template_label=None, kind="BatchSandbox", **metadata):
     def labelled(value):
         return {} if value is None else {"labels": {LABEL: value}}
@@ -64,6 +119,14 @@ def collection(namespace, kind="BatchSandbox"):
 def merge(cluster, path, patch, **options):
     headers = {"Content-Type": "application/merge-patch+json", **options.pop("headers", {})}
     return cluster.http.patch(path, headers=headers, json=patch, **options)
+
+
+def run_pod(cluster, tenant, sandbox):
+    """The server pauses or snapshots only a sandbox whose Pod it finds running."""
+    stored = cluster.http.get(f"{collection(f'ns-{tenant}')}/{sandbox}").json()
+    pods, name = f"/api/v1/namespaces/ns-{tenant}/pods", f"{sandbox}-0"
+    cluster.create(pods, stored["spec"]["template"] | {"metadata": {"name": name}})
+    merge(cluster, f"{pods}/{name}/status", {"status": {"phase": "Running"}}).raise_for_status()
 
 
 def shout(sandgate, proxy, name="a", **options):

@@ -12,7 +12,18 @@ from opensandbox.sync.sandbox import SandboxSync
 from lab.opensandbox import Server, sdk_config
 from lab.process import eventually, free_port
 from lab.sandgate import KEY_HEADER, write_tenants
-from support import CREATE, KEYS, LABEL, client, collection, create, refusal, tenant
+from support import (
+    CREATE,
+    KEYS,
+    LABEL,
+    POLICIES,
+    client,
+    collection,
+    create,
+    refusal,
+    run_pod,
+    tenant,
+)
 
 
 def assert_isolated(stack, sandgate, server, owner, other):
@@ -48,6 +59,10 @@ def assert_no_route_leaks(server, own, foreign, sandbox):
     bodies = {
         "renew-expiration": {"expiresAt": "2999-01-01T00:00:00Z"},
         "metadata": {"taken": "over"},
+        "credential-vault": {"credentials": [], "bindings": []},
+        "patch networkpolicy": [{"action": "allow", "target": "example.com"}],
+        "delete networkpolicy": ["example.com"],
+        "patch credential-vault": {},
     }
     paths = httpx.get(f"{server.url}/openapi.json", trust_env=False).json()["paths"]
     assert len(paths) > 20
@@ -55,7 +70,8 @@ def assert_no_route_leaks(server, own, foreign, sandbox):
         pattern = re.sub(r"\{(?!sandbox_id)\w+\}", "x", pattern.replace("{port}", "44772"))
         bare = pattern.removeprefix("/v1")
         for method, path in ((m, p) for m in methods for p in {pattern, bare, f"/v1{bare}"}):
-            body = bodies.get(path.rsplit("/")[-1], {}) if method != "get" else None
+            last = path.rsplit("/")[-1]
+            body = bodies.get(f"{method} {last}", bodies.get(last, {})) if method != "get" else None
             theirs, nobodys = (
                 foreign.request(method, path.format(sandbox_id=id), json=body, params="scope=all")
                 for id in (sandbox, absent)
@@ -65,7 +81,8 @@ def assert_no_route_leaks(server, own, foreign, sandbox):
             assert "METHOD_NOT_ALLOWED" not in theirs.text, where
             assert theirs.status_code == nobodys.status_code, where
             assert theirs.text == nobodys.text.replace(absent, sandbox), where
-            assert "{sandbox_id}" not in path or not theirs.is_success, where
+            if "{sandbox_id}" in path:
+                assert theirs.status_code in {404, 501}, where
     assert own.get(f"/v1/sandboxes/{sandbox}").is_success
 
 
@@ -80,6 +97,17 @@ def test_server_of_the_tenants_own(stack, own_server):
 def test_tenant_with_its_own_server_cannot_see_the_shared_one(c, sandbox):
     assert c.get(f"/v1/sandboxes/{sandbox}").status_code == 404
     assert c.get(f"/v1/sandboxes/{sandbox}/proxy/44772/ping").status_code == 404
+
+
+def test_snapshot_is_invisible_to_the_other_tenant(cluster, a, b):
+    sandbox = create(a)
+    run_pod(cluster, "a", sandbox)
+    made = a.post(f"/v1/sandboxes/{sandbox}/snapshots", json={})
+    path = f"/v1/snapshots/{made.raise_for_status().json()['id']}"
+    assert made.json()["id"] in a.get("/v1/snapshots").text
+    assert made.json()["id"] not in b.get("/v1/snapshots").text
+    assert [b.get(path).status_code, b.delete(path).status_code] == [404, 404]
+    assert a.get(path).status_code == 200
 
 
 def test_older_shared_server_gets_its_label_from_the_webhook(stack, in_front, tmp_path, cleanup):
@@ -104,7 +132,8 @@ def test_callers_keys_are_worthless_at_the_server(stack):
     direct = httpx.get(f"{stack.server.url}/v1/sandboxes", headers=headers, trust_env=False)
     assert direct.status_code == 401
     published = tomllib.loads(stack.published.read_text())["tenants"]
-    assert [(t["name"], t["namespace"]) for t in published] == [("a", "ns-a"), ("b", "ns-b")]
+    shared = [(name, f"ns-{name}") for name in ("a", "b", *POLICIES)]
+    assert [(t["name"], t["namespace"]) for t in published] == shared
     assert stack.published.stat().st_mode & 0o777 == 0o600
     with client(stack.sandgate) as http:
         derived = {KEY_HEADER: published[0]["api_keys"][0]}

@@ -9,17 +9,7 @@ from lab.cluster import PLURALS, Cluster
 from lab.pki import Pki
 from lab.process import eventually
 from lab.sandgate import write_tenants
-from support import LABEL, collection, manifest, merge, tenant
-
-
-def denial(response):
-    assert response.status_code == 403, response.text
-    return response.json()["message"]
-
-
-@pytest.fixture
-def cluster(stack):
-    return stack.cluster
+from support import LABEL, collection, denial, manifest, merge, tenant
 
 
 @pytest.fixture

@@ -39,6 +39,7 @@ class Stack(ExitStack):
                 kubernetes={"kubeconfig": str(self.cluster.kubeconfig())},
             )
         )
+        eventually(lambda: self.sandgate.probe("/readyz") == 200)
         self.sandgate.register(self.cluster)
         eventually(self.published.exists)
         self.server = self.enter_context(

@@ -71,6 +71,7 @@ settings! {
         r#"a list of hosts with optional paths, such as `["docker.io/library", "ghcr.io"]`, or `["*"]`"#;
 
     storage_classes: Names = Names::any(), NAMES;
+    allow_default_storage_class: bool = false, FLAG;
     volume_types: Names = Names::NONE, NAMES;
     csi_drivers: Names = Names::NONE, NAMES;
 

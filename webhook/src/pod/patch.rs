@@ -2,6 +2,9 @@
 //!
 //! Whatever is not implemented here is refused, never approximated.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
@@ -140,22 +143,5 @@ pub fn unknown_field(written: &Value, read: &Value) -> Option<String> {
             Some(format!("[{index}]{}", unknown_field(item, &read[index])?))
         }),
         _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn keyed_lists_merge_in_kubernetes_order() {
-        let env = |names: &str| json!({ "env": names.chars().map(|name| json!({ "name": name })).collect::<Vec<_>>() });
-        for (patch, expected) in [("x", "xabc"), ("b", "abc"), ("ca", "bca"), ("bx", "abxc")] {
-            let mut pod = env("abc");
-            merge(&mut pod, &env(patch)).unwrap();
-            assert_eq!(pod, env(expected), "{patch}");
-        }
     }
 }

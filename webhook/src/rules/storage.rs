@@ -65,13 +65,14 @@ fn source(volume: &Volume, name: &str, policy: &Policy) -> Option<Violation> {
     }
 }
 
-/// With a list, a claim must name its class: which one is the cluster's default can change.
+/// A claim with no class gets the cluster's default, which may not be on the list.
 pub fn claim_class(field: String, class: Option<&str>, policy: &Policy) -> Option<Violation> {
     let allowed = &policy.storage_classes;
     let what = match class {
         _ if allowed.is_any() => return None,
         Some(class) if allowed.contains(class) => return None,
         Some(class) => format!("{} is not allowed", quoted(class)),
+        None if policy.allow_default_storage_class => return None,
         None => "is missing".to_owned(),
     };
     Some(Violation::new(Rule::Storage, field, format!("{what}; use one of {allowed}")))
@@ -116,6 +117,8 @@ mod tests {
             let claim = json!({ "metadata": { "annotations": annotations }, "spec": spec });
             let volume = json!({ "ephemeral": { "volumeClaimTemplate": claim } });
             expect("storage_classes = ['small']", volume.clone(), allowed);
+            let default = "storage_classes = ['small']\nallow_default_storage_class = true";
+            expect(default, volume.clone(), allowed || class.is_null());
             expect("", volume, true);
         }
     }

@@ -1,0 +1,149 @@
+"""What the real server writes, under the rules."""
+
+import pytest
+
+from lab.cluster import USERS
+from lab.process import eventually
+from support import (
+    CREATE,
+    acting_as,
+    client,
+    collection,
+    create,
+    denial,
+    merge,
+    rules,
+    run_pod,
+    within,
+)
+
+EGRESS = {"networkPolicy": {"defaultAction": "deny", "egress": []}}
+WINDOWS = {
+    "platform": {"os": "windows", "arch": "amd64"},
+    "resourceLimits": {"cpu": "4", "memory": "8G", "disk": "64G"},
+}
+ISOLATION = {"extensions": {"bootstrap.execd.isolation": "enable"}}
+CONTROLLER = acting_as(USERS["controller"])
+CAPACITY = {"bufferMax": 1, "bufferMin": 0, "poolMax": 2, "poolMin": 0}
+
+
+@pytest.fixture
+def caller(stack, cleanup):
+    return lambda name: cleanup(client(stack.sandgate, name))
+
+
+def pod_spec(cluster, path):
+    return cluster.http.get(path).json()["spec"]["template"]["spec"]
+
+
+@pytest.mark.parametrize("tenant", ["a", "tight"])
+def test_life_of_a_sandbox_with_a_network_policy(cluster, caller, tenant):
+    http = caller(tenant)
+    image = {"uri": "python:3.11", "auth": {"username": "u", "password": "p"}}
+    sandbox = create(http, image=image, **EGRESS)
+    url, path = f"/v1/sandboxes/{sandbox}", f"{collection(f'ns-{tenant}')}/{sandbox}"
+    spec = pod_spec(cluster, path)
+    assert spec["initContainers"][0]["securityContext"] == {"privileged": True}
+    assert spec["containers"][1]["securityContext"]["capabilities"]["add"] == ["NET_ADMIN"]
+    assert spec["tolerations"] == [{"operator": "Exists"}] and spec["imagePullSecrets"]
+
+    http.post(f"{url}/renew-expiration", json={"expiresAt": within(30)}).raise_for_status()
+    http.patch(f"{url}/metadata", json={"team": "x"}).raise_for_status()
+    if tenant == "tight":
+        cluster.create(
+            "/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": "kata"}, "handler": "kata"}
+        )
+    run_pod(cluster, tenant, sandbox)
+    paused = http.post(f"{url}/pause")
+    assert paused.status_code == 202, paused.text
+    merge(cluster, f"{path}/status", {"status": {"phase": "Paused"}}).raise_for_status()
+    eventually(lambda: http.get(url).json()["status"]["state"] == "Paused")
+    assert http.post(f"{url}/resume").status_code == 202
+
+    spec = pod_spec(cluster, path)
+    for container in spec["containers"]:
+        container["image"] = f"snapshots.example/{container['name']}:1"
+    spec["imagePullSecrets"].append({"name": "snapshot-pull"})
+    resumed = {"spec": {"template": {"spec": spec}}}
+    assert "containers[egress]: is the server's" in denial(merge(cluster, path, resumed))
+    merge(cluster, path, resumed, headers=CONTROLLER).raise_for_status()
+    http.post(f"{url}/renew-expiration", json={"expiresAt": within(40)}).raise_for_status()
+    assert http.delete(url).is_success
+
+
+def test_servers_containers_cannot_be_copied_or_altered(cluster, a):
+    path = f"{collection('ns-a')}/{create(a, **EGRESS)}"
+    copy = cluster.http.get(path).json() | {"metadata": {"name": "copy"}}
+    assert rules(cluster.http.post(collection("ns-a"), json=copy)) == {"pod-security"}
+
+    def changed(list_name, index):
+        containers = pod_spec(cluster, path)[list_name]
+        containers[index]["args"] = ["other"]
+        return rules(
+            merge(cluster, path, {"spec": {"template": {"spec": {list_name: containers}}}})
+        )
+
+    assert changed("initContainers", 0) == changed("containers", 1) == {"pod-security"}
+    assert changed("containers", 0) == set()
+
+
+@pytest.mark.parametrize(("asked", "words"), [(WINDOWS, "privileged"), (ISOLATION, "SYS_ADMIN")])
+def test_privileged_profile_needs_a_policy(stack, a, caller, asked, words):
+    refused = a.post("/v1/sandboxes", json=CREATE | asked)
+    assert refused.json().keys() == {"code", "message"}
+    assert refused.json()["code"] == "POLICY_DENIED"
+    assert denial(refused).startswith("[pod-security] ") and words in denial(refused)
+    assert "Audit-Id" not in refused.text and "webhook" not in refused.text
+    record = stack.sandgate.record(request_id=refused.headers["X-Request-ID"])
+    assert (record["decision"], record["status"]) == ("deny", 403)
+    create(caller("loose"), **asked)
+
+
+def test_denials_reach_the_caller_as_403(caller):
+    http = caller("tight")
+    # The server takes these words, anywhere in a denial, for the API server's own.
+    for image in ("example.com/python", "exceeded quota", "not found"):
+        refused = http.post("/v1/sandboxes", json=CREATE | {"image": {"uri": image}})
+        assert denial(refused).startswith("[images] ")
+    renewal = http.post(
+        f"/v1/sandboxes/{create(http)}/renew-expiration", json={"expiresAt": within(90)}
+    )
+    assert denial(renewal).startswith("[resources] spec.expireTime")
+
+
+def test_claim_that_the_server_would_make(stack, cluster, caller):
+    def post(tenant, **claim):
+        volume = {"name": "v", "mountPath": "/v", "pvc": {"claimName": "data", **claim}}
+        return caller(tenant).post("/v1/sandboxes", json=CREATE | {"volumes": [volume]})
+
+    for claim in ({}, {"storageClass": "fast"}, {"storage_class": "fast"}):
+        assert rules(post("tight", **claim)) == {"storage"}
+    data = "/api/v1/namespaces/ns-tight/persistentvolumeclaims/data"
+    assert cluster.http.get(data).status_code == 404
+    # Server 1.3.1 fails on any claim that names a class, so all that shows is that it was asked.
+    asked = post("tight", storageClass="small")
+    assert stack.sandgate.record(request_id=asked.headers["X-Request-ID"])["decision"] == "allow"
+    assert rules(post("tight", createIfNotExists=False)) == set()
+
+    warned = post("trial").raise_for_status()
+    record = stack.sandgate.record(request_id=warned.headers["X-Request-ID"])
+    assert (record["decision"], record["rules"]) == ("warn", ["storage"])
+
+
+def test_pools(cluster, c):
+    def pool(name, **container):
+        containers = [{"name": "main", "image": "python", **container}]
+        body = {"name": name, "template": {"spec": {"containers": containers}}}
+        return c.post("/v1/pools", json=body | {"capacitySpec": CAPACITY})
+
+    assert rules(pool("hot", securityContext={"privileged": True})) == {"pod-security"}
+    assert rules(pool("warm")) == set()
+    c.put("/v1/pools/warm", json={"capacitySpec": CAPACITY | {"poolMax": 5}}).raise_for_status()
+
+    path = f"{collection('ns-c')}/{create(c, extensions={'poolRef': 'warm'})}"
+    template = cluster.http.get(f"{collection('ns-c', 'Pool')}/warm").json()["spec"]["template"]
+    pod = cluster.create(
+        "/api/v1/namespaces/ns-c/pods?dryRun=All", template | {"metadata": {"name": "p"}}
+    )
+    paused = {"spec": {"poolRef": None, "template": template | {"spec": pod["spec"]}}}
+    merge(cluster, path, paused, headers=CONTROLLER).raise_for_status()
