@@ -1,14 +1,17 @@
 //! The webhook's HTTP edge: read a review, decide, record, answer.
 
+use std::sync::Arc;
+
 use http::{Method, Request, Response, StatusCode};
 use sandgate_webhook::{
-    Decision, MAX_REVIEW_BYTES, Malformed, Request as Review, Rule, Stage, decide,
+    Decision, MAX_REVIEW_BYTES, Malformed, Request as Review, Rule, Stage, Verdict, decide,
+    unavailable,
 };
 use serde_json::json;
 use tokio::{sync::Semaphore, task::block_in_place};
 
 use crate::{
-    audit::{Audit, Record, Source},
+    audit::{Audit, Auth, Record, Source, Stamps},
     net::{
         Handler, Patience, Peer, RequestBody,
         body::{self, Body, BodyError},
@@ -62,18 +65,37 @@ impl Unanswerable {
 }
 
 impl Handler for Admission {
-    async fn handle(&self, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
-        let mut record = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip())).await;
-        self.review(request, &mut record).await.unwrap_or_else(|error| {
-            note_unanswered(&mut record, error.status());
-            error.response()
-        })
+    async fn handle(self: &Arc<Self>, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
+        let mut entry = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip()));
+        let judged = match self.review(request, &mut entry).await {
+            Ok(judged) => judged,
+            Err(error) => {
+                note_unanswered(&mut entry, error.status());
+                return error.response();
+            }
+        };
+        if entry.commit().await.is_err() && judged.needs_record {
+            entry.decision = Verdict::Deny;
+            entry.rules.push("audit");
+            return body::json(StatusCode::OK, &unavailable(&judged.uid, UNRECORDED));
+        }
+        judged.response
     }
 
-    async fn turned_away(&self, status: StatusCode, peer: Peer) {
-        let mut record = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip())).await;
-        note_unanswered(&mut record, status);
+    fn turned_away(&self, status: StatusCode, peer: Peer) {
+        let mut entry = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip()));
+        note_unanswered(&mut entry, status);
     }
+}
+
+const UNRECORDED: &str =
+    "[audit] sandgate cannot write its audit log, and admits only clean-up; tell the operator";
+
+struct Judged {
+    uid: String,
+    response: Response<Body>,
+    /// A denial or clean-up stands even if it cannot be recorded.
+    needs_record: bool,
 }
 
 impl Admission {
@@ -85,7 +107,7 @@ impl Admission {
         &self,
         request: Request<RequestBody>,
         record: &mut Record,
-    ) -> Result<Response<Body>, Unanswerable> {
+    ) -> Result<Judged, Unanswerable> {
         let stage = match (request.method(), request.uri().path()) {
             (&Method::POST, "/mutate") => Stage::Mutate,
             (&Method::POST, "/validate") => Stage::Validate,
@@ -99,9 +121,16 @@ impl Admission {
                 other => Unanswerable::Body(other),
             })?;
         let mut judge = |review: Review| {
-            let decision = self.rulebook.now(|context| decide(stage, &review, context));
+            let decision = self.rulebook.now(|context| {
+                record.policy = Some(context.directory.digest);
+                decide(stage, &review, context)
+            });
             note_decision(record, &review, &decision);
-            body::json(StatusCode::OK, &review.answer(&decision))
+            Judged {
+                response: body::json(StatusCode::OK, &review.answer(&decision)),
+                needs_record: decision.denials.is_empty() && !review.is_clean_up(),
+                uid: review.uid,
+            }
         };
         if bytes.len() <= LARGE_REVIEW_BYTES {
             let review = Review::parse(&bytes)?;
@@ -119,12 +148,13 @@ fn note_decision(record: &mut Record, review: &Review, decision: &Decision) {
     record.rules = decision.rules().into_iter().map(Rule::id).collect();
     record.tenant = decision.tenant.as_ref().map(|tenant| tenant.name.clone());
     record.subject = Some(review.user_info.username.as_str().into());
+    record.auth = Some(Auth::Kubernetes);
     record.operation = Some(review.operation.as_str());
     record.kind = Some(review.kind.kind.as_str().into());
     record.namespace = review.namespace.as_deref().map(Into::into);
-    record.name = review.name.as_deref().map(Into::into);
+    record.name = review.object_name().map(Into::into);
     record.request_id = Some(review.uid.as_str().into());
-    record.patched = !decision.patch.is_empty();
+    record.patch = Stamps::of(&decision.patch);
     record.dry_run = review.dry_run == Some(true);
 }
 

@@ -1,57 +1,152 @@
-//! The audit log: one JSON line for each decision.
+//! The audit log: one numbered, chained JSON line for each decision.
+//!
+//! Requests hand records to one writing thread, which batches them. A read goes on at once. A write
+//! waits until the operating system has its record.
 
+pub mod chain;
+mod flood;
+pub mod read;
 mod record;
+mod sink;
+mod writer;
 
 use std::{
-    fs::OpenOptions,
-    io::{self, Write},
+    io,
     ops::{Deref, DerefMut},
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-    thread::{self, JoinHandle},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+        mpsc,
+    },
+    thread::{self, Thread},
+    time::Duration,
 };
 
-use tokio::sync::mpsc;
+use arc_swap::ArcSwap;
+use jiff::Timestamp;
+use tokio::{sync::oneshot, time::timeout};
 use tracing::error;
 
-pub use self::record::{Record, Source};
+use self::{
+    chain::Head,
+    writer::{Message, Writer},
+};
+pub use self::{
+    record::{Auth, Record, Source, Stamps},
+    sink::rotated_files,
+};
+use crate::config;
 
-/// Records that are queued or still being decided. Beyond this, new requests wait for the log.
+/// Records that may wait for a blocked log. Further ones are lost, and counted.
 const CAPACITY: usize = 1 << 16;
-const BATCH: usize = 1024;
+
+/// A log that takes longer than this counts as unwritable. The API server waits 10 s for a webhook.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub struct Audit(mpsc::Sender<Vec<u8>>);
+pub struct Audit(Arc<Handle>);
+
+struct Handle {
+    queue: mpsc::Sender<Message>,
+    writer: Thread,
+    state: Arc<State>,
+}
+
+/// What requests and the writer both see.
+#[derive(Default)]
+struct State {
+    queued: AtomicUsize,
+    failing: AtomicBool,
+    /// Records lost since the start.
+    lost: AtomicU64,
+    head: ArcSwap<Head>,
+}
+
+/// The record was not written, so what it describes must not be reported as done.
+#[derive(Debug)]
+pub struct Unrecorded;
 
 impl Audit {
-    /// Appends to `file`, or else to standard output. The writer's thread ends once every handle
-    /// is dropped and all is written.
-    pub fn open(file: Option<&Path>) -> io::Result<(Self, JoinHandle<()>)> {
-        let sink: Box<dyn Write + Send> = match file {
-            Some(path) => {
-                Box::new(OpenOptions::new().create(true).append(true).mode(0o600).open(path)?)
-            }
-            None => Box::new(io::stdout()),
-        };
-        let (lines, queue) = mpsc::channel(CAPACITY);
-        let writer = thread::Builder::new().name("audit".into()).spawn(|| write(queue, sink))?;
-        Ok((Self(lines), writer))
+    pub fn open(config: &config::Audit) -> io::Result<Self> {
+        let state = Arc::new(State::default());
+        let writer = Writer::open(config, state.clone())?;
+        let (queue, messages) = mpsc::channel();
+        let thread =
+            thread::Builder::new().name("audit".into()).spawn(move || writer.run(&messages))?;
+        Ok(Self(Arc::new(Handle { queue, writer: thread.thread().clone(), state })))
     }
 
-    /// Reserves room in the log before anything is decided.
-    pub async fn begin(&self, record: Record) -> Entry {
-        Entry { record, room: self.0.clone().reserve_owned().await.ok() }
+    pub fn begin(&self, record: Record) -> Entry<'_> {
+        Entry { audit: self, record, written: false }
+    }
+
+    /// Queues the record, and does not wait for it.
+    pub fn record(&self, record: Record) {
+        self.send(record, None);
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !self.0.state.failing.load(Relaxed)
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.0.state.lost.load(Relaxed)
+    }
+
+    pub fn head(&self) -> Arc<Head> {
+        self.0.state.head.load_full()
+    }
+
+    /// Writes what is queued, and a last record that says so.
+    pub fn close(&self) {
+        let (done, closed) = mpsc::channel();
+        let _ = self.0.queue.send(Message::Close(done));
+        if closed.recv_timeout(PATIENCE).is_err() {
+            error!("the audit log is blocked; its last records are lost");
+        }
+    }
+
+    fn send(&self, mut record: Record, written: Option<oneshot::Sender<()>>) {
+        let Handle { queue, state, .. } = &*self.0;
+        if state.queued.fetch_add(1, Relaxed) >= CAPACITY {
+            state.queued.fetch_sub(1, Relaxed);
+            state.lost.fetch_add(1, Relaxed);
+            return state.failing.store(true, Relaxed);
+        }
+        record.time = Timestamp::now();
+        let _ = queue.send(Message::Record(Box::new(record), written));
     }
 }
 
-/// A record in the making. It is written when dropped, so that neither an early return nor a
-/// caller who hangs up can leave a decision unrecorded.
-pub struct Entry {
+/// A record in the making. Unless it is committed it is queued when dropped, so that neither an
+/// early return nor a caller who hangs up can leave a decision unrecorded.
+pub struct Entry<'a> {
+    audit: &'a Audit,
     record: Record,
-    room: Option<mpsc::OwnedPermit<Vec<u8>>>,
+    written: bool,
 }
 
-impl Deref for Entry {
+impl Entry<'_> {
+    /// Returns once the operating system has the record. If it fails, the entry is still open, for
+    /// the caller to record its refusal: the first record may yet reach a log that was only slow.
+    pub async fn commit(&mut self) -> Result<(), Unrecorded> {
+        if !self.audit.is_writable() {
+            return Err(Unrecorded);
+        }
+        let (written, receipt) = oneshot::channel();
+        self.audit.send(self.record.clone(), Some(written));
+        self.audit.0.writer.unpark();
+        self.written = true;
+        let outcome = timeout(PATIENCE, receipt).await;
+        if outcome.is_err() {
+            self.audit.0.state.failing.store(true, Relaxed);
+            self.written = false;
+        }
+        outcome.ok().and_then(Result::ok).ok_or(Unrecorded)
+    }
+}
+
+impl Deref for Entry<'_> {
     type Target = Record;
 
     fn deref(&self) -> &Record {
@@ -59,30 +154,16 @@ impl Deref for Entry {
     }
 }
 
-impl DerefMut for Entry {
+impl DerefMut for Entry<'_> {
     fn deref_mut(&mut self) -> &mut Record {
         &mut self.record
     }
 }
 
-impl Drop for Entry {
+impl Drop for Entry<'_> {
     fn drop(&mut self) {
-        match (self.room.take(), serde_json::to_vec(&self.record)) {
-            (Some(room), Ok(mut line)) => {
-                line.push(b'\n');
-                room.send(line);
-            }
-            _ => error!("an audit record is lost"),
+        if !self.written {
+            self.audit.record(std::mem::take(&mut self.record));
         }
-    }
-}
-
-fn write(mut queue: mpsc::Receiver<Vec<u8>>, mut sink: impl Write) {
-    let mut lines = Vec::new();
-    while queue.blocking_recv_many(&mut lines, BATCH) > 0 {
-        if let Err(error) = sink.write_all(&lines.concat()).and_then(|()| sink.flush()) {
-            error!(%error, records = lines.len(), "cannot write the audit log");
-        }
-        lines.clear();
     }
 }

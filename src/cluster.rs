@@ -9,7 +9,7 @@ use anyhow::Context;
 use futures_util::StreamExt;
 use kube::{
     Api, Client, Resource,
-    api::{ApiResource, GroupVersionKind},
+    api::{ApiResource, GroupVersionKind, ListParams},
     config::KubeConfigOptions,
     runtime::{WatchStreamExt, watcher},
 };
@@ -22,6 +22,8 @@ pub use self::{
     sandboxes::Sandboxes,
 };
 use crate::config::Cluster;
+
+const PAGE: u32 = 200;
 
 /// Reads credentials but does not contact the API server, which may be down.
 pub async fn client(cluster: Cluster) -> anyhow::Result<Client> {
@@ -39,6 +41,23 @@ pub async fn client(cluster: Cluster) -> anyhow::Result<Client> {
 pub fn resource(kind: Kind) -> ApiResource {
     let gvk = GroupVersionKind::gvk(GROUP, VERSION, kind.name());
     ApiResource::from_gvk_with_plural(&gvk, kind.plural())
+}
+
+/// Visits every object, holding one page of them at a time.
+pub async fn each<K: Resource + Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    params: ListParams,
+    mut visit: impl FnMut(K),
+) -> kube::Result<()> {
+    let mut params = params.limit(PAGE);
+    loop {
+        let page = api.list(&params).await?;
+        page.items.into_iter().for_each(&mut visit);
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
 }
 
 /// Feeds `apply` for as long as the process runs.

@@ -1,7 +1,9 @@
 //! The subcommands.
 
+pub mod audit;
 pub mod check;
 pub mod review;
+pub mod scan;
 pub mod serve;
 pub mod webhook_config;
 

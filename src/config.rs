@@ -17,8 +17,8 @@ use rustls::{ClientConfig, ServerConfig};
 use sandgate_tenancy::Origin;
 use sandgate_webhook::Settings;
 
-pub use self::load::{load, load_rules};
-use crate::{gateway::UpstreamSecret, net::Patience};
+pub use self::load::{load, load_cluster, load_rules};
+use crate::{audit::chain::Key, gateway::UpstreamSecret, net::Patience};
 
 /// Room for about 100,000 tenants.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -28,7 +28,8 @@ pub struct Config {
     pub gateway: Option<Gateway>,
     pub webhook: Option<Webhook>,
     pub cluster: Option<Cluster>,
-    pub audit_file: Option<PathBuf>,
+    pub audit: Audit,
+    pub scan_interval: Option<Duration>,
     pub admin: Option<SocketAddr>,
     pub drain: Duration,
 }
@@ -70,6 +71,14 @@ pub struct Publish {
 pub struct Webhook {
     pub listen: SocketAddr,
     pub tls: Arc<ServerConfig>,
+}
+
+pub struct Audit {
+    /// Absent for standard output.
+    pub file: Option<PathBuf>,
+    pub key: Option<Key>,
+    pub max_file_bytes: u64,
+    pub keep_files: usize,
 }
 
 pub enum Cluster {

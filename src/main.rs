@@ -10,9 +10,11 @@ mod gateway;
 mod live;
 mod net;
 mod rulebook;
+mod scan;
 mod tenants;
+mod text;
 
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
 use clap::Parser;
 
@@ -26,6 +28,11 @@ enum Command {
     Check(commands::check::Args),
     /// Judge manifests or AdmissionReviews offline, as the webhook would
     Review(commands::review::Args),
+    /// Judge what is in the cluster already
+    Scan(commands::scan::Args),
+    /// Read audit logs
+    #[command(subcommand)]
+    Audit(commands::audit::Command),
     /// Print the objects that register the webhook with an API server
     WebhookConfig(commands::webhook_config::Args),
 }
@@ -37,10 +44,18 @@ fn main() -> ExitCode {
         Command::Serve(args) => commands::serve::run(&args),
         Command::Check(args) => commands::check::run(&args),
         Command::Review(args) => commands::review::run(&args),
+        Command::Scan(args) => commands::scan::run(&args),
+        Command::Audit(command) => commands::audit::run(&command),
         Command::WebhookConfig(args) => commands::webhook_config::run(&args),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("{error:#}");
+        // A reader such as `head` has seen enough.
+        if !error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+        {
+            eprintln!("{error:#}");
+        }
         ExitCode::FAILURE
     })
 }

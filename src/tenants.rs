@@ -2,12 +2,13 @@
 
 mod reload;
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, sync::Arc};
 
 use sandgate_tenancy::{
-    Problem, Problems, Source,
+    PolicyDigest, Problem, Problems, Source,
     file::{self, Parsed, Reserved},
 };
+use sandgate_webhook::Settings;
 
 pub use self::reload::keep_current;
 use crate::config::{Rules, read_text};
@@ -15,6 +16,7 @@ use crate::config::{Rules, read_text};
 pub struct TenantsFile {
     path: PathBuf,
     reserved: Reserved,
+    settings: Arc<Settings>,
     /// The gateway runs with no `[upstream] url`.
     lacks_shared_server: bool,
 }
@@ -26,7 +28,12 @@ impl TenantsFile {
             shared_server: rules.shared_server.clone(),
         };
         let lacks_shared_server = rules.has_gateway && reserved.shared_server.is_none();
-        Self { path: rules.tenants_file.clone(), reserved, lacks_shared_server }
+        Self {
+            path: rules.tenants_file.clone(),
+            reserved,
+            settings: rules.settings.clone(),
+            lacks_shared_server,
+        }
     }
 
     pub fn load(&self) -> Result<Parsed, Problems> {
@@ -50,6 +57,7 @@ impl TenantsFile {
                 parsed.warnings.push(Problem::in_file(&self.path, message));
             }
         }
+        parsed.directory.digest = PolicyDigest::of(&parsed.directory, &*self.settings);
         Ok(parsed)
     }
 }

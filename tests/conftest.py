@@ -4,7 +4,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from lab.cluster import Cluster
 from lab.opensandbox import Server
+from lab.pki import Pki
 from lab.process import free_port
 from lab.sandgate import Sandgate, write_tenants
 from lab.stack import Stack
@@ -107,3 +109,11 @@ def in_front(stack, start):
 @pytest.fixture
 def faulty(cleanup):
     return cleanup(FaultyServer())
+
+
+@pytest.fixture
+def fresh_cluster(tmp_path, cleanup):
+    """One with no webhook yet."""
+    cluster = cleanup(Cluster(tmp_path, Pki(tmp_path)))
+    cluster.add_namespaces("ns-a", "ns-b", "sandgate-system")
+    return cluster

@@ -144,7 +144,8 @@ def test_audit_goes_to_standard_output_by_default(config):
             httpx.get(f"{url}/v1/sandboxes", trust_env=False)
         finally:
             serving.terminate()
-        assert json.loads(serving.stdout.read())["status"] == 401
+        records = list(map(json.loads, serving.stdout))
+        assert [it.get("status", it["operation"]) for it in records] == ["start", 401, "stop"]
 
 
 def test_sigterm_finishes_requests_under_way(start, faulty, cleanup):
@@ -160,7 +161,7 @@ def test_sigterm_finishes_requests_under_way(start, faulty, cleanup):
         release.set()
         assert creating.result().status_code == 202
     assert sandgate.child.wait(10) == 0
-    assert [record["status"] for record in sandgate.records()] == [202]
+    assert [record["status"] for record in sandgate.records(source="gateway")] == [202]
 
 
 def test_drain_is_bounded_and_records_what_it_cuts_off(start, faulty, cleanup):
@@ -171,4 +172,4 @@ def test_drain_is_bounded_and_records_what_it_cuts_off(start, faulty, cleanup):
         eventually(lambda: faulty.requests)
         sandgate.child.send_signal(signal.SIGTERM)
         assert sandgate.child.wait(10) == 0
-    assert [record["decision"] for record in sandgate.records()] == ["allow"]
+    assert [record["decision"] for record in sandgate.records(source="gateway")] == ["allow"]

@@ -183,10 +183,13 @@ def test_caller_that_stops_reading_frees_the_server(impatient, faulty):
         assert freed.wait(10)
 
 
-def test_write_is_recorded_when_its_caller_hangs_up(impatient, faulty):
-    faulty.behave = lambda request: time.sleep(10)
-    with connect(impatient.urls["gateway"]) as connection:
-        connection.sendall(head("/v1/sandboxes", method="POST"))
-        eventually(lambda: faulty.requests)
-    record = impatient.record(operation="sandbox.create")
+def test_write_is_recorded_when_its_caller_hangs_up(start, faulty):
+    faulty.behave = lambda request: (time.sleep(0.5), request.answer(202, {"id": "made"}))
+    sandgate = start(gateway={}, upstream={"url": faulty.url})
+    for count, path in enumerate(("/v1/sandboxes", "/v1/sandboxes/s/pause")):
+        with connect(sandgate.urls["gateway"]) as connection:
+            connection.sendall(head(path, method="POST"))
+            eventually(lambda: len(faulty.requests) > count)  # noqa: B023
+    assert sandgate.record(operation="sandbox.create")["name"] == "made"
+    record = sandgate.record(operation="sandbox.pause")
     assert (record["decision"], record.get("status")) == ("allow", None)

@@ -115,9 +115,9 @@ def test_older_shared_server_gets_its_label_from_the_webhook(stack, in_front, tm
     sandgate = in_front(upstream={"url": f"http://127.0.0.1:{port}"})
     settings = {"version": "0.2.3", "port": port, "tenants_file": tmp_path / "server-tenants.toml"}
     server = cleanup(Server(tmp_path, stack.cluster, **settings))
-    stamped = len(stack.sandgate.records(operation="CREATE", patched=True))
     assert_isolated(stack, sandgate, server, "b", "a")
-    assert len(stack.sandgate.records(operation="CREATE", patched=True)) == stamped + 1
+    stamped = stack.sandgate.record(operation="CREATE", stage="mutate")["patch"][0]
+    assert (stamped["path"], stamped["value"]) == ("/metadata/labels/opensandbox.io~1tenant", "b")
 
 
 def test_callers_own_keys_with_a_file_that_the_server_reads_too(stack, start, tmp_path, cleanup):

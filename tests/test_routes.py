@@ -81,31 +81,3 @@ def test_host_cannot_pick_a_server_or_bend_the_path(start, faulty):
     assert " 200 " in exchange(sandgate, head("http://127.0.0.1:1/sandboxes", "Connection: close"))
     [(_, path, headers)] = faulty.requests
     assert (path, f"http://{headers['Host']}") == ("/sandboxes", faulty.url)
-
-
-def test_each_decision_is_one_audit_line(stack, a, anonymous, sandbox):
-    a.get(f"/v1/sandboxes/{sandbox}?token=in-a-query", headers={"X-Request-ID": "audit-1"})
-    denied = anonymous.get("/v1/sandboxes", headers={KEY_HEADER: "mistyped", "X-Request-ID": "a b"})
-    refused = stack.sandgate.record(request_id=denied.headers["X-Request-ID"])
-    assert (refused["decision"], refused["rules"]) == ("deny", ["authentication"])
-    assert "tenant" not in refused
-
-    [record] = stack.sandgate.records(request_id="audit-1")
-    assert record.pop("time").endswith("Z")
-    assert record == {
-        "version": 1,
-        "source": "gateway",
-        "decision": "allow",
-        "rules": [],
-        "tenant": "a",
-        "subject": "key:a/ns-a/1",
-        "operation": "sandbox.get",
-        "namespace": "ns-a",
-        "name": sandbox,
-        "request_id": "audit-1",
-        "peer": "127.0.0.1",
-        "status": 200,
-    }
-    log = stack.sandgate.audit_file.read_text()
-    assert "in-a-query" not in log and "mistyped" not in log
-    assert stack.sandgate.audit_file.stat().st_mode & 0o777 == 0o600

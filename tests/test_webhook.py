@@ -5,19 +5,10 @@ import json
 import httpx
 import pytest
 
-from lab.cluster import PLURALS, Cluster
-from lab.pki import Pki
+from lab.cluster import PLURALS
 from lab.process import eventually
 from lab.sandgate import write_tenants
 from support import LABEL, collection, denial, manifest, merge, tenant
-
-
-@pytest.fixture
-def fresh_cluster(tmp_path, cleanup):
-    """One with no webhook yet."""
-    cluster = cleanup(Cluster(tmp_path, Pki(tmp_path)))
-    cluster.add_namespaces("ns-a", "ns-b", "sandgate-system")
-    return cluster
 
 
 @pytest.fixture

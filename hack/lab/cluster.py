@@ -26,6 +26,7 @@ class Cluster(ExitStack):
     def __init__(self, directory: Path, pki: Pki) -> None:
         super().__init__()
         self.directory, self.pki = directory, pki
+        self.audit_log = directory / "kube-audit.jsonl"
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
         self.tokens = {role: secrets.token_hex(16) for role in USERS}
@@ -40,7 +41,7 @@ class Cluster(ExitStack):
         )
         self._start(self._start_etcd())
         for kind, plural in PLURALS.items():
-            self._define(kind, plural)
+            self.define(GROUP, "v1alpha1", kind, plural)
 
     def _start_etcd(self) -> str:
         client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -74,26 +75,31 @@ class Cluster(ExitStack):
             "--service-cluster-ip-range=127.64.0.0/24",
             "--disable-admission-plugins=ServiceAccount",
             "--allow-privileged=true",
+            "--audit-policy-file=audit-policy.json",
+            f"--audit-log-path={self.audit_log}",
         ]
+        writes = {"level": "Metadata", "verbs": ["create"], "resources": [{"group": GROUP}]}
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [writes]}
+        (self.directory / "audit-policy.json").write_text(json.dumps(policy))
         server = self.enter_context(Process(command, self.directory / "kube-apiserver.log"))
         server.wait_until(lambda: self.http.get("/readyz").is_success)
 
-    def _define(self, kind: str, plural: str) -> None:
+    def define(self, group: str, version_name: str, kind: str, plural: str) -> None:
         anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
         version = {
-            "name": "v1alpha1",
+            "name": version_name,
             "served": True,
             "storage": True,
             "subresources": {"status": {}},
             "schema": {"openAPIV3Schema": anything},
         }
         names = {"kind": kind, "plural": plural}
-        spec = {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]}
+        spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
         self.create(
             "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-            {"metadata": {"name": f"{plural}.{GROUP}"}, "spec": spec},
+            {"metadata": {"name": f"{plural}.{group}"}, "spec": spec},
         )
-        eventually(lambda: self.http.get(f"{API}/{plural}").is_success)
+        eventually(lambda: self.http.get(f"/apis/{group}/{version_name}/{plural}").is_success)
 
     def create(self, collection: str, body: dict[str, Any]) -> Any:
         response = self.http.post(collection, json=body)

@@ -53,7 +53,7 @@ def step(stack: Stack, title: str, **last_record: object) -> Iterator[None]:
     stack.sandgate.record(**last_record)
     for record in stack.sandgate.records()[before:]:
         # The stand-in controller's updates and the SDK's polling would bury the rest.
-        if record["operation"] in {"sandbox.create", "sandbox.get", "CREATE"}:
+        if record.get("operation") in {"sandbox.create", "sandbox.get", "CREATE"}:
             print("   audit:", json.dumps({key: record[key] for key in SHOWN if key in record}))
 
 

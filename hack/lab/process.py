@@ -76,6 +76,10 @@ class Process:
         if self.child.poll() is not None:
             raise RuntimeError(f"did not start; {self.log} ends:\n{self.log.read_text()[-3000:]}")
 
+    def terminate(self) -> int:
+        self.child.terminate()
+        return self.child.wait(40)
+
     def stop(self) -> None:
         self.child.kill()
         self.child.wait()

@@ -64,8 +64,11 @@ class Sandgate(Process):
 
     def records(self, **fields: object) -> list[dict[str, Any]]:
         """The audit records that have all of `fields`."""
-        lines = self.audit_file.read_text().split("\n")[:-1]
+        lines = [line for line in self.audit_file.read_text().split("\n") if line.endswith('"}')]
         return [record for record in map(json.loads, lines) if fields.items() <= record.items()]
+
+    def logs(self) -> list[Path]:
+        return list(self.audit_file.parent.glob("audit.jsonl*"))
 
     def record(self, **fields: object) -> dict[str, Any]:
         """Waits for such a record, and returns the last."""

@@ -1,87 +1,83 @@
-//! One line of the audit log. docs/audit.md describes each field.
+//! What one line of the audit log says. docs/audit.md describes each field.
 
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use sandgate_tenancy::TenantName;
+use json_patch::Patch;
+use sandgate_tenancy::{PolicyDigest, TenantName};
 use sandgate_webhook::{Stage, Verdict};
-use serde::{Serialize, Serializer};
-
-/// Raised when a reader of older records would misread a new one.
-const FORMAT_VERSION: u32 = 1;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 /// Callers choose some of the text, and must not be able to choose the size of a line.
 const MAX_TEXT_BYTES: usize = 512;
+const MAX_PATCH_BYTES: usize = 2048;
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     Gateway,
     Webhook,
+    /// sandgate itself: starts, reloads and the like.
+    #[default]
+    System,
+}
+
+/// How the subject proved who it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Auth {
+    ApiKey,
+    /// The API server says so.
+    Kubernetes,
 }
 
 /// Has no field for a path, a query, a header or a body, so none can reach the log.
-#[derive(Serialize)]
+#[skip_serializing_none]
+#[derive(Clone, Default, Serialize)]
 pub struct Record {
-    version: u32,
-    time: Timestamp,
-    source: Source,
+    pub(super) time: Timestamp,
+    pub source: Source,
+    /// Starts out as a denial: a request is allowed only where code says so.
     pub decision: Verdict,
     pub rules: Vec<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant: Option<TenantName>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<Auth>,
+    pub peer: Option<IpAddr>,
     pub operation: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_namespace: Option<Text>,
     pub request_id: Option<Text>,
-    peer: IpAddr,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<Stage>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub patched: bool,
+    pub patch: Option<Stamps>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
+    pub policy: Option<PolicyDigest>,
+    pub tenants: Option<usize>,
+    pub count: Option<u64>,
+    pub since: Option<Timestamp>,
 }
 
 impl Record {
-    /// Starts out as a denial: a request is allowed only where code says so.
     pub fn new(source: Source, peer: IpAddr) -> Self {
-        Self {
-            version: FORMAT_VERSION,
-            time: Timestamp::now(),
-            source,
-            decision: Verdict::Deny,
-            rules: Vec::new(),
-            tenant: None,
-            subject: None,
-            operation: None,
-            kind: None,
-            namespace: None,
-            name: None,
-            request_id: None,
-            peer,
-            status: None,
-            code: None,
-            stage: None,
-            patched: false,
-            dry_run: false,
-        }
+        Self { source, peer: Some(peer), ..Self::default() }
+    }
+
+    pub fn system(operation: &'static str) -> Self {
+        let time = Timestamp::now();
+        Self { time, decision: Verdict::Allow, operation: Some(operation), ..Self::default() }
     }
 }
 
 /// Text of bounded length.
+#[derive(Clone, Serialize)]
 pub struct Text(String);
 
 impl From<&str> for Text {
@@ -90,8 +86,24 @@ impl From<&str> for Text {
     }
 }
 
-impl Serialize for Text {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.0)
+impl Text {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// A JSON patch of bounded size. A stamp repeats the list that it adds to, which may be long, and
+/// then only the paths are kept.
+#[derive(Clone, Serialize)]
+pub struct Stamps(Box<serde_json::value::RawValue>);
+
+impl Stamps {
+    pub fn of(patch: &Patch) -> Option<Self> {
+        let whole = serde_json::value::to_raw_value(patch).ok().filter(|_| !patch.is_empty())?;
+        if whole.get().len() <= MAX_PATCH_BYTES {
+            return Some(Self(whole));
+        }
+        let paths = patch.iter().map(|it| serde_json::json!({ "op": "add", "path": it.path() }));
+        serde_json::value::to_raw_value(&paths.collect::<Vec<_>>()).ok().map(Self)
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use dashmap::DashMap;
 use kube::{
     Api, Client,
-    api::{DynamicObject, ObjectMeta},
+    api::{DynamicObject, ListParams, ObjectMeta},
     core::PartialObjectMeta,
     runtime::watcher::{Config, Event},
 };
@@ -41,11 +41,29 @@ impl Sandboxes {
     pub fn watch(client: Client) -> Arc<Self> {
         let mut index = Index::default();
         let sandboxes = index.sandboxes.clone();
-        let resource = super::resource(Kind::BatchSandbox);
-        let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client, &resource);
         let config = Config::default().labels(ID_LABEL);
-        super::watch("BatchSandboxes", api, config, move |event| index.apply(event));
+        super::watch("BatchSandboxes", Self::api(client), config, move |event| index.apply(event));
         sandboxes
+    }
+
+    /// Fills the index once, from pages, for a command that must not wait on a failing watch.
+    pub async fn list(client: &Client) -> kube::Result<Arc<Self>> {
+        let mut index = Index::default();
+        let (api, labelled) = (Self::api(client.clone()), ListParams::default().labels(ID_LABEL));
+        super::each(&api, labelled, |object| index.apply(Event::InitApply(object))).await?;
+        index.apply(Event::InitDone);
+        Ok(index.sandboxes)
+    }
+
+    fn api(client: Client) -> Api<PartialObjectMeta<DynamicObject>> {
+        Api::all_with(client, &super::resource(Kind::BatchSandbox))
+    }
+
+    /// The namespace that has this id, unless `namespace` has it too.
+    pub fn only_outside(&self, id: Uuid, namespace: &str) -> Option<Box<str>> {
+        let holders = self.holders.get(&id)?;
+        let at_home = holders.iter().any(|holder| *holder.namespace == *namespace);
+        holders.first().filter(|_| !at_home).map(|holder| holder.namespace.clone())
     }
 
     pub fn is_listed(&self) -> bool {

@@ -22,15 +22,19 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let (tenants, warnings, errors) = match load(&args.config.path) {
-        Ok(parsed) => (parsed.directory.tenants().len(), parsed.warnings, Vec::new()),
-        Err(Problems(errors)) => (0, Vec::new(), errors),
+    let (tenants, policy, warnings, errors) = match load(&args.config.path) {
+        Ok(parsed) => (
+            parsed.directory.tenants().len(),
+            Some(parsed.directory.digest),
+            parsed.warnings,
+            Vec::new(),
+        ),
+        Err(Problems(errors)) => (0, None, Vec::new(), errors),
     };
     let ok = errors.is_empty();
     match args.output {
         Output::Json => {
-            let report =
-                json!({ "ok": ok, "tenants": tenants, "errors": errors, "warnings": warnings });
+            let report = json!({ "ok": ok, "tenants": tenants, "policy": policy, "errors": errors, "warnings": warnings });
             writeln!(io::stdout(), "{report:#}")?;
         }
         Output::Text => {

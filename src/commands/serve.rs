@@ -31,6 +31,7 @@ use crate::{
     live::Live,
     net::{Drain, Listener, Patience},
     rulebook::Rulebook,
+    scan,
     tenants::{self, TenantsFile},
 };
 
@@ -43,15 +44,15 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     start_diagnostics();
     let config = config::load(&args.config.path)?;
-    let directory = tenants::keep_current(TenantsFile::of(&config.rules))?;
-    let (audit, audit_writer) =
-        Audit::open(config.audit_file.as_deref()).context("cannot open `[audit] file`")?;
-
     let runtime = Runtime::new()?;
-    let outcome = runtime.block_on(serve(config, directory, audit));
+    let signals = runtime.block_on(async { Signals::listen() })?;
+    let audit = Audit::open(&config.audit).context("cannot open `[audit] file`")?;
+    let directory = tenants::keep_current(TenantsFile::of(&config.rules), audit.clone())?;
+
+    let outcome = runtime.block_on(serve(config, directory, audit.clone(), signals));
     // Drops the requests that outlasted the drain, and each leaves its record on the way out.
     runtime.shutdown_timeout(Duration::from_secs(2));
-    let _ = audit_writer.join();
+    audit.close();
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
@@ -62,6 +63,8 @@ fn start_diagnostics() {
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
+        // Its complaint about a full disk would panic.
+        .log_internal_errors(false)
         .init();
 }
 
@@ -69,21 +72,29 @@ async fn serve(
     config: Config,
     directory: Arc<Live<Directory>>,
     audit: Audit,
+    mut signals: Signals,
 ) -> anyhow::Result<()> {
-    let mut signals = Signals::listen()?;
     let (gateway_tasks, webhook_tasks) = (Drain::default(), Drain::default());
     let client = match config.cluster {
         Some(cluster) => Some(cluster::client(cluster).await.context("cannot use `[kubernetes]`")?),
         None => None,
     };
-    let sandboxes = client.clone().filter(|_| config.webhook.is_some()).map(Sandboxes::watch);
+    let sandboxes = client.clone().map(Sandboxes::watch);
     let stopping = CancellationToken::new();
-    let mut admin =
-        Admin { stopping: stopping.clone(), namespaces: None, sandboxes: sandboxes.clone() };
+    let mut admin = Admin {
+        stopping: stopping.clone(),
+        audit: audit.clone(),
+        namespaces: None,
+        sandboxes: None,
+    };
     let rulebook =
         Rulebook { directory: directory.clone(), settings: config.rules.settings, sandboxes };
 
+    if let Some((client, interval)) = client.clone().zip(config.scan_interval) {
+        tokio::spawn(scan::keep_reporting(client, rulebook.clone(), interval));
+    }
     if let Some(webhook) = config.webhook {
+        admin.sandboxes = rulebook.sandboxes.clone();
         if client.is_none() {
             warn!("the rule duplicate-id is off; add `[kubernetes]` to turn it on");
         }
@@ -137,6 +148,9 @@ async fn bind(
     Ok(listener)
 }
 
+/// The same on Linux and macOS.
+const SIGXFSZ: i32 = 25;
+
 struct Signals {
     terminate: Signal,
     interrupt: Signal,
@@ -146,6 +160,8 @@ impl Signals {
     fn listen() -> io::Result<Self> {
         // Operators send this to ask for a reload, which needs no asking. It must not kill.
         let _ignored = signal(SignalKind::hangup())?;
+        // Past a limit on file size, a write should fail as on a full disk.
+        let _ignored = signal(SignalKind::from_raw(SIGXFSZ))?;
         let terminate = signal(SignalKind::terminate())?;
         Ok(Self { terminate, interrupt: signal(SignalKind::interrupt())? })
     }

@@ -15,13 +15,15 @@ use sandgate_webhook::Settings;
 use toml::Spanned;
 
 use super::{
-    Cluster, Config, Gateway, Publish, Rules, Upstream, Webhook, directory_of, read_text,
+    Audit, Cluster, Config, Gateway, Publish, Rules, Upstream, Webhook, directory_of, read_text,
     schema::{self, Address, FileName},
 };
 use crate::{
     gateway::{UpstreamSecret, publish},
     net::{Patience, tls},
 };
+
+const MAKE_ONE: &str = "make one with `openssl rand -hex 32`";
 
 pub fn load(path: &Path) -> Result<Config, Problem> {
     read(path, |loader, root| {
@@ -35,6 +37,15 @@ pub fn load(path: &Path) -> Result<Config, Problem> {
 
 pub fn load_rules(path: &Path) -> Result<Rules, Problem> {
     read(path, |loader, root| Ok(loader.rules(&root)))
+}
+
+/// For commands that work on the cluster, and need none of the listeners' files.
+pub fn load_cluster(path: &Path) -> Result<(Rules, Cluster), Problem> {
+    read(path, |loader, mut root| {
+        let missing = || Problem::in_file(path, "names no cluster; add `[kubernetes]`");
+        let cluster = loader.cluster(root.kubernetes.take().ok_or_else(missing)?)?;
+        Ok((loader.rules(&root), cluster))
+    })
 }
 
 fn read<T>(
@@ -83,6 +94,9 @@ impl Loader<'_> {
         let rules = self.rules(&root);
         let webhook = root.webhook.map(|webhook| self.webhook(webhook)).transpose()?;
         let cluster = root.kubernetes.map(|kubernetes| self.cluster(kubernetes)).transpose()?;
+        if let Some(scan) = root.scan.as_ref().filter(|_| cluster.is_none()) {
+            return Err(self.at(scan, "there is no cluster to scan; add `[kubernetes]`"));
+        }
         let gateway = match (root.gateway, root.upstream) {
             (Some(gateway), upstream) => {
                 Some(self.gateway(gateway.into_inner(), upstream.map(Spanned::into_inner))?)
@@ -97,7 +111,8 @@ impl Loader<'_> {
             gateway,
             webhook,
             cluster,
-            audit_file: root.audit.file.map(|name| self.output(&name)).transpose()?,
+            audit: self.audit(&root.audit)?,
+            scan_interval: root.scan.map(|scan| scan.get_ref().interval_seconds.0),
             admin: root.admin.map(|admin| self.address(&admin.listen)).transpose()?,
             drain: root.shutdown.drain_seconds.0,
         })
@@ -151,16 +166,21 @@ impl Loader<'_> {
     }
 
     fn publish(&mut self, secret_name: &FileName, name: &FileName) -> Result<Publish, Problem> {
-        let fix = "make one with `openssl rand -hex 32`";
-        // The name is left out: it may be the secret itself, in the wrong place.
-        let secret = read_text(&self.input(secret_name)).map_err(|error| {
-            self.at(secret_name, format!("cannot read the file named here: {error}; {fix}"))
-        })?;
-        let secret = UpstreamSecret::new(&secret)
-            .map_err(|error| self.at(secret_name, format!("{error}; {fix}")))?;
+        let secret = UpstreamSecret::new(&self.secret(secret_name)?)
+            .map_err(|error| self.at(secret_name, format!("{error}; {MAKE_ONE}")))?;
         let file = self.output(name)?;
         publish::current(&file).map_err(|error| self.at(name, error))?;
         Ok(Publish { secret, file })
+    }
+
+    fn audit(&mut self, audit: &schema::Audit) -> Result<Audit, Problem> {
+        let mut key = |name| self.secret(name)?.parse().map_err(|error| self.at(name, error));
+        Ok(Audit {
+            key: audit.key_file.as_ref().map(&mut key).transpose()?,
+            file: audit.file.as_ref().map(|name| self.output(name)).transpose()?,
+            max_file_bytes: audit.max_file_bytes.map_or(100 << 20, u64::from),
+            keep_files: audit.keep_files.map_or(50, usize::from),
+        })
     }
 
     fn webhook(&mut self, webhook: schema::Webhook) -> Result<Webhook, Problem> {
@@ -197,6 +217,13 @@ impl Loader<'_> {
         let path = self.input(name);
         read_text(&path)
             .map_err(|error| self.at(name, format!("cannot read {}: {error}", path.display())))
+    }
+
+    /// The name is left out of the error: it may be the secret itself, in the wrong place.
+    fn secret(&mut self, name: &FileName) -> Result<String, Problem> {
+        read_text(&self.input(name)).map_err(|error| {
+            self.at(name, format!("cannot read the file named here: {error}; {MAKE_ONE}"))
+        })
     }
 
     fn input(&mut self, name: &FileName) -> PathBuf {

@@ -2,7 +2,7 @@
 
 use std::{
     net::SocketAddr,
-    num::{NonZeroU32, NonZeroUsize},
+    num::{NonZeroU32, NonZeroU64, NonZeroUsize},
     path::PathBuf,
     time::Duration,
 };
@@ -24,7 +24,8 @@ pub struct Root {
     pub webhook: Option<Webhook>,
     pub kubernetes: Option<Kubernetes>,
     #[serde(default)]
-    pub audit: OptionalFile,
+    pub audit: Audit,
+    pub scan: Option<Spanned<Scan>>,
     pub admin: Option<Admin>,
     #[serde(default)]
     pub shutdown: Shutdown,
@@ -34,6 +35,22 @@ pub struct Root {
 #[serde(deny_unknown_fields)]
 pub struct OptionalFile {
     pub file: Option<FileName>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Audit {
+    pub file: Option<FileName>,
+    pub key_file: Option<FileName>,
+    pub max_file_bytes: Option<NonZeroU64>,
+    pub keep_files: Option<NonZeroUsize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scan {
+    #[serde(default)]
+    pub interval_seconds: Seconds<3600>,
 }
 
 #[derive(Deserialize)]

@@ -2,7 +2,7 @@
 
 use sandgate_tenancy::Tenant;
 use sandgate_webhook::{
-    GROUP, Request as Review, Rule, VERSION, Violation, claim_class, messages, rehearse,
+    GROUP, Request as Review, Rule, VERSION, Violation, claim_class, messages, rehearse, server_id,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -43,19 +43,37 @@ pub fn claims(body: &[u8], tenant: &Tenant, rulebook: &Rulebook) -> Result<bool,
     }
 }
 
-/// The webhook's message, where a server's error quotes the API server's whole reply around it.
-pub fn quoted_denial(error: &ServerError) -> Option<Refusal> {
-    #[derive(Deserialize)]
-    struct Status {
-        message: String,
+impl ServerError {
+    /// The API server's `Status`, which the server quotes whole.
+    fn quoted_status(&self) -> Option<Value> {
+        let (_, reply) = self.message.split_once("HTTP response body: ")?;
+        serde_json::Deserializer::from_str(reply).into_iter().next()?.ok()
     }
-    let reply = error.message.split_once("HTTP response body: ").map(|(_, reply)| reply);
-    let status = reply.and_then(|reply| {
-        serde_json::Deserializer::from_str(reply).into_iter::<Status>().next()?.ok()
-    });
-    let message = status.as_ref().map_or(&error.message, |status| &status.message);
+}
+
+/// The webhook's message, without what the API server and the server have put around it.
+pub fn quoted_denial(error: &ServerError) -> Option<Refusal> {
+    let status = error.quoted_status().unwrap_or_default();
+    let message = status["message"].as_str().unwrap_or(&error.message);
     let (_, rules) = message.split_once(r#".sandgate.io" denied the request: "#)?;
-    Some(Refusal::Denied(rules.to_owned()))
+    Some(if status["code"] == 503 { Refusal::AuditDown } else { Refusal::Denied(rules.to_owned()) })
+}
+
+/// The sandbox that a create made or tried to make, which joins its record to the webhook's.
+pub fn sandbox_id(answer: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Created {
+        id: String,
+    }
+    if let Ok(Created { id }) = serde_json::from_slice(answer) {
+        return Some(id);
+    }
+    let error: ServerError = serde_json::from_slice(answer).ok()?;
+    let status = error.quoted_status().unwrap_or_default();
+    // As in "Sandbox … failed" and "Timeout waiting for sandbox …". Later words may be the caller's.
+    let words = error.message.split([' ', ':']).take(5);
+    let mut candidates = status["details"]["name"].as_str().into_iter().chain(words);
+    candidates.find_map(server_id).map(|id| id.to_string())
 }
 
 /// Of a refused pool the server reports only the word "Forbidden", so the rules are asked again.

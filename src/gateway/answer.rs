@@ -19,8 +19,9 @@ use super::{
 };
 use crate::net::body::{self, Body, BodyError, Relay};
 
-/// For answers that are read whole: endpoints, errors and those of public routes.
-const MAX_READ_BYTES: usize = 1 << 20;
+/// For answers that are read whole: creates, endpoints, errors and those of public routes. A create's
+/// repeats part of an object, which Kubernetes keeps below 3 MiB.
+const MAX_READ_BYTES: usize = 8 << 20;
 
 /// The server's own 401 is well under this.
 const MAX_401_BYTES: u64 = 512;
@@ -30,7 +31,7 @@ pub async fn relay(
     response: Response<Incoming>,
     time: Duration,
     stream: impl FnOnce(Relay) -> Relay,
-    denial: impl FnOnce(&ServerError) -> Option<Refusal>,
+    inspect: impl FnOnce(&[u8]) -> Result<(), Refusal>,
 ) -> Result<Response<Body>, Refusal> {
     let target = &call.permit.target;
     let class = target.route.class;
@@ -60,17 +61,22 @@ pub async fn relay(
             }
             body
         }
-        (_, StatusCode::FORBIDDEN | StatusCode::INTERNAL_SERVER_ERROR) if class != Class::Proxy => {
+        (_, status)
+            if target.route.creates_sandbox()
+                || (class != Class::Proxy && may_be_denial(status)) =>
+        {
             let body = read(body, time).await?;
-            if let Some(denied) = serde_json::from_slice(&body).ok().and_then(|it| denial(&it)) {
-                return Err(denied);
-            }
+            inspect(&body)?;
             body
         }
         _ => return Ok(Response::from_parts(head, body::stream(stream(Relay::new(body))))),
     };
     head.headers.remove(CONTENT_LENGTH);
     Ok(Response::from_parts(head, body::whole(body)))
+}
+
+fn may_be_denial(status: StatusCode) -> bool {
+    matches!(status, StatusCode::FORBIDDEN | StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 async fn read(body: Incoming, time: Duration) -> Result<Bytes, Refusal> {

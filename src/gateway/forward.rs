@@ -85,14 +85,14 @@ impl Forwarder {
                 let body = body::read(body, self.max_body_bytes, self.client_timeout).await;
                 let body = body.map_err(|error| self.callers_fault(error))?;
                 let warned = match grant {
-                    Some(grant) if target.route.operation == "sandbox.create" => {
+                    Some(grant) if target.route.creates_sandbox() => {
                         admit::claims(&body, &grant.tenant, &self.rulebook)?
                     }
                     _ => false,
                 };
                 record.decision = if warned { Verdict::Warn } else { Verdict::Allow };
                 record.rules.extend(warned.then_some(Rule::Storage.id()));
-                self.to_api(&call, head, body, key).await
+                self.to_api(&call, head, body, key, record).await
             }
         }
     }
@@ -103,6 +103,7 @@ impl Forwarder {
         head: Parts,
         body: Bytes,
         key: Option<HeaderValue>,
+        record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
         let mut head = call.head_for_server(head, key)?;
         // Some answers are read on their way back.
@@ -111,12 +112,16 @@ impl Forwarder {
         let limit = if long { self.long_timeout } else { self.request_timeout };
         let response = self.send_whole(&call.permit.server, head, body.clone(), limit).await?;
         let stream = |relay: Relay| relay.stall_limit(self.request_timeout);
-        let denial = |error: &admit::ServerError| {
-            let tenant = &call.permit.grant.as_ref()?.tenant;
-            admit::quoted_denial(error)
-                .or_else(|| admit::refused_pool(error, &body, tenant, &self.rulebook))
+        let inspect = |answer: &[u8]| {
+            if call.permit.target.route.creates_sandbox() {
+                record.name = admit::sandbox_id(answer).map(|id| id.as_str().into());
+            }
+            let Ok(error) = serde_json::from_slice(answer) else { return Ok(()) };
+            let tenant = call.permit.grant.as_ref().map(|grant| &grant.tenant);
+            let pool = || admit::refused_pool(&error, &body, tenant?, &self.rulebook);
+            admit::quoted_denial(&error).or_else(pool).map_or(Ok(()), Err)
         };
-        answer::relay(call, response, self.request_timeout, stream, denial).await
+        answer::relay(call, response, self.request_timeout, stream, inspect).await
     }
 
     async fn to_sandbox<F: Future<Output = ()> + Send + 'static>(
@@ -155,7 +160,7 @@ impl Forwarder {
             }
             _ => {
                 let stream = |relay: Relay| relay.until(revoked());
-                answer::relay(call, response, self.long_timeout, stream, |_| None).await
+                answer::relay(call, response, self.long_timeout, stream, |_| Ok(())).await
             }
         }
     }

@@ -38,6 +38,10 @@ pub enum Refusal {
     BodyTooLarge(usize),
     #[error("The request did not arrive in time.")]
     ClientTooSlow,
+    #[error("The audit log cannot be written, so only reads and deletions are served.")]
+    AuditDown,
+    #[error("The request could not be recorded in the audit log. It may have taken effect.")]
+    Unrecorded,
     #[error("No OpenSandbox server is configured for this request. Ask the operator.")]
     NoServer,
     #[error("The OpenSandbox server is not known to keep tenants apart. Ask the operator.")]
@@ -72,6 +76,8 @@ impl Refusal {
             }
             Self::BodyTooLarge(_) => (S::PAYLOAD_TOO_LARGE, "BODY_TOO_LARGE", Some("limit")),
             Self::ClientTooSlow => (S::REQUEST_TIMEOUT, "REQUEST_TIMEOUT", Some("limit")),
+            Self::AuditDown => (S::SERVICE_UNAVAILABLE, "AUDIT_UNAVAILABLE", Some("audit")),
+            Self::Unrecorded => (S::INTERNAL_SERVER_ERROR, "AUDIT_FAILED", None),
             Self::NoServer => (S::SERVICE_UNAVAILABLE, "NO_UPSTREAM", Some("no-upstream")),
             Self::UnsafeServer => (S::SERVICE_UNAVAILABLE, "UPSTREAM_UNSAFE", Some("key-check")),
             Self::TenantNotReady => (S::SERVICE_UNAVAILABLE, "TENANT_NOT_READY", None),
@@ -85,7 +91,8 @@ impl Refusal {
 
     /// Only a rule makes a denial. A request that failed behind the gateway was allowed.
     pub fn note(&self, record: &mut Record) {
-        let (_, code, rule) = self.parts();
+        let (status, code, rule) = self.parts();
+        record.status = Some(status.as_u16());
         record.code = Some(code);
         record.rules.extend(rule);
         record.decision = if rule.is_some() { Verdict::Deny } else { Verdict::Allow };
@@ -102,7 +109,9 @@ impl Refusal {
             Self::WrongMethod(allowed) => allowed.parse().ok().map(|value| (ALLOW, value)),
             // The server reads its tenants file every two seconds.
             Self::TenantNotReady => Some((RETRY_AFTER, HeaderValue::from_static("2"))),
-            Self::UnsafeServer => Some((RETRY_AFTER, HeaderValue::from_static("5"))),
+            Self::UnsafeServer | Self::AuditDown => {
+                Some((RETRY_AFTER, HeaderValue::from_static("5")))
+            }
             _ => None,
         };
         response.headers_mut().extend(header);

@@ -9,12 +9,12 @@ mod tests;
 
 use std::borrow::Cow;
 
-use http::Method;
+use http::{HeaderMap, Method};
 use percent_encoding::percent_decode_str;
 
 pub use self::table::{Class, Route};
 use self::table::{Mount, ROUTES};
-use super::refusal::Refusal;
+use super::{headers::asks_for_websocket, refusal::Refusal};
 
 /// Above any Kubernetes name or JWKS key id.
 const MAX_SEGMENT_BYTES: usize = 320;
@@ -32,7 +32,28 @@ pub struct Target<'a> {
     pub name: Option<&'a str>,
 }
 
+/// What the audit log must do for a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Is recorded in passing.
+    Read,
+    /// Is answered once it is recorded, and goes on if it cannot be.
+    CleanUp,
+    /// Is answered once it is recorded, and refused if it cannot be.
+    Write,
+}
+
 impl Target<'_> {
+    pub fn effect(&self, headers: &HeaderMap) -> Effect {
+        let Route { method, pattern, class, .. } = self.route;
+        match *method {
+            "GET" if *class == Class::Proxy && asks_for_websocket(headers) => Effect::Write,
+            "GET" => Effect::Read,
+            "DELETE" if pattern.ends_with("{id}") => Effect::CleanUp,
+            _ => Effect::Write,
+        }
+    }
+
     pub fn path_at_server(&self) -> String {
         let version = match self.route.mount {
             Mount::Both => self.version,

@@ -16,7 +16,7 @@ pub struct TooShort;
 impl UpstreamSecret {
     /// What an editor adds around the text does not count, so that replicas agree.
     pub fn new(text: &str) -> Result<Self, TooShort> {
-        let secret = text.trim_start_matches('\u{feff}').trim().as_bytes();
+        let secret = crate::text::secret(text).as_bytes();
         if secret.len() < MIN_BYTES {
             return Err(TooShort);
         }

@@ -38,15 +38,13 @@ pub struct Peer {
 
 pub trait Handler: Send + Sync + 'static {
     fn handle(
-        &self,
+        self: &Arc<Self>,
         request: Request<RequestBody>,
         peer: Peer,
     ) -> impl Future<Output = Response<Body>> + Send;
 
     /// The listener answered `status` to something that never became a request.
-    fn turned_away(&self, _status: StatusCode, _peer: Peer) -> impl Future<Output = ()> + Send {
-        async {}
-    }
+    fn turned_away(&self, _status: StatusCode, _peer: Peer) {}
 }
 
 /// The tasks of one listener, and the signal that asks them to finish.
@@ -91,8 +89,13 @@ impl Listener {
 
     pub fn serve(self, handler: impl Handler, drain: &Drain) {
         let Self { socket, tls, patience } = self;
-        let server =
-            Arc::new(Server { handler, tls, patience, http: http(), drain: drain.clone() });
+        let server = Arc::new(Server {
+            handler: Arc::new(handler),
+            tls,
+            patience,
+            http: http(),
+            drain: drain.clone(),
+        });
         drain.spawn(async move {
             let Drain { stop, tasks } = &server.drain;
             while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
@@ -128,7 +131,7 @@ fn http() -> auto::Builder<TokioExecutor> {
 }
 
 struct Server<H> {
-    handler: H,
+    handler: Arc<H>,
     tls: Option<TlsAcceptor>,
     patience: Patience,
     http: auto::Builder<TokioExecutor>,
@@ -201,7 +204,7 @@ impl<H: Handler> Server<H> {
             }
         };
         if let Some(status) = refusal {
-            self.handler.turned_away(status, peer).await;
+            self.handler.turned_away(status, peer);
         }
     }
 }

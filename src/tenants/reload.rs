@@ -14,10 +14,12 @@ use std::{
 
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use sandgate_tenancy::{Directory, file::Parsed};
+use sandgate_webhook::Verdict;
 use tracing::{error, info, warn};
 
 use super::TenantsFile;
 use crate::{
+    audit::{Audit, Record},
     config::{directory_of, read_text},
     live::Live,
 };
@@ -29,9 +31,10 @@ const POLL: Duration = Duration::from_millis(250);
 const SETTLE: Duration = Duration::from_millis(100);
 
 /// Loads the file, and then reloads it on a thread of its own for as long as the process runs.
-pub fn keep_current(file: TenantsFile) -> anyhow::Result<Arc<Live<Directory>>> {
+pub fn keep_current(file: TenantsFile, audit: Audit) -> anyhow::Result<Arc<Live<Directory>>> {
     let mut seen = version(&file.path);
     let directory = Live::new(announce(file.load()?));
+    audit.record(state("start", &directory));
     let live = directory.clone();
     let (wake, woken) = mpsc::sync_channel(1);
     let watcher = watch(&file.path, wake.clone())
@@ -53,7 +56,10 @@ pub fn keep_current(file: TenantsFile) -> anyhow::Result<Arc<Live<Directory>>> {
                 // A read can fail for a passing reason, and a revocation must not be lost to that.
                 let failed = text.as_ref().is_err_and(|it| it.kind() != io::ErrorKind::NotFound);
                 if !(failed && failing && found == seen) {
-                    apply(&file, text, &live);
+                    let decision = apply(&file, text, &live);
+                    let mut record = state("reload", &live);
+                    record.decision = decision;
+                    audit.record(record);
                 }
                 (seen, failing) = (found, failed);
             }
@@ -62,19 +68,31 @@ pub fn keep_current(file: TenantsFile) -> anyhow::Result<Arc<Live<Directory>>> {
     Ok(directory)
 }
 
-fn apply(file: &TenantsFile, text: io::Result<String>, live: &Live<Directory>) {
+/// A denial means that the last good state stays.
+fn apply(file: &TenantsFile, mut text: io::Result<String>, live: &Live<Directory>) -> Verdict {
     if text.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
         warn!(file = %file.path.display(), "the tenants file is gone; every key is revoked");
-        return live.set(Directory::default());
+        text = Ok(String::new());
     }
     match file.parse(text) {
-        Ok(parsed) => live.set(announce(parsed)),
+        Ok(parsed) => {
+            live.set(announce(parsed));
+            Verdict::Allow
+        }
         Err(problems) => {
             for problem in problems.0 {
                 error!("keeping the last good tenants: {problem}");
             }
+            Verdict::Deny
         }
     }
+}
+
+fn state(operation: &'static str, live: &Live<Directory>) -> Record {
+    let (directory, mut record) = (live.get(), Record::system(operation));
+    record.policy = Some(directory.digest);
+    record.tenants = Some(directory.tenants().len());
+    record
 }
 
 fn announce(parsed: Parsed) -> Directory {

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use secrecy::SecretString;
 
-use crate::{KeyDigest, Namespace, Origin, Policy, TenantName};
+use crate::{KeyDigest, Namespace, Origin, Policy, PolicyDigest, TenantName};
 
 #[derive(Debug)]
 pub struct Tenant {
@@ -39,6 +39,7 @@ pub struct Directory {
     by_key: HashMap<KeyDigest, Credential>,
     /// What each tenant starts from, and what holds where no tenant owns the namespace.
     pub default_policy: Arc<Policy>,
+    pub digest: PolicyDigest,
 }
 
 impl Directory {

@@ -2,6 +2,7 @@
 //!
 //! This crate does no I/O. It turns the text of a tenants file into an immutable [`Directory`].
 
+mod digest;
 mod directory;
 pub mod file;
 mod key;
@@ -10,6 +11,7 @@ mod origin;
 pub mod policy;
 mod problem;
 
+pub use digest::PolicyDigest;
 pub use directory::{Credential, Directory, OwnServer, Tenant};
 pub use key::KeyDigest;
 pub use names::{InvalidName, Namespace, TenantName};

@@ -5,6 +5,7 @@
 mod case;
 mod decide;
 mod helper;
+mod inspect;
 mod label;
 mod object;
 mod placement;
@@ -19,9 +20,12 @@ mod violation;
 
 pub use case::{Context, Mode, SandboxIds, Settings};
 pub use decide::{Decision, Stage, Verdict, decide, rehearse};
+pub use inspect::{Inspection, inspect};
 pub use object::{GROUP, ID_LABEL, Kind, VERSION};
 pub use registration::configurations;
-pub use review::{MAX_REVIEW_BYTES, Malformed, Operation, Request, UserInfo, messages};
+pub use review::{
+    MAX_REVIEW_BYTES, Malformed, Operation, Request, UserInfo, messages, unavailable,
+};
 pub use rules::{claim_class, server_id};
 pub use sandgate_tenancy::policy::Rule;
 pub use violation::Violation;

@@ -1,5 +1,6 @@
 //! The OpenSandbox objects that admission understands.
 
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::review::GroupVersionKind;
@@ -10,7 +11,7 @@ pub const VERSION: &str = "v1alpha1";
 /// The label that holds the id which the server gave a sandbox.
 pub const ID_LABEL: &str = "opensandbox.io/id";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Kind {
     BatchSandbox,
     Pool,

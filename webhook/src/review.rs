@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use sandgate_tenancy::TENANT_LABEL;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Decision, Violation};
+use crate::{Decision, Rule, Verdict, Violation};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
@@ -125,6 +126,26 @@ impl Request {
         objects.any(|object| !object["spec"]["shardPatches"].is_null())
     }
 
+    /// With `generateName`, only the object has the name, and only at validation.
+    pub fn object_name(&self) -> Option<&str> {
+        let generated = || self.object.as_ref()?["metadata"]["name"].as_str();
+        self.name.as_deref().filter(|name| !name.is_empty()).or_else(generated)
+    }
+
+    /// A deletion, a write to an object that is being deleted, or one that changes nothing which a
+    /// rule reads, such as the removal of a finalizer.
+    pub fn is_clean_up(&self) -> bool {
+        let (Some(old), Some(new)) = (&self.old_object, &self.object) else {
+            return self.operation == Operation::Delete;
+        };
+        // Leaving the object as it is still gets it a missing tenant label.
+        let same = |pointer| old.pointer(pointer) == new.pointer(pointer);
+        !old["metadata"]["deletionTimestamp"].is_null()
+            || (same("/spec")
+                && same("/metadata/annotations")
+                && other_labels(old) == other_labels(new))
+    }
+
     /// The review that answers this request.
     pub fn answer(&self, decision: &Decision) -> Value {
         let mut response = json!({ "uid": self.uid, "allowed": decision.denials.is_empty() });
@@ -133,7 +154,18 @@ impl Request {
         }
         if !decision.denials.is_empty() {
             let message = messages(&decision.denials).join("; ");
-            response["status"] = json!({ "code": 403, "reason": "Forbidden", "message": message });
+            // The gateway finds the name here: a server does not tell the id of a refused sandbox.
+            let details = json!({ "name": self.object_name() });
+            response["status"] = json!({ "code": 403, "reason": "Forbidden", "message": message, "details": details });
+        }
+        // The API server puts these in its own audit log, after the webhook's name.
+        if let Some(tenant) = &decision.tenant {
+            response["auditAnnotations"]["tenant"] = json!(tenant.name);
+        }
+        if decision.verdict() != Verdict::Allow {
+            let rules: Vec<_> = decision.rules().into_iter().map(Rule::id).collect();
+            response["auditAnnotations"]["decision"] = json!(decision.verdict());
+            response["auditAnnotations"]["rules"] = json!(rules.join(","));
         }
         if !decision.patch.is_empty() {
             response["patchType"] = json!("JSONPatch");
@@ -141,6 +173,18 @@ impl Request {
         }
         json!({ "apiVersion": API_VERSION, "kind": KIND, "response": response })
     }
+}
+
+/// Refuses a write for a reason that is not the object's fault.
+pub fn unavailable(uid: &str, message: &str) -> Value {
+    let status = json!({ "code": 503, "reason": "ServiceUnavailable", "message": message });
+    let response = json!({ "uid": uid, "allowed": false, "status": status });
+    json!({ "apiVersion": API_VERSION, "kind": KIND, "response": response })
+}
+
+fn other_labels(object: &Value) -> Vec<(&String, &Value)> {
+    let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
+    labels.filter(|(key, _)| *key != TENANT_LABEL).collect()
 }
 
 pub fn messages(violations: &[Violation]) -> Vec<String> {

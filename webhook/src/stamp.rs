@@ -10,28 +10,37 @@ use serde_json::{Value, json};
 use crate::{
     case::Case,
     label::{Label, Place},
+    object::Object,
 };
 
 pub fn stamp(case: &Case) -> Patch {
     let Some(tenant) = case.tenant else { return Patch::default() };
     // A changed template makes the controller replace a pool's pods. A renewal must not cause that.
     let template_changes = case.old.is_none_or(|old| old.template() != case.object.template());
-    let label = |place: Place| {
-        // Putting a removed label back would hide the attempt.
-        let removed = case.old.is_some_and(|old| place.present(old).is_some());
-        match place.label(case.object)? {
-            Label::Missing { depth } if !removed => {
-                Some(add(place.path(), depth, json!(tenant.name)))
-            }
-            _ => None,
-        }
-    };
+    let label = |place| label(place, case);
     let mut patch = Vec::from_iter(label(Place::Object));
     if template_changes {
         patch.extend(label(Place::Template));
+    }
+    if case.old.is_none_or(|old| pod_spec(old) != pod_spec(case.object)) {
         patch.extend(pod::stamp(case, tenant));
     }
     Patch(patch)
+}
+
+pub fn label(place: Place, case: &Case) -> Option<PatchOperation> {
+    // Putting a removed label back would hide the attempt.
+    let removed = case.old.is_some_and(|old| place.present(old).is_some());
+    match place.label(case.object)? {
+        Label::Missing { depth } if !removed => {
+            Some(add(place.path(), depth, json!(case.tenant?.name)))
+        }
+        _ => None,
+    }
+}
+
+fn pod_spec(object: Object<'_>) -> Option<&Value> {
+    object.template().map(|template| &template["spec"])
 }
 
 /// Sets `value` at `path`, of which only the first `depth` steps exist.

@@ -47,7 +47,7 @@ impl World {
         Self { directory: parsed.unwrap().directory, settings, listed: true }
     }
 
-    fn context(&self) -> Context<'_> {
+    pub fn context(&self) -> Context<'_> {
         let now = "2026-01-01T12:00:00Z".parse().unwrap();
         Context { directory: &self.directory, settings: &self.settings, ids: Some(self), now }
     }

@@ -45,6 +45,10 @@ const fn route(
 }
 
 impl Route {
+    pub fn creates_sandbox(&self) -> bool {
+        self.operation == "sandbox.create"
+    }
+
     const fn only(self, mount: Mount) -> Self {
         Self { mount, ..self }
     }

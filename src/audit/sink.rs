@@ -1,0 +1,177 @@
+//! Where the log's bytes go: a stream, or a file that rotates.
+
+use std::{
+    fs::{self, File, OpenOptions},
+    io::{self, Read, Seek, SeekFrom, Write},
+    os::{
+        fd::AsFd,
+        unix::fs::{MetadataExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+use tracing::warn;
+
+use super::{chain::Head, read::Line};
+use crate::config::{self, directory_of};
+
+/// Far more than a record and a torn line after it.
+const TAIL_BYTES: u64 = 1 << 20;
+
+pub struct Sink {
+    file: File,
+    /// Absent for standard output, a pipe or a device.
+    rotation: Option<Rotation>,
+    size: u64,
+    /// The last line lacks its newline, after a crash or a failed write.
+    pub torn: bool,
+}
+
+struct Rotation {
+    path: PathBuf,
+    max_bytes: u64,
+    keep: usize,
+}
+
+impl Sink {
+    /// Also returns the end of the chain that is there already.
+    pub fn open(config: &config::Audit) -> io::Result<(Self, Option<Head>)> {
+        let stream = |file| Ok((Self { file, rotation: None, size: 0, torn: false }, None));
+        let path = match &config.file {
+            None => return stream(io::stdout().as_fd().try_clone_to_owned()?.into()),
+            Some(path) if fs::metadata(path).is_ok_and(|found| !found.is_file()) => {
+                return stream(OpenOptions::new().append(true).open(path)?);
+            }
+            Some(path) => path,
+        };
+        let file = open_locked(path)?;
+        let tail = tail(path)?;
+        let mut head = last_record(&tail);
+        // A crash may have come between a rotation and the new file's first record.
+        if let (None, Some((_, previous))) = (&head, rotated_files(path)?.last()) {
+            head = last_record(&self::tail(previous)?);
+        }
+        let rotation = Rotation {
+            path: path.clone(),
+            max_bytes: config.max_file_bytes,
+            keep: config.keep_files,
+        };
+        let torn = tail.last().is_some_and(|byte| *byte != b'\n');
+        Ok((Self { size: file.metadata()?.len(), file, rotation: Some(rotation), torn }, head))
+    }
+
+    /// How many bytes were written, and why the rest were not.
+    pub fn write(&mut self, bytes: &[u8]) -> (usize, io::Result<()>) {
+        let mut counting = Counting { file: &mut self.file, written: 0 };
+        let outcome = counting.write_all(bytes);
+        let written = counting.written;
+        self.size += written as u64;
+        self.torn = bytes[..written].last().map_or(self.torn, |byte| *byte != b'\n');
+        (written, outcome)
+    }
+
+    /// A file that does not start the chain must say so in its first record.
+    pub fn is_empty_file(&self) -> bool {
+        self.rotation.is_some() && self.size == 0
+    }
+
+    /// Moves a full file aside, under the number of its last record.
+    pub fn rotate_if_full(&mut self, last: u64) -> io::Result<()> {
+        let Some(rotation) = self.rotation.as_ref().filter(|it| self.size >= it.max_bytes) else {
+            return Ok(());
+        };
+        let mut name = rotation.path.clone().into_os_string();
+        name.push(format!(".{last:012}"));
+        if fs::exists(&name)? {
+            return Err(io::Error::other("a rotated file of that number exists already"));
+        }
+        self.file.sync_data()?;
+        fs::rename(&rotation.path, name)?;
+        // Until a new file opens, the old one takes the records.
+        self.size = 1;
+        let old = rotated_files(&rotation.path)?;
+        for (_, path) in &old[..old.len().saturating_sub(rotation.keep)] {
+            fs::remove_file(path)?;
+        }
+        self.reopen()
+    }
+
+    /// Records that go to a deleted or replaced file are as good as lost.
+    pub fn follow_path(&mut self) -> io::Result<()> {
+        let Some(Rotation { path, .. }) = &self.rotation else { return Ok(()) };
+        let ours = self.file.metadata()?;
+        if fs::metadata(path)
+            .is_ok_and(|found| (found.dev(), found.ino()) == (ours.dev(), ours.ino()))
+        {
+            return Ok(());
+        }
+        self.reopen()?;
+        warn!("the audit log was moved or deleted; started a new file");
+        Ok(())
+    }
+
+    fn reopen(&mut self) -> io::Result<()> {
+        let Some(Rotation { path, .. }) = &self.rotation else { return Ok(()) };
+        self.file = open_locked(path)?;
+        self.size = self.file.metadata()?.len();
+        self.torn = self.size > 0;
+        Ok(())
+    }
+}
+
+struct Counting<'a> {
+    file: &'a mut File,
+    written: usize,
+}
+
+impl Write for Counting<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).inspect(|count| self.written += count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn open_locked(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
+    file.try_lock().map_err(|error| match error {
+        fs::TryLockError::WouldBlock => {
+            io::Error::other("another sandgate writes to it; give each replica its own file")
+        }
+        fs::TryLockError::Error(error) => error,
+    })?;
+    Ok(file)
+}
+
+fn tail(path: &Path) -> io::Result<Vec<u8>> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn last_record(tail: &[u8]) -> Option<Head> {
+    tail.rsplit(|byte| *byte == b'\n').find_map(|line| match Line::parse(line) {
+        Line::Record(record) => Some(record.head()),
+        _ => None,
+    })
+}
+
+/// The files that `path` was rotated to, oldest first, each with the number of its last record.
+pub fn rotated_files(path: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(directory_of(path))? {
+        let other = entry?.path();
+        let number = other.extension().and_then(|it| it.to_str()).filter(|it| it.len() >= 12);
+        if let Some(Ok(number)) = number.map(str::parse)
+            && other.file_stem() == path.file_name()
+        {
+            found.push((number, other));
+        }
+    }
+    found.sort();
+    Ok(found)
+}

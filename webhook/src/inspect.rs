@@ -1,0 +1,92 @@
+//! Judges an object that is stored already, whose writers are no longer known.
+
+use json_patch::Patch;
+use serde_json::Value;
+
+use crate::{
+    Context, ID_LABEL, Kind, Rule, UserInfo, Violation, case::Case, helper::Helper, label::Place,
+    object::Object, pod, rules, server_id, stamp,
+};
+
+#[derive(Debug, Default)]
+pub struct Inspection {
+    pub violations: Vec<Violation>,
+    /// Adds the tenant labels that are missing, and nothing else.
+    pub labels: Patch,
+    /// The images of containers that passed as the server's. Nothing proves that they are.
+    pub excused_images: Vec<String>,
+}
+
+pub fn inspect(kind: Kind, json: &Value, context: Context) -> Inspection {
+    let metadata = &json["metadata"];
+    let namespace = metadata["namespace"].as_str().unwrap_or_default();
+    let tenant = context.directory.owner(namespace).map(|tenant| &**tenant);
+    let policy = tenant.map_or(&context.directory.default_policy, |tenant| &tenant.policy);
+    let server = context.settings.servers.first().filter(|_| looks_server_made(metadata));
+    let user = UserInfo { username: server.cloned().unwrap_or_default(), ..UserInfo::default() };
+    let created = metadata["creationTimestamp"].as_str().and_then(|time| time.parse().ok());
+    let context = Context { now: created.unwrap_or(context.now), ..context };
+    let object = Object { kind, json };
+    let case = Case { object, old: None, namespace, tenant, policy, user: &user, context };
+
+    // Only the controller writes the status.
+    let resumed = json["status"]["pauseObservedGeneration"].as_i64().is_some_and(|it| it > 0)
+        && json["spec"]["pause"].is_boolean();
+    let dedicated = || context.directory.tenants().iter().any(|it| it.policy.dedicated_nodes);
+    let legitimate = |Violation { rule, field, .. }: &Violation| match rule {
+        // These are about who writes, which is not stored.
+        Rule::CallerTenant | Rule::ControllerFields => true,
+        Rule::Images => resumed && field.starts_with("spec.template.spec.containers["),
+        Rule::PodSecurity => resumed && field.ends_with(".imagePullSecrets"),
+        // A pod from before the stamp does no harm while no node is dedicated.
+        Rule::Scheduling => field.ends_with(".affinity.nodeAffinity") && !dedicated(),
+        _ => false,
+    };
+    let mut violations = rules::new_violations(&case);
+    violations.retain(|violation| !legitimate(violation));
+
+    let template = pod::template(object).and_then(Result::ok);
+    let helpers = template.iter().flat_map(|pod| pod.members());
+    let helpers =
+        helpers.filter(|member| case.server_vouches() && Helper::named_like(*member).is_some());
+    Inspection {
+        violations,
+        labels: Patch(
+            Place::ALL.into_iter().filter_map(|place| stamp::label(place, &case)).collect(),
+        ),
+        excused_images: helpers.filter_map(|member| member.container.image.clone()).collect(),
+    }
+}
+
+/// A server names a sandbox after the id that it makes for it.
+fn looks_server_made(metadata: &Value) -> bool {
+    let (name, id) = (metadata["name"].as_str(), metadata["labels"][ID_LABEL].as_str());
+    let name = name.map(|name| name.strip_prefix("sandbox-").unwrap_or(name));
+    name == id && id.and_then(server_id).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn a_missing_affinity_or_a_snapshot_image_counts_only_where_it_matters() {
+        let mut stored = sandbox(Some("a"), Some("a"));
+        stored["metadata"]["namespace"] = json!("ns-a");
+        stored["spec"]["template"]["spec"]["affinity"].take();
+        let rules = |policy, stored: &Value| {
+            let found = inspect(Kind::BatchSandbox, stored, World::with(policy).context());
+            found.violations.iter().map(|violation| violation.rule).collect::<Vec<_>>()
+        };
+        assert_eq!(rules("", &stored), []);
+        assert_eq!(rules("dedicated_nodes = true", &stored), [Rule::Scheduling]);
+
+        stored["spec"]["pause"] = json!(false);
+        assert_eq!(rules("registries = []", &stored), [Rule::Images]);
+        stored["status"] = json!({ "pauseObservedGeneration": 3 });
+        assert_eq!(rules("registries = []", &stored), []);
+    }
+}
