@@ -1,6 +1,9 @@
 //! The webhook's HTTP edge: read a review, decide, record, answer.
 
-use std::sync::Arc;
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
 
 use http::{Method, Request, Response, StatusCode};
 use sandgate_webhook::{
@@ -23,10 +26,14 @@ use crate::{
 /// turns and leave the runtime's threads free. That bounds the memory and delay that they can cause.
 const LARGE_REVIEW_BYTES: usize = 256 << 10;
 
+const LANES: usize = 64;
+
 pub struct Admission {
     rulebook: Rulebook,
     audit: Audit,
     large_reviews: Semaphore,
+    /// A namespace queues in its own lane first, so that its backlog delays others by one review.
+    lanes: (RandomState, [Semaphore; LANES]),
 }
 
 /// An HTTP error is a failed call to the API server, which then refuses the write.
@@ -100,7 +107,8 @@ struct Judged {
 
 impl Admission {
     pub fn new(rulebook: Rulebook, audit: Audit) -> Self {
-        Self { rulebook, audit, large_reviews: Semaphore::new(1) }
+        let lanes = (RandomState::new(), std::array::from_fn(|_| Semaphore::new(1)));
+        Self { rulebook, audit, large_reviews: Semaphore::new(1), lanes }
     }
 
     async fn review(
@@ -132,11 +140,14 @@ impl Admission {
                 uid: review.uid,
             }
         };
+        let mut _own_turn = None;
         if bytes.len() <= LARGE_REVIEW_BYTES {
             let review = Review::parse(&bytes)?;
-            if !review.has_shard_patches() {
+            if !review.has_shards_to_judge() {
                 return Ok(judge(review));
             }
+            let lane = self.lanes.0.hash_one(&review.namespace) as usize % LANES;
+            _own_turn = Some(self.lanes.1[lane].acquire().await);
         }
         let _turn = self.large_reviews.acquire().await;
         Ok(block_in_place(|| Review::parse(&bytes).map(judge))?)

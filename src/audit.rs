@@ -89,10 +89,6 @@ impl Audit {
         !self.0.state.failing.load(Relaxed)
     }
 
-    pub fn lost(&self) -> u64 {
-        self.0.state.lost.load(Relaxed)
-    }
-
     pub fn head(&self) -> Arc<Head> {
         self.0.state.head.load_full()
     }

@@ -50,10 +50,7 @@ fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.
-        if !error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
-        {
+        if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) {
             eprintln!("{error:#}");
         }
         ExitCode::FAILURE

@@ -62,6 +62,8 @@ def test_life_of_a_sandbox_with_a_network_policy(cluster, caller, tenant):
 
     spec = pod_spec(cluster, path)
     for container in spec["containers"]:
+        # The controller writes the list back as Go serialises it.
+        container.setdefault("resources", {})
         container["image"] = f"snapshots.example/{container['name']}:1"
     spec["imagePullSecrets"].append({"name": "snapshot-pull"})
     resumed = {"spec": {"template": {"spec": spec}}}

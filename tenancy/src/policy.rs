@@ -11,7 +11,7 @@ pub use self::{
     image::{ImageName, Registries},
     quantity::Quantity,
     rule::{Rule, Rules},
-    values::{Ceiling, Level, Names},
+    values::{Ceiling, Level, Names, ObjectName},
 };
 
 const FLAG: &str = "`true` or `false`";
@@ -64,11 +64,11 @@ settings! {
     secrets: Names = Names::NONE, NAMES;
 
     priority_classes: Names = Names::NONE, NAMES;
-    runtime_class: String = String::new(), r#"the name of a RuntimeClass, or `""` for any"#;
+    runtime_class: ObjectName = ObjectName::default(), r#"the name of a RuntimeClass, or `""` for any"#;
     dedicated_nodes: bool = false, FLAG;
 
     registries: Registries = Registries::Any,
-        r#"a list of hosts with optional paths, such as `["docker.io/library", "ghcr.io"]`, or `["*"]`"#;
+        r#"a list of hosts with optional paths and no tag or `*`, such as `["docker.io/library", "ghcr.io"]`, or `["*"]`"#;
 
     storage_classes: Names = Names::any(), NAMES;
     allow_default_storage_class: bool = false, FLAG;

@@ -4,6 +4,7 @@
 
 mod case;
 mod decide;
+mod evidence;
 mod helper;
 mod inspect;
 mod label;

@@ -4,21 +4,28 @@ mod decode;
 mod patch;
 mod resulting;
 
+use std::cell::OnceCell;
+
 use k8s_openapi::{
     api::core::v1::{Container, PodSpec, Volume},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-pub use self::resulting::{OVERRIDES_FIELD, label_overrides, shards, template};
-use crate::violation::step;
+pub use self::{
+    decode::unclear,
+    resulting::{OVERRIDES_FIELD, label_overrides, shards, template},
+};
+use crate::{evidence::Evidence, violation::step};
 
 /// A pod, read into Kubernetes' own types. Violations name its fields from `spec` or `metadata` on.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Pod {
     pub metadata: ObjectMeta,
     pub spec: PodSpec,
     /// These have a type of their own in `spec`, with the same fields.
     ephemeral_containers: Vec<Container>,
+    /// What each member runs, worked out only if a violation needs it.
+    work: OnceCell<Vec<Evidence>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +57,21 @@ impl Pod {
         })
     }
 
+    /// What these containers run. An older violation is tolerated for the work that it serves now,
+    /// and is a new one for any other.
+    pub fn work(&self, concerned: impl Fn(Member) -> bool) -> Evidence {
+        let of =
+            |it: Member| Evidence::of(Container { security_context: None, ..it.container.clone() });
+        let all = self.work.get_or_init(|| self.members().map(of).collect());
+        let chosen = self.members().zip(all).filter(|(member, _)| concerned(*member));
+        Evidence::of(chosen.map(|(_, work)| work).collect::<Vec<_>>())
+    }
+
+    /// A volume, and the work of the containers that use it.
+    pub fn use_of(&self, volume: &Volume) -> Evidence {
+        Evidence::of((volume, self.work(|member| member.uses(volume))))
+    }
+
     pub fn volumes(&self) -> &[Volume] {
         items(&self.spec.volumes)
     }
@@ -69,6 +91,10 @@ impl<'a> Member<'a> {
         };
         let dot = if rest.is_empty() { "" } else { "." };
         format!("spec.{list}[{}]{dot}{rest}", step(&self.container.name))
+    }
+
+    pub fn uses(&self, volume: &Volume) -> bool {
+        self.volume_names().any(|name| name == volume.name)
     }
 
     /// The names of the volumes that the container uses.

@@ -121,9 +121,11 @@ impl Request {
     }
 
     /// Each shard patch makes a pod to judge, so a short review can be a long job.
-    pub fn has_shard_patches(&self) -> bool {
-        let mut objects = self.object.iter().chain(&self.old_object);
-        objects.any(|object| !object["spec"]["shardPatches"].is_null())
+    pub fn has_shards_to_judge(&self) -> bool {
+        let [old, new] = [&self.old_object, &self.object].map(|object| {
+            ["/spec/shardPatches", "/spec/template"].map(|part| object.as_ref()?.pointer(part))
+        });
+        old != new && old[0].or(new[0]).is_some()
     }
 
     /// With `generateName`, only the object has the name, and only at validation.

@@ -41,6 +41,9 @@ const OF_EACH_POD: [fn(&Pod, &Case) -> Vec<Violation>; 6] = [
     duplicate_id::check_pod,
 ];
 
+/// Bounds the time and memory that the shards of one object can take.
+const MAX_VIOLATIONS: usize = 10_000;
+
 /// The violations that this write adds. Those that the stored object already has do not count, so
 /// that renewal and clean-up keep working for objects older than a rule or outliving their tenant.
 pub fn new_violations(case: &Case) -> Vec<Violation> {
@@ -86,6 +89,15 @@ fn of_pods(case: &Case) -> Result<Vec<Violation>, Violation> {
     let inherited: HashSet<_> = of_template.into_iter().collect();
     let shards = pod::shards(case.object, template.as_ref()).map_err(|unclear| found.push(unclear));
     for (field, pods) in shards.into_iter().flatten() {
+        if found.len() > MAX_VIOLATIONS {
+            let unjudged =
+                pod::unclear("spec.shardPatches", "breaks rules too often", "fix those shown");
+            found.insert(
+                0,
+                unjudged.because_of((case.object.template(), case.object.shard_patches())),
+            );
+            break;
+        }
         let judge = |pod| [judge(pod), tenant_label::check_shard(pod, template.as_ref(), case)];
         let of_shard = match &pods {
             Ok(pods) => pods.iter().flat_map(judge).flatten().collect(),
@@ -134,7 +146,8 @@ mod tests {
         let privileged = |image: &str, host: bool| {
             let context = json!({ "privileged": true });
             let main = json!({ "name": "main", "image": image, "securityContext": context });
-            pod(json!({ "hostPID": host, "containers": [main] }))
+            let token = "automountServiceAccountToken";
+            pod(json!({ "hostPID": host, token: false, "containers": [main] }))
         };
         let old = privileged("old", true);
         let mut renewed = old.clone();
@@ -143,8 +156,17 @@ mod tests {
             let to = |new| update(namespace, old.clone(), new);
             world.expect(to(renewed.clone()), &[]);
             world.expect(to(privileged("old", false)), &[]);
-            world.expect(to(privileged("new", true)), &["[pod-security]"]);
+            world.expect(to(privileged("new", true)), &["[pod-security]", "[pod-security]"]);
         }
+        let mounting = |mount| {
+            let volumes = json!([{ "name": "v", "hostPath": { "path": "/" }, "nfs": {} }]);
+            pod(json!({ "containers": [{ "volumeMounts": [mount] }], "volumes": volumes }))
+        };
+        let (part, all) = (json!({ "name": "v", "subPath": "var" }), json!({ "name": "v" }));
+        world.expect(
+            update("ns-a", mounting(part), mounting(all)),
+            &["[pod-security]", "[storage]"],
+        );
     }
 
     #[test]

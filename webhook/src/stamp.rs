@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     case::Case,
+    evidence::means_the_same,
     label::{Label, Place},
     object::Object,
 };
@@ -16,13 +17,14 @@ use crate::{
 pub fn stamp(case: &Case) -> Patch {
     let Some(tenant) = case.tenant else { return Patch::default() };
     // A changed template makes the controller replace a pool's pods. A renewal must not cause that.
-    let template_changes = case.old.is_none_or(|old| old.template() != case.object.template());
+    let template_changes =
+        case.old.is_none_or(|old| !means_the_same(old.template(), case.object.template()));
     let label = |place| label(place, case);
     let mut patch = Vec::from_iter(label(Place::Object));
     if template_changes {
         patch.extend(label(Place::Template));
     }
-    if case.old.is_none_or(|old| pod_spec(old) != pod_spec(case.object)) {
+    if case.old.is_none_or(|old| !means_the_same(pod_spec(old), pod_spec(case.object))) {
         patch.extend(pod::stamp(case, tenant));
     }
     Patch(patch)

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use serde::Serialize;
 
-use crate::Rule;
+use crate::{Rule, evidence::Evidence};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Violation {
@@ -15,19 +14,6 @@ pub struct Violation {
     pub message: String,
     #[serde(skip)]
     evidence: Evidence,
-}
-
-/// A digest of what offends, so that swapping one wrong value for another is a new violation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-pub struct Evidence([u8; SHA256_OUTPUT_LEN]);
-
-impl Evidence {
-    pub fn of(value: impl Serialize) -> Self {
-        let json = serde_json::to_vec(&value).unwrap_or_default();
-        let mut bytes = [0; SHA256_OUTPUT_LEN];
-        bytes.copy_from_slice(digest(&SHA256, &json).as_ref());
-        Self(bytes)
-    }
 }
 
 impl Violation {

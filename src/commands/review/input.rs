@@ -44,9 +44,14 @@ fn documents(text: &str) -> anyhow::Result<Vec<Value>> {
             max_documents: usize::MAX,
             max_events: 8 << 20,
             max_nodes: 4 << 20,
+            enforce_alias_anchor_ratio: false,
         },
     };
     Ok(json.or_else(|_| serde_saphyr::from_multiple_with_options(text, options))?)
+}
+
+fn is_judged(kind: &str) -> bool {
+    Kind::ALL.iter().any(|known| known.name().eq_ignore_ascii_case(kind))
 }
 
 impl Found {
@@ -65,7 +70,10 @@ impl Found {
             {
                 self.add(item, writer)?;
             }
-        } else if api_version.starts_with(GROUP) || kind == Kind::BatchSandbox.name() {
+        } else if api_version.starts_with(GROUP)
+            || (api_version.contains("opensandbox") && is_judged(kind))
+            || kind == Kind::BatchSandbox.name()
+        {
             let named = object["metadata"]["namespace"].as_str().filter(|name| !name.is_empty());
             let namespace = named.or(writer.namespace.map(Namespace::as_str));
             let namespace = namespace.context("names no namespace; pass `--namespace`")?.to_owned();

@@ -73,3 +73,26 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Ceiling<T> {
         }))
     }
 }
+
+/// The name of a Kubernetes object, or empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ObjectName(String);
+
+impl TryFrom<String> for ObjectName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let valid =
+            name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
+        if valid { Ok(Self(name)) } else { Err("not a name") }
+    }
+}
+
+impl std::ops::Deref for ObjectName {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}

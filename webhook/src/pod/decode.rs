@@ -1,5 +1,7 @@
 //! From JSON to a [`Pod`]. The CRDs check nothing inside a template, so it can hold anything.
 
+use std::cell::OnceCell;
+
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use sandgate_tenancy::policy::Quantity;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -9,12 +11,33 @@ use serde_path_to_error::Segment;
 use super::Pod;
 use crate::{Rule, Violation, violation::step};
 
+/// An item of three bytes, `{},`, takes kilobytes once it is read, and can break several rules.
+const MAX_ITEMS: usize = 128;
+const MAX_ITEMS_IN_ALL: usize = 10_000;
+
+pub fn count_items(json: &Value) -> usize {
+    match json {
+        Value::Array(items) => items.len() + items.iter().map(count_items).sum::<usize>(),
+        Value::Object(fields) => fields.values().map(count_items).sum(),
+        _ => 0,
+    }
+}
+
 pub fn unclear(field: impl Into<String>, what: &str, fix: &str) -> Violation {
     Violation::new(Rule::UnclearPod, field, format!("{what}, so the pod cannot be judged; {fix}"))
 }
 
 /// Ignores unknown fields, as the controller does when it reads a template.
 pub fn decode(json: &Value) -> Result<Pod, Violation> {
+    let lists = ["containers", "initContainers", "ephemeralContainers", "volumes"];
+    let too_long =
+        |list: &&str| json["spec"][list].as_array().is_some_and(|it| it.len() > MAX_ITEMS);
+    if let Some(list) = lists.into_iter().find(too_long) {
+        return Err(unclear(format!("spec.{list}"), "has more than 128 items", "use fewer"));
+    }
+    if count_items(json) > MAX_ITEMS_IN_ALL {
+        return Err(unclear("", "has more than 10,000 list items in all", "use fewer"));
+    }
     let template: PodTemplateSpec = typed(json)?;
     if let Some(field) = bad_quantity(&json["spec"]) {
         let fix = r#"write it like "500m" or "4Gi""#;
@@ -36,6 +59,7 @@ pub fn decode(json: &Value) -> Result<Pod, Violation> {
         metadata: template.metadata.unwrap_or_default(),
         spec,
         ephemeral_containers: ephemeral.unwrap_or_default(),
+        work: OnceCell::new(),
     })
 }
 

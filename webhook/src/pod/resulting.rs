@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::{
     Pod,
-    decode::{decode, unclear},
+    decode::{count_items, decode, unclear},
     patch,
 };
-use crate::{Violation, object::Object};
+use crate::{Violation, evidence::drop_zero_values, object::Object};
 
 const OVERRIDES: &str = "sandbox.opensandbox.io/pod-label-overrides";
 pub const OVERRIDES_FIELD: &str =
@@ -17,6 +17,9 @@ pub const OVERRIDES_FIELD: &str =
 
 /// Each patch is judged with a copy of the template. This bounds the size of all copies together.
 const MAX_SHARD_BYTES: usize = 16 << 20;
+
+/// A list item costs about as much to judge as this much text.
+const ITEM_BYTES: usize = 256;
 
 /// The pod of the template alone.
 pub fn template(object: Object) -> Option<Result<Pod, Violation>> {
@@ -43,7 +46,8 @@ pub fn shards<'a>(
         None => return refuse("has no template to apply to", "remove it"),
         Some(pod) => pod.to_json(),
     };
-    if !patches.is_empty() && patches.len() * base.to_string().len() > MAX_SHARD_BYTES {
+    let size = |json: &Value| json.to_string().len() + ITEM_BYTES * count_items(json);
+    if !patches.is_empty() && patches.len() * size(&base) + size(written) > MAX_SHARD_BYTES {
         return refuse("makes more than 16 MiB of pods", "split the batch");
     }
     Ok(patches.iter().enumerate().map(move |(index, patch)| {
@@ -65,8 +69,12 @@ fn patched(base: &Value, patch: &Value) -> Result<Vec<Pod>, Violation> {
         let fix = "check its spelling and letter case";
         return Err(unclear(&field[1..], "is no field of a pod's metadata or spec", fix));
     }
-    let mut decoded = base.clone();
-    patch::decode_over(&mut decoded, &merged);
+    // The controller merges into the pod as Go serialises it, where an empty list is no list and so
+    // clears nothing that an item inherits.
+    let (mut serialised, mut decoded) = (base.clone(), base.clone());
+    drop_zero_values(&mut serialised);
+    patch::merge(&mut serialised, patch)?;
+    patch::decode_over(&mut decoded, &serialised);
     if decoded != merged {
         pods.push(decode(&decoded)?);
     }
@@ -148,6 +156,14 @@ mod tests {
         let pooled = sharded(json!({ "spec": { "poolRef": "warm" } }), json!({}));
         let expected = "[unclear-pod] spec.shardPatches: has no template";
         World::default().expect(create("ns-a", pooled), &[expected]);
+
+        let crowded = pod(json!({ "containers": vec![json!({}); 129] }));
+        let expected = "[unclear-pod] spec.template.spec.containers: has more than 128";
+        World::default().expect(create("ns-a", crowded), &[expected]);
+
+        let mut many = pod(json!({ "containers": vec![json!({}); 128] }));
+        many["spec"]["shardPatches"] = json!(vec![json!({}); 600]);
+        World::default().expect(create("ns-a", many), &["[unclear-pod] spec.shardPatches: makes"]);
 
         let mut large = pod(json!({ "hostname": "x".repeat(1 << 20) }));
         large["spec"]["shardPatches"] = json!(vec![json!({}); 17]);

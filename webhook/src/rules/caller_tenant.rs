@@ -8,6 +8,9 @@ use crate::{Rule, Violation, case::Case, violation::quoted};
 pub const TENANT_EXTRA: &str = "sandgate.io/tenant";
 
 pub fn check(case: &Case) -> Vec<Violation> {
+    if case.by_controller() {
+        return Vec::new();
+    }
     let account = case.user.username.strip_prefix("system:serviceaccount:");
     let home = account.and_then(|account| account.split_once(':')).map(|(namespace, _)| namespace);
     let of_account = home.and_then(|home| case.context.directory.owner(home));

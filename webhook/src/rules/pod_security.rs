@@ -8,7 +8,6 @@ mod restricted;
 mod tests;
 mod volumes;
 
-use k8s_openapi::api::core::v1::Container;
 use sandgate_tenancy::policy::Level;
 
 pub use self::frozen::Frozen;
@@ -18,7 +17,6 @@ use crate::{
     helper::Helper,
     object::Kind,
     pod::{Member, Pod},
-    violation::Evidence,
 };
 
 pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
@@ -26,7 +24,12 @@ pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
     if case.policy.pod_security == Level::Restricted {
         found.extend(restricted::of_pod(pod));
     }
-    found.extend(credentials::of_pod(pod, case));
+    found.extend(credentials::of_pod(pod, case.policy));
+    if !found.is_empty() {
+        let work = pod.work(|_| true);
+        found = found.into_iter().map(|violation| violation.because_of(work)).collect();
+    }
+    found.extend(credentials::pull_secrets(pod, case));
     found.extend(volumes::check(pod, case));
     for member in pod.members() {
         found.extend(of_container(pod, member, case));
@@ -45,8 +48,7 @@ fn of_container(pod: &Pod, member: Member, case: &Case) -> Vec<Violation> {
     if found.is_empty() {
         return found;
     }
-    // An older privileged container is tolerated for what it runs now, and not for something else.
-    let work = Evidence::of(Container { security_context: None, ..member.container.clone() });
+    let work = pod.work(|other| (other.list, other.index) == (member.list, member.index));
     let unvouched = case.object.kind == Kind::BatchSandbox && !case.by_server();
     let hint = match Helper::named_like(member) {
         Some(_) if unvouched => " (only the users in `[webhook] servers` may write this container)",

@@ -41,7 +41,7 @@ fn priority_class(spec: &PodSpec, case: &Case) -> Option<Violation> {
 }
 
 fn runtime_class(spec: &PodSpec, case: &Case) -> Option<Violation> {
-    let (class, required) = (text(&spec.runtime_class_name), &case.policy.runtime_class);
+    let (class, required) = (text(&spec.runtime_class_name), &*case.policy.runtime_class);
     if required.is_empty() || class == Some(required) {
         return None;
     }

@@ -9,7 +9,7 @@ use crate::{
     Rule, Violation,
     case::Case,
     pod::{Pod, volume_field, volume_types},
-    violation::{Evidence, quoted},
+    violation::quoted,
 };
 
 /// Types that stay within the pod or its namespace. `hostPath` is for `pod-security` to judge.
@@ -33,7 +33,7 @@ pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
         let types = volume_types(volume).into_iter();
         let own: Vec<_> = types.filter_map(|name| source(volume, &name, case.policy)).collect();
         if !own.is_empty() {
-            let evidence = Evidence::of(volume);
+            let evidence = pod.use_of(volume);
             found.extend(own.into_iter().map(|violation| violation.because_of(evidence)));
         }
     }

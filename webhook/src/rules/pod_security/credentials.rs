@@ -12,8 +12,7 @@ use crate::{
     violation::{quoted, step},
 };
 
-pub fn of_pod(Pod { spec, .. }: &Pod, case: &Case) -> Vec<Violation> {
-    let policy = case.policy;
+pub fn of_pod(Pod { spec, .. }: &Pod, policy: &Policy) -> Vec<Violation> {
     let mut found = Vec::new();
     if spec.automount_service_account_token != Some(false) && !policy.allow_service_account_token {
         let message = "mounts a token without `allow_service_account_token`; set it to false";
@@ -29,12 +28,13 @@ pub fn of_pod(Pod { spec, .. }: &Pod, case: &Case) -> Vec<Violation> {
             found.push(violation(field, message).because_of(name));
         }
     }
-    // A server names only its operator's pull secrets and the one that it makes for this sandbox.
-    if !case.server_vouches() {
-        let names = items(&spec.image_pull_secrets).iter().map(|reference| &reference.name);
-        found.extend(names.filter_map(|name| secret("spec.imagePullSecrets", name, policy)));
-    }
     found
+}
+
+/// A server names only its operator's pull secrets and the one that it makes for this sandbox.
+pub fn pull_secrets(pod: &Pod, case: &Case) -> Vec<Violation> {
+    let references = items(&pod.spec.image_pull_secrets).iter().filter(|_| !case.server_vouches());
+    references.filter_map(|it| secret("spec.imagePullSecrets", &it.name, case.policy)).collect()
 }
 
 pub fn of_container(container: &Container, policy: &Policy) -> Vec<Violation> {

@@ -5,15 +5,16 @@ use std::collections::HashSet;
 
 use super::{of_container, violation};
 use crate::{
-    Violation,
+    ID_LABEL, Violation,
     case::Case,
+    evidence::Evidence,
     helper::Helper,
     object::Kind,
     pod::{self, List, Member, Pod, items},
-    violation::Evidence,
 };
 
-/// The stored template's helpers that this writer could not have written.
+/// The stored template's helpers, in a sandbox that has a server's id or where this writer could not
+/// have written them.
 #[derive(Default)]
 pub struct Frozen(Vec<(String, Evidence)>);
 
@@ -21,8 +22,11 @@ impl Frozen {
     pub fn of(case: &Case) -> Self {
         let old = case.old.filter(|old| old.kind == Kind::BatchSandbox && !case.by_server());
         let Some(Ok(old)) = old.and_then(pod::template) else { return Self::default() };
-        let elevated = helpers(&old).filter(|member| !of_container(&old, *member, case).is_empty());
-        Self(elevated.map(|member| (member.field(""), footprint(&old, member))).collect())
+        let has_id =
+            case.old.is_some_and(|old| old.json["metadata"]["labels"][ID_LABEL].is_string());
+        let servers =
+            helpers(&old).filter(|it| has_id || !of_container(&old, *it, case).is_empty());
+        Self(servers.map(|member| (member.field(""), footprint(&old, member))).collect())
     }
 
     pub fn check(&self, pod: &Pod) -> Vec<Violation> {

@@ -19,6 +19,7 @@ fn volume(mut source: Value) -> Value {
 fn with_egress() -> Value {
     let bin = json!({ "name": "bin", "mountPath": "/opt/opensandbox" });
     pod(json!({
+        "automountServiceAccountToken": false,
         "initContainers": [{
             "name": "execd-installer",
             "image": "opensandbox/execd",
@@ -159,4 +160,45 @@ fn a_container_cannot_inherit_the_sidecars_capability_by_position() {
         create("ns-a", sharded(with_egress(), json!({ "spec": { "containers": names } })));
     let mine = "[pod-security] spec.shardPatches[0].spec.containers[mine].securityContext";
     World::default().expect(by(SERVER, request), &["[pod-security]", mine]);
+}
+
+#[test]
+fn an_empty_list_does_not_hide_what_a_container_inherits() {
+    let context = json!({ "capabilities": { "add": [] } });
+    let mine = json!({ "name": "mine", "securityContext": context, "volumeMounts": [] });
+    let names = ["sandbox", "mine", "egress"].map(|name| json!({ "name": name }));
+    let new = sharded(edited("/containers/-", mine), json!({ "spec": { "containers": names } }));
+    let denials = World::default().rehearse(&mut update("ns-a", with_egress(), new)).denials;
+    for field in ["containers[mine].securityContext.capabilities.add", "volumes[key].secret"] {
+        assert!(denials.iter().any(|it| it.field.ends_with(field)), "{field}: {denials:?}");
+    }
+}
+
+#[test]
+fn the_way_go_writes_an_object_back_is_no_change() {
+    let resources = |resources| edited("/containers/1/resources", resources);
+    let [long, short] = ["1000m", "1"].map(|cpu| resources(json!({ "limits": { "cpu": cpu } })));
+    let empty_value = edited("/containers/1/env", json!([{ "name": "X", "value": "" }]));
+    let no_value = edited("/containers/1/env", json!([{ "name": "X" }]));
+    for (old, new) in
+        [(with_egress(), resources(json!({}))), (long, short), (empty_value, no_value)]
+    {
+        let mut request = by(CONTROLLER, update("ns-a", old, new));
+        let decision = World::default().rehearse(&mut request);
+        assert_eq!(decision.denials, []);
+        assert_eq!(decision.patch.len(), 1, "only the object's own label is stamped");
+    }
+}
+
+#[test]
+fn helpers_stay_the_servers_where_the_policy_would_allow_their_like() {
+    let world =
+        World::with("allow_privileged = true\ncapabilities = ['NET_ADMIN']\nsecrets = ['s']");
+    let (mut old, new) = (with_egress(), edited("/containers/1/image", json!("other")));
+    world.expect(update("ns-a", old.clone(), new.clone()), &[]);
+    old["metadata"]["labels"] = json!({ crate::ID_LABEL: "an-id" });
+    world.expect(
+        update("ns-a", old, new),
+        &["[pod-security] spec.template.spec.containers[egress]:"],
+    );
 }

@@ -1,7 +1,5 @@
 //! Volumes that reach the host, a token or a Secret.
 
-use std::collections::HashMap;
-
 use k8s_openapi::api::core::v1::Volume;
 use sandgate_tenancy::{Policy, policy::Level};
 use serde_json::json;
@@ -10,33 +8,33 @@ use super::{credentials::secret, violation};
 use crate::{
     Violation,
     case::Case,
-    pod::{Member, Pod, items, volume_field, volume_types},
+    pod::{Pod, items, volume_field, volume_types},
     rules::storage::LOCAL_TYPES,
-    violation::{Evidence, quoted},
+    violation::quoted,
 };
 
 pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
-    let mut users: HashMap<&str, Vec<Member>> = HashMap::new();
-    for member in pod.members() {
-        member.volume_names().for_each(|name| users.entry(name).or_default().push(member));
-    }
     let mut found = Vec::new();
     for volume in pod.volumes() {
-        let users = users.remove(&*volume.name).unwrap_or_default();
-        // The egress sidecar's signing key and CA, which the caller's container cannot read.
-        let helpers_only = !users.is_empty() && users.iter().all(|it| case.helper(*it).is_some());
         let mut own = reach(volume, case.policy);
-        if !(helpers_only && volume_types(volume) == ["secret"]) {
-            own.extend(secrets(volume, case.policy));
+        let secrets = secrets(volume, case.policy);
+        if !secrets.is_empty() && !is_for_helpers(volume, pod, case) {
+            own.extend(secrets);
         }
         if !own.is_empty() {
-            // Mounting a tolerated volume in one more container is a new violation.
-            let users: Vec<_> = users.iter().map(|member| member.field("")).collect();
-            let evidence = Evidence::of((volume, users));
+            let evidence = pod.use_of(volume);
             found.extend(own.into_iter().map(|violation| violation.because_of(evidence)));
         }
     }
     found
+}
+
+/// The egress sidecar's signing key and CA, which the caller's container cannot read.
+fn is_for_helpers(volume: &Volume, pod: &Pod, case: &Case) -> bool {
+    let mut users = pod.members().filter(|member| member.uses(volume)).peekable();
+    volume_types(volume) == ["secret"]
+        && users.peek().is_some()
+        && users.all(|member| case.helper(member).is_some())
 }
 
 fn reach(volume: &Volume, policy: &Policy) -> Vec<Violation> {
