@@ -1,14 +1,15 @@
 //! The operator's port. Nothing here asks an OpenSandbox server: admission must work without one.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
-use http::{Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     audit::Audit,
     cluster::{Namespaces, Sandboxes},
     live::Live,
+    metrics::METRICS,
     net::{
         Handler, Peer, RequestBody,
         body::{self, Body},
@@ -23,10 +24,22 @@ pub struct Admin {
     pub sandboxes: Option<Arc<Sandboxes>>,
 }
 
+impl Admin {
+    fn metrics(&self) -> Response<Body> {
+        METRICS.audit_writable.set(self.audit.is_writable().into());
+        METRICS.audit_lost.inner().store(self.audit.lost(), Ordering::Relaxed);
+        let mut response = Response::new(body::whole(METRICS.encode()));
+        let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(format));
+        response
+    }
+}
+
 impl Handler for Admin {
     async fn handle(self: &Arc<Self>, request: Request<RequestBody>, _: Peer) -> Response<Body> {
         let syncing = || self.namespaces.as_ref().is_some_and(|live| live.get().is_none());
         let (status, text) = match request.uri().path() {
+            "/metrics" => return self.metrics(),
             "/audit/head" => return Response::new(body::whole(format!("{}\n", self.audit.head()))),
             "/readyz" if self.stopping.is_cancelled() => {
                 (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
@@ -38,7 +51,10 @@ impl Handler for Admin {
                 (StatusCode::SERVICE_UNAVAILABLE, "waiting for the cluster's sandboxes\n")
             }
             "/healthz" | "/readyz" => (StatusCode::OK, "ok\n"),
-            _ => (StatusCode::NOT_FOUND, "this port serves /healthz, /readyz and /audit/head\n"),
+            _ => (
+                StatusCode::NOT_FOUND,
+                "this port serves /healthz, /readyz, /metrics and /audit/head\n",
+            ),
         };
         let mut response = Response::new(body::whole(text));
         *response.status_mut() = status;

@@ -31,6 +31,7 @@ const LANES: usize = 64;
 pub struct Admission {
     rulebook: Rulebook,
     audit: Audit,
+    client_names: Vec<String>,
     large_reviews: Semaphore,
     /// A namespace queues in its own lane first, so that its backlog delays others by one review.
     lanes: (RandomState, [Semaphore; LANES]),
@@ -41,6 +42,8 @@ pub struct Admission {
 enum Unanswerable {
     #[error("this port serves POST /mutate and POST /validate")]
     Route,
+    #[error("this client certificate is not among `client_names`")]
+    Client,
     #[error("the review is larger than the limit of {} MiB", MAX_REVIEW_BYTES >> 20)]
     TooLarge,
     #[error(transparent)]
@@ -53,6 +56,7 @@ impl Unanswerable {
     fn status(&self) -> StatusCode {
         match self {
             Self::Route => StatusCode::NOT_FOUND,
+            Self::Client => StatusCode::FORBIDDEN,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Body(BodyError::TooSlow) => StatusCode::REQUEST_TIMEOUT,
             Self::Body(_) | Self::Malformed(_) => StatusCode::BAD_REQUEST,
@@ -74,7 +78,7 @@ impl Unanswerable {
 impl Handler for Admission {
     async fn handle(self: &Arc<Self>, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
         let mut entry = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip()));
-        let judged = match self.review(request, &mut entry).await {
+        let judged = match self.review(request, &peer, &mut entry).await {
             Ok(judged) => judged,
             Err(error) => {
                 note_unanswered(&mut entry, error.status());
@@ -106,16 +110,21 @@ struct Judged {
 }
 
 impl Admission {
-    pub fn new(rulebook: Rulebook, audit: Audit) -> Self {
+    pub fn new(rulebook: Rulebook, audit: Audit, client_names: Vec<String>) -> Self {
         let lanes = (RandomState::new(), std::array::from_fn(|_| Semaphore::new(1)));
-        Self { rulebook, audit, large_reviews: Semaphore::new(1), lanes }
+        Self { rulebook, audit, client_names, large_reviews: Semaphore::new(1), lanes }
     }
 
     async fn review(
         &self,
         request: Request<RequestBody>,
+        peer: &Peer,
         record: &mut Record,
     ) -> Result<Judged, Unanswerable> {
+        let named = |name: &String| peer.client.as_ref().is_some_and(|it| it.common_name == *name);
+        if !self.client_names.is_empty() && !self.client_names.iter().any(named) {
+            return Err(Unanswerable::Client);
+        }
         let stage = match (request.method(), request.uri().path()) {
             (&Method::POST, "/mutate") => Stage::Mutate,
             (&Method::POST, "/validate") => Stage::Validate,

@@ -19,7 +19,7 @@ use std::{
         mpsc,
     },
     thread::{self, Thread},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use arc_swap::ArcSwap;
@@ -35,7 +35,7 @@ pub use self::{
     record::{Auth, Record, Source, Stamps},
     sink::rotated_files,
 };
-use crate::config;
+use crate::{config, metrics::METRICS};
 
 /// Records that may wait for a blocked log. Further ones are lost, and counted.
 const CAPACITY: usize = 1 << 16;
@@ -77,7 +77,7 @@ impl Audit {
     }
 
     pub fn begin(&self, record: Record) -> Entry<'_> {
-        Entry { audit: self, record, written: false }
+        Entry { audit: self, record, began: Instant::now(), written: false }
     }
 
     /// Queues the record, and does not wait for it.
@@ -87,6 +87,10 @@ impl Audit {
 
     pub fn is_writable(&self) -> bool {
         !self.0.state.failing.load(Relaxed)
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.0.state.lost.load(Relaxed)
     }
 
     pub fn head(&self) -> Arc<Head> {
@@ -119,6 +123,7 @@ impl Audit {
 pub struct Entry<'a> {
     audit: &'a Audit,
     record: Record,
+    began: Instant,
     written: bool,
 }
 
@@ -158,6 +163,7 @@ impl DerefMut for Entry<'_> {
 
 impl Drop for Entry<'_> {
     fn drop(&mut self) {
+        METRICS.observe(&self.record, self.began.elapsed());
         if !self.written {
             self.audit.record(std::mem::take(&mut self.record));
         }

@@ -13,12 +13,17 @@ use std::{
 };
 
 use kube::config::Kubeconfig;
-use rustls::{ClientConfig, ServerConfig};
+use rustls::ClientConfig;
 use sandgate_tenancy::Origin;
 use sandgate_webhook::Settings;
 
 pub use self::load::{load, load_cluster, load_rules};
-use crate::{audit::chain::Key, gateway::UpstreamSecret, net::Patience};
+use crate::{
+    audit::chain::Key,
+    certs::authority::Plan,
+    gateway::{PerLane, UpstreamSecret},
+    net::Patience,
+};
 
 /// Room for about 100,000 tenants.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -28,15 +33,19 @@ pub struct Config {
     pub gateway: Option<Gateway>,
     pub webhook: Option<Webhook>,
     pub cluster: Option<Cluster>,
+    pub sharing: Sharing,
     pub audit: Audit,
     pub scan_interval: Option<Duration>,
     pub admin: Option<SocketAddr>,
+    /// How long a stopping replica goes on accepting, while it is unready.
+    pub stop_delay: Duration,
     pub drain: Duration,
 }
 
 /// The part that decides verdicts. It loads without the certificates and secrets that the file names.
 pub struct Rules {
     pub tenants_file: PathBuf,
+    pub tenants_file_optional: bool,
     pub settings: Arc<Settings>,
     pub shared_server: Option<Origin>,
     pub has_gateway: bool,
@@ -44,7 +53,9 @@ pub struct Rules {
 
 pub struct Gateway {
     pub listen: SocketAddr,
-    pub tls: Option<Arc<ServerConfig>>,
+    pub tls: Option<Tls>,
+    pub max_connections: u32,
+    pub max_connections_per_address: Option<u32>,
     pub behind_tls_proxy: bool,
     pub max_body_bytes: usize,
     pub patience: Patience,
@@ -57,6 +68,7 @@ pub struct Upstream {
     /// Absent when callers' own keys go to the shared server.
     pub publish: Option<Publish>,
     pub tls: ClientConfig,
+    pub capacity: PerLane<u32>,
     pub request_timeout: Duration,
     pub long_timeout: Duration,
     pub check_interval: Duration,
@@ -64,13 +76,39 @@ pub struct Upstream {
 
 #[derive(Clone)]
 pub struct Publish {
-    pub secret: UpstreamSecret,
-    pub file: PathBuf,
+    /// Absent when it is in the state Secret.
+    pub secret: Option<UpstreamSecret>,
+    pub place: PublishPlace,
+}
+
+#[derive(Clone)]
+pub enum PublishPlace {
+    File(PathBuf),
+    Secret { namespace: String, name: String },
+}
+
+#[derive(Clone)]
+pub struct Tls {
+    /// The certificate and the key. Absent for the managed certificate.
+    pub files: Option<(PathBuf, PathBuf)>,
+    pub client_cas: Vec<PathBuf>,
+    pub client_required: bool,
+}
+
+/// What replicas share through the cluster.
+#[derive(Default)]
+pub struct Sharing {
+    pub namespace: Option<String>,
+    pub state_secret: Option<String>,
+    pub lease: Option<String>,
+    /// Present if a listener uses the managed certificate.
+    pub certificates: Option<Plan>,
 }
 
 pub struct Webhook {
     pub listen: SocketAddr,
-    pub tls: Arc<ServerConfig>,
+    pub tls: Tls,
+    pub client_names: Vec<String>,
 }
 
 pub struct Audit {

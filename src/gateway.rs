@@ -8,35 +8,40 @@ mod answer;
 mod authenticate;
 mod authorize;
 mod client;
+mod exchange;
 mod forward;
 mod headers;
 pub mod publish;
+mod rate;
 mod refusal;
+mod replica;
 mod route;
 mod secret;
 mod server;
+mod share;
 mod snapshot;
 mod tunnel;
 
 use std::sync::Arc;
 
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header::CONNECTION};
+use sandgate_tenancy::KeyDigest;
 use sandgate_webhook::{Verdict, server_id};
 use serde_json::json;
 use tokio::sync::oneshot;
 
-pub use self::secret::UpstreamSecret;
 use self::{
     authenticate::authenticate,
     authorize::{Outcome, authorize},
-    client::Client,
     forward::{Call, Forwarder},
     headers::{Envelope, REQUEST_ID},
     refusal::Refusal,
-    route::Effect,
+    route::{Class, Effect},
     server::Servers,
+    share::Strangers,
     snapshot::Snapshot,
 };
+pub use self::{refusal::RULES, secret::UpstreamSecret, share::PerLane};
 use crate::{
     audit::{Audit, Auth, Record, Source},
     config,
@@ -52,23 +57,28 @@ pub struct Gateway {
     snapshot: Arc<Live<Snapshot>>,
     forwarder: Forwarder,
     audit: Audit,
+    strangers: Strangers,
     /// Whether callers reach us, or the proxy in front of us, over TLS.
     secure: bool,
 }
 
 impl Gateway {
     /// Starts the tasks that follow the directory and check the servers.
-    pub fn start(config: config::Gateway, rulebook: Rulebook, audit: Audit, drain: Drain) -> Self {
+    pub fn start(
+        config: config::Gateway,
+        secret: Option<UpstreamSecret>,
+        rulebook: Rulebook,
+        audit: Audit,
+        drain: Drain,
+    ) -> Self {
         let upstream = config.upstream;
-        let client = Arc::new(Client::new(upstream.tls));
-        let servers = Servers::new(client.clone(), upstream.request_timeout);
+        let (tls, timeout, capacity) = (upstream.tls, upstream.request_timeout, upstream.capacity);
+        let servers = Servers::new(server::Settings { tls, timeout, capacity });
         tokio::spawn(servers.clone().keep_checking(upstream.check_interval));
-        let secret = upstream.publish.map(|publish| publish.secret);
         let snapshot =
             snapshot::follow(rulebook.directory.clone(), servers, upstream.shared, secret);
         let forwarder = Forwarder {
             rulebook,
-            client,
             snapshot: snapshot.clone(),
             drain,
             max_body_bytes: config.max_body_bytes,
@@ -76,7 +86,13 @@ impl Gateway {
             request_timeout: upstream.request_timeout,
             long_timeout: upstream.long_timeout,
         };
-        Self { snapshot, forwarder, audit, secure: config.tls.is_some() || config.behind_tls_proxy }
+        Self {
+            snapshot,
+            forwarder,
+            audit,
+            strangers: Strangers::default(),
+            secure: config.tls.is_some() || config.behind_tls_proxy,
+        }
     }
 
     async fn serve(
@@ -92,11 +108,19 @@ impl Gateway {
         record.policy = Some(snapshot.directory.digest);
 
         let target = route::resolve(request.method(), uri.path());
+        let caller = authenticate(request.headers(), &snapshot.directory);
+        // Swapped arguments put a key where an id belongs, and the id where the key does.
+        let harmless = |text: &&str| {
+            caller.is_ok()
+                && snapshot.directory.credential(&KeyDigest::of(text.as_bytes())).is_none()
+        };
         if let Ok(target) = &target {
             record.operation = Some(target.route.operation);
-            record.name = target.name.map(Into::into);
+            record.name = target.name.filter(harmless).map(Into::into);
         }
-        let caller = authenticate(request.headers(), &snapshot.directory);
+        if request.headers().get(REQUEST_ID) == Some(&envelope.request_id) {
+            record.request_id = envelope.request_id.to_str().ok().filter(harmless).map(Into::into);
+        }
         if let Ok(caller) = &caller {
             let tenant = &caller.credential.tenant;
             record.tenant = Some(tenant.name.clone());
@@ -106,7 +130,17 @@ impl Gateway {
             *effect =
                 target.as_ref().map_or(Effect::Read, |target| target.effect(request.headers()));
         }
-        let host = headers::check(&request, envelope.peer)?;
+        let tenant = caller.as_ref().ok().map(|caller| &caller.credential.tenant);
+        let (usage, limits) = match tenant.and_then(|it| Some((snapshot.usage(it)?, &*it.limits))) {
+            Some(own) => own,
+            None => {
+                let public = target.as_ref().is_ok_and(|it| it.route.class == Class::Public);
+                self.strangers.admit(envelope.peer.remote.ip(), public)?;
+                (&self.strangers.usage, &self.strangers.limits)
+            }
+        };
+        let (in_flight, usage) = (usage.admit(limits)?, usage.clone());
+        let host = headers::check(&request, &envelope.peer)?;
         let outcome = authorize(target, caller, &snapshot)?;
         drop(snapshot);
 
@@ -115,8 +149,15 @@ impl Gateway {
                 Err(Refusal::AuditDown)
             }
             Outcome::Forward(permit) => {
-                let call = Call { permit, envelope, host, query: uri.query() };
-                self.forwarder.forward(call, request, record).await
+                // If sandgate dies while the server waits for the pod, this says who asked.
+                if permit.target.route.creates_sandbox() {
+                    let mut intent = record.clone();
+                    (intent.operation, intent.decision) =
+                        (Some("sandbox.creating"), Verdict::Allow);
+                    self.audit.begin(intent).commit().await.map_err(|_| Refusal::AuditDown)?;
+                }
+                let call = Call { permit, usage: &usage, envelope, host, query: uri.query() };
+                self.forwarder.forward(call, request, in_flight, record).await
             }
             Outcome::Healthy => {
                 record.decision = Verdict::Allow;
@@ -131,8 +172,11 @@ impl Gateway {
         entry.request_id = request_id.to_str().ok().map(Into::into);
         let envelope = Envelope { peer, secure: self.secure, request_id };
 
-        let mut effect = Effect::Read;
+        let (mut effect, http1) = (Effect::Read, request.version() < Version::HTTP_2);
         let served = self.serve(request, &envelope, &mut entry, &mut effect).await;
+        if let Err(Refusal::Limited(_)) = served {
+            effect = Effect::Read;
+        }
         let mut response = served.unwrap_or_else(|refusal| refuse(&refusal, &mut entry));
         entry.status = Some(response.status().as_u16());
         self.note_foreign_sandbox(&mut entry);
@@ -143,13 +187,17 @@ impl Gateway {
         {
             response = refuse(&Refusal::Unrecorded, &mut entry);
         }
+        // A stranger does not get to keep a connection.
+        if entry.subject.is_none() && entry.decision == Verdict::Deny && http1 {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         response.headers_mut().insert(REQUEST_ID, envelope.request_id);
         response
     }
 
     /// The caller gets the same 404 as for a sandbox that does not exist. The log knows better.
     fn note_foreign_sandbox(&self, record: &mut Record) -> Option<()> {
-        let id = server_id(record.name.as_ref().filter(|_| record.status == Some(404))?.as_str())?;
+        let id = server_id(record.name.as_ref().filter(|_| record.status >= Some(400))?.as_str())?;
         let sandboxes = self.forwarder.rulebook.sandboxes.as_ref()?;
         let target = sandboxes.only_outside(id, record.namespace.as_ref()?.as_str())?;
         record.target_namespace = Some((*target).into());

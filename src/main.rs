@@ -3,14 +3,18 @@
 mod admin;
 mod admission;
 mod audit;
+mod certs;
 mod cluster;
 mod commands;
 mod config;
 mod gateway;
+mod leader;
 mod live;
+mod metrics;
 mod net;
 mod rulebook;
 mod scan;
+mod state;
 mod tenants;
 mod text;
 

@@ -1,6 +1,7 @@
 //! Sockets, TLS and HTTP bodies. Nothing here knows about tenants.
 
 pub mod body;
+mod capacity;
 mod listener;
 mod request_body;
 pub mod tls;
@@ -9,6 +10,7 @@ mod watched;
 use std::time::Duration;
 
 pub use self::{
+    capacity::{Capacity, network},
     listener::{Drain, Handler, Listener, MAX_HEAD_BYTES, Peer},
     request_body::RequestBody,
 };

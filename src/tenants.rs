@@ -15,6 +15,7 @@ use crate::config::{Rules, read_text};
 
 pub struct TenantsFile {
     path: PathBuf,
+    optional: bool,
     reserved: Reserved,
     settings: Arc<Settings>,
     /// The gateway runs with no `[upstream] url`.
@@ -30,6 +31,7 @@ impl TenantsFile {
         let lacks_shared_server = rules.has_gateway && reserved.shared_server.is_none();
         Self {
             path: rules.tenants_file.clone(),
+            optional: rules.tenants_file_optional,
             reserved,
             settings: rules.settings.clone(),
             lacks_shared_server,
@@ -37,7 +39,16 @@ impl TenantsFile {
     }
 
     pub fn load(&self) -> Result<Parsed, Problems> {
-        self.parse(read_text(&self.path))
+        match read_text(&self.path) {
+            Err(error) if self.optional && error.kind() == io::ErrorKind::NotFound => {
+                let mut parsed = self.parse(Ok(String::new()))?;
+                parsed
+                    .warnings
+                    .push(Problem::in_file(&self.path, "does not exist, so there are no tenants"));
+                Ok(parsed)
+            }
+            text => self.parse(text),
+        }
     }
 
     fn parse(&self, text: io::Result<String>) -> Result<Parsed, Problems> {

@@ -84,6 +84,8 @@ def test_verify_names_the_first_record_that_was_touched(written):
         ([*log[:3], log[3][:-2] + ',"x":1}\n', *log[4:]], "-:4: record 4 ", "was edited"),
         ([*log[:3], rehashed(log[3], tenant="b"), *log[4:]], "-:5: record 4 ", "hashed anew"),
         ([*log[:3], log[3][:90] + "\n", *log[4:]], "-:4: record 4 ", "was removed"),
+        ([*log[:3], "{ " + log[3][1:], *log[3:]], "-:4: this line", "inserted"),
+        ([*log[:3], log[3].replace('"prev"', '"x"'), *log[3:]], "-:4: this line", "inserted"),
         (log[:3] + log[4:], "-:4: record 4 ", "was removed"),
         (log[1:], "-:1: record 1 ", "were removed"),
         ([*log[:3], log[4], log[3], *log[5:]], "-:4: record 4 ", "or moved"),
@@ -168,6 +170,7 @@ def test_what_kubectl_logs_prints_can_be_read(logs):
 
 def test_bad_input_is_an_error(logs, tmp_path):
     assert run("audit", "query", "--since", "2026-01-01T10:00", *logs).returncode == 2
+    assert run("audit", "query", "--rule", "foreign_sandbox", *logs).returncode == 2
     (tmp_path / "wide").write_text(logs[1].read_text(), encoding="utf-16")
     (tmp_path / "cut.gz").write_bytes(logs[0].read_bytes()[:-20])
     for name in ("wide", "cut.gz", "absent"):

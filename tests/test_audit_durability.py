@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -13,7 +14,7 @@ import pytest
 
 from lab.process import eventually
 from lab.sandgate import run
-from support import client, collection, manifest, merge, refusal
+from support import client, collection, connect, head, manifest, merge, refusal
 
 PAUSE = "/v1/sandboxes/s/pause"
 
@@ -127,7 +128,7 @@ def test_blocked_log_does_not_hold_up_reads(start, faulty, cleanup, tmp_path):
     assert verified(tmp_path / "copy")["chains"][0]["lost"] == 0
 
 
-@pytest.mark.parametrize(("cut", "torn", "records"), [(1, 0, 4), (40, 1, 3)])
+@pytest.mark.parametrize(("cut", "torn", "records"), [(1, 0, 4), (40, 1, 4)])
 def test_torn_last_line_does_not_stop_the_next_start(start, cut, torn, records):
     first = start(gateway={})
     first.terminate()
@@ -136,6 +137,31 @@ def test_torn_last_line_does_not_stop_the_next_start(start, cut, torn, records):
     start(gateway={}).terminate()
     report = verified(first.audit_file)
     assert (len(report["torn"]), report["chains"][0]["head"]["seq"]) == (torn, records)
+
+
+def test_stop_during_a_gap_leaves_a_gap_record_and_a_create_leaves_its_caller(
+    start, faulty, cleanup
+):
+    faulty.behave = lambda request: time.sleep(20)
+    first = start(gateway={}, upstream={"url": faulty.url}, shutdown={"drain_seconds": 1})
+    with connect(first.urls["gateway"]) as connection:
+        connection.sendall(head("/v1/sandboxes", method="POST"))
+        eventually(lambda: faulty.requests)
+        resource.prlimit(first.child.pid, resource.RLIMIT_FSIZE, (1, 1))
+        first.terminate()
+    second = start(gateway={})
+    assert "count" not in second.record(operation="gap")
+    assert second.record(operation="sandbox.creating")["subject"] == "key:a/ns-a/1"
+
+
+def test_archiving_the_live_file_does_not_fork_the_chain(start, cleanup):
+    for _ in range(2):
+        sandgate = start(gateway={}, audit={"file": "audit.jsonl", "max_file_bytes": 1000})
+        for _ in range(4):
+            cleanup(client(sandgate, "a")).post("/v1/pools")
+        sandgate.terminate()
+        sandgate.audit_file.rename(f"{sandgate.audit_file}.{sandgate.child.pid}.old")
+    assert len(verified(*sandgate.logs())["chains"]) == 2
 
 
 def test_rotation_keeps_the_newest_files_and_the_chain(start, cleanup, tmp_path):

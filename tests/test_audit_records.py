@@ -41,7 +41,7 @@ def test_a_create_joins_its_admission_records_whether_or_not_it_is_admitted(stac
     privileged = {"extensions": {"bootstrap.execd.isolation": "enable"}}
     for asked, decision in (({}, "allow"), (privileged, "deny")):
         answer = a.post("/v1/sandboxes", json=CREATE | asked)
-        [ours] = stack.sandgate.records(request_id=answer.headers["X-Request-ID"])
+        [ours] = stack.sandgate.records(request_id=answer.headers["X-Request-ID"])[1:]
         mutate, validate = stack.sandgate.records(name=ours["name"], operation="CREATE")
         assert (ours["subject"], validate["subject"]) == ("key:a/ns-a/1", USERS["server"])
         assert ours["decision"] == validate["decision"] == decision
@@ -63,9 +63,11 @@ def test_no_secret_is_recorded(stack, cluster, a, cleanup):
     stranger = cleanup(client(stack.sandgate))
     stranger.get("/v1/sandboxes", headers={KEY_HEADER: KEYS["a"][:-1] + "in-a-typo"})
     stranger.get("/v1/sandboxes", headers={"Authorization": "Bearer in-a-token"})
+    for http in (a, stranger):
+        http.get(f"/v1/sandboxes/{KEYS['b']}", headers={"X-Request-ID": KEYS["b"]})
     a.delete(f"/v1/sandboxes/{sandbox}").raise_for_status()
     log = stack.sandgate.audit_file.read_text()
-    assert sandbox in log and "in-a-" not in log and "in-the-" not in log
+    assert sandbox in log and "in-a-" not in log and "in-the-" not in log and KEYS["b"] not in log
 
 
 def test_api_servers_own_log_gets_tenant_and_rules(cluster):
@@ -101,9 +103,9 @@ def test_flood_of_strangers_is_summarised(start, cleanup):
     sandgate = start(gateway={})
     stranger, a = cleanup(client(sandgate)), cleanup(client(sandgate, "a"))
     for _ in range(1000):
-        assert stranger.get("/v1/sandboxes").status_code == 401
+        assert stranger.get("/v1/sandboxes").status_code in (401, 429)
     a.get("/v1/pools")
     sandgate.terminate()
-    records = sandgate.records(rules=["authentication"])
-    assert len(records) == 61 and sum(record.get("count", 1) for record in records) == 1000
+    records = [it for it in sandgate.records(source="gateway") if "tenant" not in it]
+    assert len(records) <= 62 and sum(record.get("count", 1) for record in records) == 1000
     assert records[-1]["peer"] == "127.0.0.1" and sandgate.records(tenant="a")

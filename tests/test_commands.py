@@ -161,7 +161,7 @@ def test_sigterm_finishes_requests_under_way(start, faulty, cleanup):
         release.set()
         assert creating.result().status_code == 202
     assert sandgate.child.wait(10) == 0
-    assert [record["status"] for record in sandgate.records(source="gateway")] == [202]
+    assert [record["status"] for record in sandgate.records(operation="sandbox.create")] == [202]
 
 
 def test_drain_is_bounded_and_records_what_it_cuts_off(start, faulty, cleanup):
@@ -172,4 +172,6 @@ def test_drain_is_bounded_and_records_what_it_cuts_off(start, faulty, cleanup):
         eventually(lambda: faulty.requests)
         sandgate.child.send_signal(signal.SIGTERM)
         assert sandgate.child.wait(10) == 0
-    assert [record["decision"] for record in sandgate.records(source="gateway")] == ["allow"]
+    assert [record["decision"] for record in sandgate.records(operation="sandbox.create")] == [
+        "allow"
+    ]

@@ -1,6 +1,7 @@
 """etcd and kube-apiserver, with OpenSandbox's kinds. There is no kubelet, so no pod runs."""
 
 import json
+import random
 import secrets
 import subprocess
 from contextlib import ExitStack
@@ -26,6 +27,7 @@ class Cluster(ExitStack):
     def __init__(self, directory: Path, pki: Pki) -> None:
         super().__init__()
         self.directory, self.pki = directory, pki
+        self.services = f"127.64.{random.randrange(256)}.0/24"
         self.audit_log = directory / "kube-audit.jsonl"
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
@@ -39,7 +41,8 @@ class Cluster(ExitStack):
                 base_url=self.url, verify=pki.trust(), headers=headers, timeout=60, trust_env=False
             )
         )
-        self._start(self._start_etcd())
+        self.etcd = self._start_etcd()
+        self.start_api_server()
         for kind, plural in PLURALS.items():
             self.define(GROUP, "v1alpha1", kind, plural)
 
@@ -57,10 +60,10 @@ class Cluster(ExitStack):
         self.enter_context(Process(command, self.directory / "etcd.log"))
         return client
 
-    def _start(self, etcd: str) -> None:
+    def start_api_server(self) -> None:
         command = [
             "kube-apiserver",
-            f"--etcd-servers={etcd}",
+            f"--etcd-servers={self.etcd}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self.port}",
@@ -72,7 +75,7 @@ class Cluster(ExitStack):
             f"--service-account-key-file={self.pki.key}",
             f"--service-account-signing-key-file={self.pki.key}",
             "--service-account-issuer=https://127.0.0.1",
-            "--service-cluster-ip-range=127.64.0.0/24",
+            f"--service-cluster-ip-range={self.services}",
             "--disable-admission-plugins=ServiceAccount",
             "--allow-privileged=true",
             "--audit-policy-file=audit-policy.json",
@@ -81,8 +84,10 @@ class Cluster(ExitStack):
         writes = {"level": "Metadata", "verbs": ["create"], "resources": [{"group": GROUP}]}
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [writes]}
         (self.directory / "audit-policy.json").write_text(json.dumps(policy))
-        server = self.enter_context(Process(command, self.directory / "kube-apiserver.log"))
-        server.wait_until(lambda: self.http.get("/readyz").is_success)
+        self.api_server = self.enter_context(
+            Process(command, self.directory / "kube-apiserver.log")
+        )
+        self.api_server.wait_until(lambda: self.http.get("/readyz").is_success)
 
     def define(self, group: str, version_name: str, kind: str, plural: str) -> None:
         anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 RECORDS = 1_000_000
-RULES = ["foreign-sandbox", "pod-security", "tenant-label", "images", "rate"]
+RULES = ["foreign-sandbox", "pod-security", "tenant-label", "images", "fair-share"]
 
 
 def write(path: Path, seed: int, count: int) -> None:

@@ -25,21 +25,22 @@ class Server(Process):
         cluster: Cluster,
         *,
         version: str = NEWEST,
+        host: str = "127.0.0.1",
         port: int | None = None,
         tenants_file: Path | None = None,
         api_key: str | None = None,
         namespace: str = "opensandbox",
     ) -> None:
         self.port = port or free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        home = directory / f"server-{self.port}"
+        self.url = f"http://{host}:{self.port}"
+        home = directory / f"server-{host}-{self.port}"
         home.mkdir(exist_ok=True)
         package = Path(str(importlib.metadata.distribution("opensandbox-server").locate_file("")))
         if version != NEWEST:
             package = Path(sys.prefix, "servers", version)
         template = package / "opensandbox_server/examples/example.batchsandbox-template.yaml"
         config: dict[str, Any] = {
-            "server": {"host": "127.0.0.1", "port": self.port},
+            "server": {"host": host, "port": self.port},
             "runtime": {"type": "kubernetes", "execd_image": "opensandbox/execd:release-1.3.0"},
             "egress": {"image": "opensandbox/egress:release-1.3.0"},
             "kubernetes": {

@@ -26,6 +26,7 @@ class Pki:
     def __init__(self, directory: Path) -> None:
         self.ca, self.cert, self.key = (directory / n for n in ("ca.crt", "tls.crt", "tls.key"))
         ca_key, key = (rsa.generate_private_key(65537, 2048) for _ in range(2))
+        self._keys = ca_key, key
         ca = (
             _unsigned("lab CA", ca_key, ca_key)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
@@ -41,6 +42,15 @@ class Pki:
         self.key.write_bytes(
             key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         )
+
+    def client(self, name: str, *groups: str) -> tuple[Path, Path]:
+        """A client certificate and its key."""
+        ca_key, key = self._keys
+        subject = ",".join([name, *(f"O={group}" for group in groups)])
+        path = self.ca.with_name(f"client-{name}.crt")
+        signed = _unsigned(subject, key, ca_key).sign(ca_key, hashes.SHA256())
+        path.write_bytes(signed.public_bytes(serialization.Encoding.PEM))
+        return path, self.key
 
     def trust(self) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=self.ca)

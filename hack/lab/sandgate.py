@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,24 +29,45 @@ def write_tenants(path: Path, tenants: list[dict[str, Any]]) -> None:
 class Sandgate(Process):
     """Serves `tenants.toml` from `directory`. Each of `sections` without an address gets one."""
 
-    def __init__(self, directory: Path, binary: Path | None = None, **sections: Any) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        binary: Path | None = None,
+        under: Sequence[str] = (),
+        **sections: Any,
+    ) -> None:
         defaults = {"tenants": {"file": "tenants.toml"}, "audit": {"file": "audit.jsonl"}}
         config: dict[str, Any] = {**defaults, "admin": {}, **sections}
+        config["shutdown"] = {"delay_seconds": 0, **config.get("shutdown", {})}
         self.urls: dict[str, str] = {}
         for name in config.keys() & {"gateway", "webhook", "admin"}:
             config[name] = {"listen": f"127.0.0.1:{free_port()}", **config[name]}
-            scheme = "https" if "tls" in config[name] else "http"
+            secure = name == "webhook" or config[name].keys() & {"tls", "managed_tls"}
+            scheme = "https" if secure else "http"
             self.urls[name] = f"{scheme}://{config[name]['listen']}"
         self.config_file = directory / "sandgate.toml"
         self.tenants_file = directory / "tenants.toml"
         self.audit_file = directory / "audit.jsonl"
         self.config_file.write_text(tomli_w.dumps(config))
-        command = [binary or os.environ["SANDGATE_BIN"], "serve", "--config", self.config_file]
+        command = [
+            *under,
+            binary or os.environ["SANDGATE_BIN"],
+            "serve",
+            "--config",
+            self.config_file,
+        ]
         super().__init__(command, directory / "sandgate.log")
         self.wait_until(lambda: self.probe("/healthz") == 200)
 
     def probe(self, path: str) -> int:
         return httpx.get(self.urls["admin"] + path, trust_env=False, verify=False).status_code
+
+    def metrics(self) -> dict[str, float]:
+        lines = httpx.get(
+            self.urls["admin"] + "/metrics", trust_env=False, verify=False
+        ).text.splitlines()
+        samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, _, value in samples}
 
     def register(self, cluster: Cluster) -> None:
         """Points the API server at the webhook, and waits until it calls both stages."""

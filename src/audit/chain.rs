@@ -63,7 +63,9 @@ impl FromStr for Head {
             let (replica, seq) = rest.rsplit_once(':')?;
             Some(Self { replica: replica.into(), seq: seq.parse().ok()?, hash: hash.into() })
         });
-        parts.ok_or("write it as REPLICA:NUMBER:HASH, as /audit/head gives it")
+        parts.filter(|_| !text.trim().contains(char::is_whitespace)).ok_or(
+            "give one to each --head; write it as REPLICA:NUMBER:HASH, as /audit/head gives it",
+        )
     }
 }
 

@@ -1,8 +1,9 @@
-//! Summarises requests from nobody in particular, so that strangers cannot fill the disk.
+//! Summarises requests from strangers and those over a limit, so that a flood cannot fill the disk.
 
 use std::{collections::HashMap, net::IpAddr};
 
 use jiff::{SignedDuration, Timestamp};
+use sandgate_tenancy::TenantName;
 use sandgate_webhook::Verdict;
 
 use super::{Record, Source};
@@ -15,34 +16,40 @@ const IN_FULL: u32 = 60;
 /// The rest are counted by address, for this many addresses, and otherwise together.
 const GROUPS: usize = 32;
 
-type Group = (Source, Option<IpAddr>, Verdict, Vec<&'static str>);
+type Group = (Source, Option<(Option<IpAddr>, Option<TenantName>)>, Verdict, Vec<&'static str>);
 
 #[derive(Default)]
 pub struct Flood {
     opened: Timestamp,
-    seen: u32,
+    /// Allowed and refused requests, so that health checks cannot crowd out a wrong key.
+    seen: [u32; 2],
     groups: HashMap<Group, Record>,
 }
 
 impl Flood {
     /// Whether the record was counted, in place of being written.
     pub fn absorbs(&mut self, record: &Record) -> bool {
-        if record.subject.is_some() || record.source == Source::System {
+        if (record.subject.is_some() && record.rules != ["fair-share"])
+            || record.source == Source::System
+        {
             return false;
         }
-        self.seen = self.seen.saturating_add(1);
-        if self.seen <= IN_FULL {
+        let seen = &mut self.seen[usize::from(record.decision == Verdict::Allow)];
+        *seen = seen.saturating_add(1);
+        if *seen <= IN_FULL {
             return false;
         }
         let Record { source, peer, decision, time, .. } = *record;
-        let mut group = (source, peer, decision, record.rules.clone());
+        let mut group =
+            (source, Some((peer, record.tenant.clone())), decision, record.rules.clone());
         if self.groups.len() >= GROUPS && !self.groups.contains_key(&group) {
             group.1 = None;
         }
-        let summary = self.groups.entry(group).or_insert_with_key(|(_, peer, _, rules)| Record {
+        let summary = self.groups.entry(group).or_insert_with_key(|(_, who, _, rules)| Record {
             source,
             decision,
-            peer: *peer,
+            peer: who.as_ref().and_then(|(peer, _)| *peer),
+            tenant: who.as_ref().and_then(|(_, tenant)| tenant.clone()),
             rules: rules.clone(),
             since: Some(time),
             ..Record::system("summary")
@@ -56,7 +63,7 @@ impl Flood {
         if !closing && now.duration_since(self.opened).abs() < WINDOW {
             return Vec::new();
         }
-        (self.opened, self.seen) = (now, 0);
+        (self.opened, self.seen) = (now, [0; 2]);
         self.groups.drain().map(|(_, summary)| Record { time: now, ..summary }).collect()
     }
 }

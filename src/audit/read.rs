@@ -13,6 +13,7 @@ use indicatif::ProgressBar;
 use jiff::Timestamp;
 use sandgate_webhook::Verdict;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     Source,
@@ -88,6 +89,8 @@ pub enum Line<'a> {
     Record(Stored<'a>),
     /// Starts like a record and is none: torn, or damaged.
     Broken,
+    /// Whole JSON, which other tools might take for a record.
+    Foreign,
     /// Of a format that a later sandgate wrote.
     Newer,
     /// Such as the diagnostics that `kubectl logs` mixes in.
@@ -97,24 +100,23 @@ pub enum Line<'a> {
 impl<'a> Line<'a> {
     /// A record may follow a prefix, as with `kubectl logs --prefix --timestamps`.
     pub fn parse(line: &'a [u8]) -> Self {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
         let start = line.iter().position(|byte| *byte == b'{').unwrap_or(line.len());
         let json = line[start..].trim_ascii_end();
-        if !json.starts_with(MARK.as_bytes()) {
-            return Self::Other;
+        let marked = json.starts_with(MARK.as_bytes());
+        if let (true, Ok(json)) = (marked, str::from_utf8(json))
+            && let Ok(record @ Stored { version: FORMAT_VERSION, .. }) = serde_json::from_str(json)
+        {
+            return Self::Record(Stored { json, ..record });
         }
-        let Ok(json) = str::from_utf8(json) else { return Self::Broken };
-        match serde_json::from_str::<Stored>(json) {
-            Ok(record) if record.version == FORMAT_VERSION => {
-                Self::Record(Stored { json, ..record })
+        match serde_json::Deserializer::from_slice(json).into_iter::<Value>().next() {
+            Some(Ok(value))
+                if marked && value["version"].as_u64() > Some(FORMAT_VERSION.into()) =>
+            {
+                Self::Newer
             }
-            _ => match serde_json::from_str(json) {
-                Ok(Versioned { version }) if version > FORMAT_VERSION => Self::Newer,
-                _ => Self::Broken,
-            },
+            Some(Ok(value)) if start == 0 || value.get("decision").is_some() => Self::Foreign,
+            _ if marked => Self::Broken,
+            _ => Self::Other,
         }
     }
 }

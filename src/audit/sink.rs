@@ -10,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use jiff::Timestamp;
 use tracing::warn;
 
 use super::{chain::Head, read::Line};
@@ -23,8 +24,18 @@ pub struct Sink {
     /// Absent for standard output, a pipe or a device.
     rotation: Option<Rotation>,
     size: u64,
+    /// Whether the file holds a whole record. One that does not start the chain must begin by
+    /// saying so.
+    pub has_record: bool,
     /// The last line lacks its newline, after a crash or a failed write.
     pub torn: bool,
+}
+
+/// The last record of an earlier run.
+pub struct End {
+    pub head: Head,
+    pub time: Timestamp,
+    pub stopped: bool,
 }
 
 struct Rotation {
@@ -35,8 +46,10 @@ struct Rotation {
 
 impl Sink {
     /// Also returns the end of the chain that is there already.
-    pub fn open(config: &config::Audit) -> io::Result<(Self, Option<Head>)> {
-        let stream = |file| Ok((Self { file, rotation: None, size: 0, torn: false }, None));
+    pub fn open(config: &config::Audit) -> io::Result<(Self, Option<End>)> {
+        let stream = |file| {
+            Ok((Self { file, rotation: None, size: 0, has_record: true, torn: false }, None))
+        };
         let path = match &config.file {
             None => return stream(io::stdout().as_fd().try_clone_to_owned()?.into()),
             Some(path) if fs::metadata(path).is_ok_and(|found| !found.is_file()) => {
@@ -44,11 +57,14 @@ impl Sink {
             }
             Some(path) => path,
         };
+        let existed = fs::exists(path)?;
         let file = open_locked(path)?;
         let tail = tail(path)?;
         let mut head = last_record(&tail);
-        // A crash may have come between a rotation and the new file's first record.
-        if let (None, Some((_, previous))) = (&head, rotated_files(path)?.last()) {
+        let has_record = head.is_some();
+        // A crash may have come between a rotation and the new file's first record. But a file that
+        // was taken away may hold later records, and then a new chain must start.
+        if let (None, true, Some((_, previous))) = (&head, existed, rotated_files(path)?.last()) {
             head = last_record(&self::tail(previous)?);
         }
         let rotation = Rotation {
@@ -57,7 +73,10 @@ impl Sink {
             keep: config.keep_files,
         };
         let torn = tail.last().is_some_and(|byte| *byte != b'\n');
-        Ok((Self { size: file.metadata()?.len(), file, rotation: Some(rotation), torn }, head))
+        Ok((
+            Self { size: file.metadata()?.len(), file, rotation: Some(rotation), has_record, torn },
+            head,
+        ))
     }
 
     /// How many bytes were written, and why the rest were not.
@@ -70,21 +89,15 @@ impl Sink {
         (written, outcome)
     }
 
-    /// A file that does not start the chain must say so in its first record.
-    pub fn is_empty_file(&self) -> bool {
-        self.rotation.is_some() && self.size == 0
-    }
-
-    /// Moves a full file aside, under the number of its last record.
+    /// Moves a full file aside, under the number of its last record, or a higher one if files of an
+    /// earlier chain are still there.
     pub fn rotate_if_full(&mut self, last: u64) -> io::Result<()> {
         let Some(rotation) = self.rotation.as_ref().filter(|it| self.size >= it.max_bytes) else {
             return Ok(());
         };
+        let before = rotated_files(&rotation.path)?.last().map_or(0, |(number, _)| *number);
         let mut name = rotation.path.clone().into_os_string();
-        name.push(format!(".{last:012}"));
-        if fs::exists(&name)? {
-            return Err(io::Error::other("a rotated file of that number exists already"));
-        }
+        name.push(format!(".{:012}", last.max(before.saturating_add(1))));
         self.file.sync_data()?;
         fs::rename(&rotation.path, name)?;
         // Until a new file opens, the old one takes the records.
@@ -114,7 +127,7 @@ impl Sink {
         let Some(Rotation { path, .. }) = &self.rotation else { return Ok(()) };
         self.file = open_locked(path)?;
         self.size = self.file.metadata()?.len();
-        self.torn = self.size > 0;
+        (self.torn, self.has_record) = (self.size > 0, false);
         Ok(())
     }
 }
@@ -153,9 +166,13 @@ fn tail(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn last_record(tail: &[u8]) -> Option<Head> {
+fn last_record(tail: &[u8]) -> Option<End> {
     tail.rsplit(|byte| *byte == b'\n').find_map(|line| match Line::parse(line) {
-        Line::Record(record) => Some(record.head()),
+        Line::Record(record) => Some(End {
+            head: record.head(),
+            time: record.time,
+            stopped: *record.operation == *"stop",
+        }),
         _ => None,
     })
 }

@@ -45,6 +45,8 @@ pub struct Writer {
     state: Arc<State>,
     /// How many of the lost records a `gap` record has reported.
     reported: u64,
+    /// The last run ended at this time with no `stop`, so it may have lost any number of records.
+    cut_short: Option<Timestamp>,
     last_written: Timestamp,
     complained: bool,
     buffer: Vec<u8>,
@@ -52,8 +54,10 @@ pub struct Writer {
 
 impl Writer {
     pub fn open(config: &config::Audit, state: Arc<State>) -> io::Result<Self> {
-        let (sink, head) = Sink::open(config)?;
-        let head = head.unwrap_or_else(|| Head { replica: new_replica(), ..Head::default() });
+        let (sink, end) = Sink::open(config)?;
+        let cut_short = end.as_ref().filter(|end| !end.stopped).map(|end| end.time);
+        let new = || Head { replica: new_replica(), ..Head::default() };
+        let head = end.map_or_else(new, |end| end.head);
         state.head.store(Arc::new(head.clone()));
         Ok(Self {
             sink,
@@ -62,6 +66,7 @@ impl Writer {
             flood: Flood::default(),
             state,
             reported: 0,
+            cut_short,
             last_written: Timestamp::now(),
             complained: false,
             buffer: Vec::new(),
@@ -98,7 +103,12 @@ impl Writer {
             }
             self.write(batch, found);
             if let Some(done) = closing {
-                info!(head = %self.head, "closed the audit log");
+                match self.state.lost.load(Relaxed) - self.reported {
+                    0 => info!(head = %self.head, "closed the audit log"),
+                    lost => {
+                        error!(head = %self.head, lost, "closed the audit log with records lost")
+                    }
+                }
                 let _ = done.send(());
                 return;
             }
@@ -112,8 +122,14 @@ impl Writer {
         if !batch.is_empty() || lost > self.reported {
             outcome = outcome.and_then(|()| self.sink.rotate_if_full(self.head.seq));
         }
-        if self.sink.is_empty_file() && self.head.seq > 0 {
+        if !self.sink.has_record && self.head.seq > 0 {
             outcome = outcome.and_then(|()| self.append(&[&Record::system("rotate")]).1);
+        }
+        if let Some(since) = self.cut_short.filter(|_| outcome.is_ok()) {
+            let gap =
+                Record { decision: Verdict::Warn, since: Some(since), ..Record::system("gap") };
+            let (written, result) = self.append(&[&gap]);
+            (self.cut_short, outcome) = (self.cut_short.filter(|_| written == 0), result);
         }
         if lost > self.reported {
             let (count, since) = (Some(lost - self.reported), Some(self.last_written));
@@ -162,6 +178,7 @@ impl Writer {
         let written = ends.len();
         if let Some((_, hash)) = ends.pop() {
             (self.head.seq, self.head.hash) = (self.head.seq + written as u64, hash);
+            self.sink.has_record = true;
             self.last_written = records[written - 1].time;
             self.state.head.store(Arc::new(self.head.clone()));
         }

@@ -1,5 +1,8 @@
 //! `sandgate serve`: wires the parts together, and stops them in order.
 
+mod shared;
+mod signals;
+
 use std::{
     io::{self, IsTerminal},
     net::SocketAddr,
@@ -9,27 +12,25 @@ use std::{
 };
 
 use anyhow::Context;
-use rustls::ServerConfig;
-use sandgate_tenancy::Directory;
 use tokio::{
     runtime::Runtime,
-    signal::unix::{Signal, SignalKind, signal},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::{info, level_filters::LevelFilter, warn};
 use tracing_subscriber::EnvFilter;
 
+use self::{shared::Shared, signals::Signals};
 use super::ConfigArg;
 use crate::{
     admin::Admin,
     admission::Admission,
     audit::Audit,
+    certs,
     cluster::{self, Sandboxes},
-    config::{self, Config},
+    config::{self, Config, Tls},
     gateway::{Gateway, publish},
-    live::Live,
-    net::{Drain, Listener, Patience},
+    net::{Capacity, Drain, Listener, Patience},
     rulebook::Rulebook,
     scan,
     tenants::{self, TenantsFile},
@@ -43,13 +44,20 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     start_diagnostics();
-    let config = config::load(&args.config.path)?;
+    let mut config = config::load(&args.config.path)?;
     let runtime = Runtime::new()?;
-    let signals = runtime.block_on(async { Signals::listen() })?;
+    let mut signals = runtime.block_on(async { Signals::listen() })?;
+    let stopping = CancellationToken::new();
+    let joined = runtime.block_on(async {
+        tokio::select! {
+            shared = Shared::join(&mut config, &stopping) => shared.map(Some),
+            () = signals.next() => Ok(None),
+        }
+    });
+    let Some(shared) = joined? else { return Ok(ExitCode::SUCCESS) };
     let audit = Audit::open(&config.audit).context("cannot open `[audit] file`")?;
-    let directory = tenants::keep_current(TenantsFile::of(&config.rules), audit.clone())?;
 
-    let outcome = runtime.block_on(serve(config, directory, audit.clone(), signals));
+    let outcome = runtime.block_on(serve(config, shared, audit.clone(), signals, stopping));
     // Drops the requests that outlasted the drain, and each leaves its record on the way out.
     runtime.shutdown_timeout(Duration::from_secs(2));
     audit.close();
@@ -70,106 +78,126 @@ fn start_diagnostics() {
 
 async fn serve(
     config: Config,
-    directory: Arc<Live<Directory>>,
+    shared: Shared,
     audit: Audit,
     mut signals: Signals,
+    stopping: CancellationToken,
 ) -> anyhow::Result<()> {
-    let (gateway_tasks, webhook_tasks) = (Drain::default(), Drain::default());
-    let client = match config.cluster {
-        Some(cluster) => Some(cluster::client(cluster).await.context("cannot use `[kubernetes]`")?),
-        None => None,
-    };
-    let sandboxes = client.clone().map(Sandboxes::watch);
-    let stopping = CancellationToken::new();
+    let directory = tenants::keep_current(TenantsFile::of(&config.rules), audit.clone())?;
+    let sandboxes = shared.client.clone().map(Sandboxes::watch);
+    let rulebook =
+        Rulebook { directory: directory.clone(), settings: config.rules.settings, sandboxes };
     let mut admin = Admin {
         stopping: stopping.clone(),
         audit: audit.clone(),
         namespaces: None,
         sandboxes: None,
     };
-    let rulebook =
-        Rulebook { directory: directory.clone(), settings: config.rules.settings, sandboxes };
+    let (gateway_tasks, webhook_tasks) = (Drain::default(), Drain::default());
+    // A gateway connection may have a second one to a server, and the other ports need some too.
+    let descriptors = u32::try_from(rlimit::increase_nofile_limit(u64::MAX)?).unwrap_or(u32::MAX);
 
-    if let Some((client, interval)) = client.clone().zip(config.scan_interval) {
-        tokio::spawn(scan::keep_reporting(client, rulebook.clone(), interval));
+    if let Some((client, interval)) = shared.client.clone().zip(config.scan_interval) {
+        tokio::spawn(scan::keep_reporting(
+            client,
+            rulebook.clone(),
+            shared.leader.clone(),
+            interval,
+        ));
     }
     if let Some(webhook) = config.webhook {
         admin.sandboxes = rulebook.sandboxes.clone();
-        if client.is_none() {
+        if shared.client.is_none() {
             warn!("the rule duplicate-id is off; add `[kubernetes]` to turn it on");
         }
-        bind("webhook", webhook.listen, Some(webhook.tls), Patience::default())
+        let most = (descriptors / 10).min(4096);
+        let port = Port {
+            name: "webhook",
+            capacity: Capacity::new("webhook", most, most / 2),
+            shared: &shared,
+        };
+        let admission = Admission::new(rulebook.clone(), audit.clone(), webhook.client_names);
+        port.bind(webhook.listen, Some(webhook.tls), Patience::default())
             .await?
-            .serve(Admission::new(rulebook.clone(), audit.clone()), &webhook_tasks);
+            .serve(admission, &webhook_tasks);
     }
     if let Some(gateway) = config.gateway {
-        let listener =
-            bind("gateway", gateway.listen, gateway.tls.clone(), gateway.patience).await?;
-        if let Some(target) = gateway.upstream.publish.clone() {
-            admin.namespaces = client.map(cluster::watch_namespaces);
-            publish::start(target, directory, admin.namespaces.clone())
-                .context("cannot write `[upstream] publish_file`")?;
+        let most = gateway.max_connections.min(descriptors / 5 * 2);
+        let each = gateway.max_connections_per_address.unwrap_or(most.div_ceil(2));
+        let port = Port {
+            name: "gateway",
+            capacity: Capacity::new("gateway", most, each),
+            shared: &shared,
+        };
+        let listener = port.bind(gateway.listen, gateway.tls.clone(), gateway.patience).await?;
+        let mut derives_from = None;
+        if let Some(publish) = gateway.upstream.publish.clone() {
+            let (target, secret) = shared.publication(publish)?;
+            admin.namespaces = shared.client.clone().map(cluster::watch_namespaces);
+            publish::start(
+                target,
+                derives_from.insert(secret).clone(),
+                directory,
+                admin.namespaces.clone(),
+            )
+            .context("cannot write `[upstream] publish_file`")?;
         }
-        let gateway = Gateway::start(gateway, rulebook, audit, gateway_tasks.clone());
+        let gateway = Gateway::start(gateway, derives_from, rulebook, audit, gateway_tasks.clone());
         listener.serve(gateway, &gateway_tasks);
     }
     // Last, so that nothing answers `/readyz` before the other ports are open.
     if let Some(address) = config.admin {
-        bind("admin", address, None, Patience::default()).await?.serve(admin, &Drain::default());
+        let port =
+            Port { name: "admin", capacity: Capacity::new("admin", 64, 16), shared: &shared };
+        port.bind(address, None, Patience::default()).await?.serve(admin, &Drain::default());
     }
 
     signals.next().await;
-    info!("stopping; waiting up to {} s for requests under way", config.drain.as_secs());
+    info!(
+        "stopping; waiting up to {} s for requests under way",
+        (config.stop_delay + config.drain).as_secs()
+    );
     stopping.cancel();
-    // The gateway goes first: a create under way still needs the webhook.
+    gateway_tasks.leave();
+    webhook_tasks.leave();
     let drained = async {
+        // Load balancers take a moment to notice that this replica is unready.
+        sleep(config.stop_delay).await;
+        // The gateway goes first: a create under way still needs the webhook.
         gateway_tasks.finish().await;
         webhook_tasks.finish().await;
     };
     tokio::select! {
         () = drained => info!("stopped"),
-        () = sleep(config.drain) => warn!("stopped; cut off the requests that were still open"),
+        () = sleep(config.stop_delay + config.drain) => warn!("stopped; cut off the requests that were still open"),
         () = signals.next() => warn!("stopped at once, on a second signal"),
+    }
+    if let Some(election) = shared.election {
+        let _ = timeout(Duration::from_secs(2), election).await;
     }
     Ok(())
 }
 
-async fn bind(
-    name: &str,
-    address: SocketAddr,
-    tls: Option<Arc<ServerConfig>>,
-    patience: Patience,
-) -> anyhow::Result<Listener> {
-    let scheme = if tls.is_some() { "https" } else { "http" };
-    let listener = Listener::bind(address, tls, patience)
-        .await
-        .with_context(|| format!("`[{name}] listen`: cannot listen on {address}"))?;
-    info!("{name} listening on {scheme}://{}", listener.address()?);
-    Ok(listener)
+struct Port<'a> {
+    name: &'static str,
+    capacity: Arc<Capacity>,
+    shared: &'a Shared,
 }
 
-/// The same on Linux and macOS.
-const SIGXFSZ: i32 = 25;
-
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        // Operators send this to ask for a reload, which needs no asking. It must not kill.
-        let _ignored = signal(SignalKind::hangup())?;
-        // Past a limit on file size, a write should fail as on a full disk.
-        let _ignored = signal(SignalKind::from_raw(SIGXFSZ))?;
-        let terminate = signal(SignalKind::terminate())?;
-        Ok(Self { terminate, interrupt: signal(SignalKind::interrupt())? })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
+impl Port<'_> {
+    async fn bind(
+        self,
+        address: SocketAddr,
+        tls: Option<Tls>,
+        patience: Patience,
+    ) -> anyhow::Result<Listener> {
+        let Self { name, capacity, shared } = self;
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let tls = tls.map(|tls| certs::follow(name, tls, shared.state.clone())).transpose()?;
+        let listener = Listener::bind(address, tls, capacity, patience)
+            .await
+            .with_context(|| format!("`[{name}] listen`: cannot listen on {address}"))?;
+        info!("{name} listening on {scheme}://{}", listener.address()?);
+        Ok(listener)
     }
 }

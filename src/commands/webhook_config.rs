@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use http::Uri;
+use sandgate_webhook::Address;
 use serde_json::json;
 
 use super::ConfigArg;
@@ -18,11 +19,14 @@ pub struct Args {
     #[command(flatten)]
     config: ConfigArg,
     /// Where the API server reaches the webhook, such as https://sandgate.example:8443
-    #[arg(long, value_parser = base_url)]
-    url: String,
-    /// The PEM certificate of the CA that signed the webhook's certificate
+    #[arg(long, value_parser = base_url, required_unless_present = "service")]
+    url: Option<Address>,
+    /// The webhook's Service, in place of a URL
+    #[arg(long, value_name = "NAMESPACE/NAME:PORT", value_parser = service, conflicts_with = "url")]
+    service: Option<Address>,
+    /// The PEM certificate of the CA that signed the webhook's certificate. Not for a managed one
     #[arg(long, value_name = "FILE")]
-    ca_file: PathBuf,
+    ca_file: Option<PathBuf>,
     /// The form of the objects
     #[arg(short, long, value_enum, default_value = "yaml")]
     output: Output,
@@ -35,15 +39,21 @@ enum Output {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let path = &args.config.path;
-    let runs_webhook = config::load(path)?.webhook.is_some();
-    ensure!(
-        runs_webhook,
-        "{}: nothing would answer the API server; add `[webhook]`",
-        path.display()
-    );
-    let ca = ca_bundle(&args.ca_file).with_context(|| args.ca_file.display().to_string())?;
-    let objects = sandgate_webhook::configurations(&args.url, ca.as_bytes());
+    // For a Service, as in the manifests, the objects do not depend on the configuration.
+    if args.url.is_some() {
+        let path = &args.config.path;
+        let webhook = config::load(path)?.webhook.with_context(|| {
+            format!("{}: nothing would answer the API server; add `[webhook]`", path.display())
+        })?;
+        ensure!(
+            args.ca_file.is_some() || webhook.tls.files.is_none(),
+            "the API server would not trust the webhook's certificate; pass --ca-file"
+        );
+    }
+    let ca = |file: &PathBuf| ca_bundle(file).with_context(|| file.display().to_string());
+    let ca = args.ca_file.as_ref().map(ca).transpose()?;
+    let address = args.url.as_ref().or(args.service.as_ref()).context("pass --url or --service")?;
+    let objects = sandgate_webhook::configurations(address, ca.as_deref());
     let text = match args.output {
         Output::Yaml => serde_saphyr::to_string_multiple(&objects)?,
         Output::Json => {
@@ -64,7 +74,7 @@ fn ca_bundle(path: &Path) -> anyhow::Result<String> {
     Ok(pem)
 }
 
-fn base_url(text: &str) -> Result<String, &'static str> {
+fn base_url(text: &str) -> Result<Address, &'static str> {
     let https = text.parse::<Uri>().is_ok_and(|uri| uri.scheme_str() == Some("https"));
     if !https || text.contains(['@', '?', '#']) {
         return Err("the API server calls only https:// URLs with no user, query or fragment");
@@ -72,5 +82,17 @@ fn base_url(text: &str) -> Result<String, &'static str> {
     if text.ends_with("/mutate") || text.ends_with("/validate") {
         return Err("give the base URL; sandgate adds /mutate and /validate");
     }
-    Ok(text.to_owned())
+    Ok(Address::Url(text.to_owned()))
+}
+
+fn service(text: &str) -> Result<Address, &'static str> {
+    let parts = text.split_once('/').and_then(|(namespace, rest)| {
+        let (name, port) = rest.split_once(':')?;
+        Some(Address::Service {
+            namespace: namespace.into(),
+            name: name.into(),
+            port: port.parse().ok()?,
+        })
+    });
+    parts.ok_or("write it like sandgate-system/sandgate:9443")
 }

@@ -1,27 +1,27 @@
 //! Turns `sandgate.toml` into a [`Config`], or says which line is wrong.
 
+mod listeners;
+mod upstream;
+
 use std::{
     env,
     fmt::Display,
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use kube::config::Kubeconfig;
-use rustls::ServerConfig;
 use sandgate_tenancy::{Problem, Source};
 use sandgate_webhook::Settings;
 use toml::Spanned;
 
 use super::{
-    Audit, Cluster, Config, Gateway, Publish, Rules, Upstream, Webhook, directory_of, read_text,
+    Audit, Cluster, Config, Rules, Sharing, directory_of, read_text,
     schema::{self, Address, FileName},
 };
-use crate::{
-    gateway::{UpstreamSecret, publish},
-    net::{Patience, tls},
-};
+use crate::certs::authority::Plan;
 
 const MAKE_ONE: &str = "make one with `openssl rand -hex 32`";
 
@@ -56,7 +56,18 @@ fn read<T>(
     let source = Source::new(path, &text);
     let root = toml::from_str(&text).map_err(|error| source.toml_problem(&error))?;
     let base = path.parent().unwrap_or(Path::new(""));
-    take(&mut Loader { source, base, files: vec![identity(path)], addresses: Vec::new() }, root)
+    take(
+        &mut Loader {
+            source,
+            base,
+            files: vec![identity(path)],
+            addresses: Vec::new(),
+            has_cluster: false,
+            has_state: false,
+            has_names: false,
+        },
+        root,
+    )
 }
 
 struct Loader<'a> {
@@ -65,6 +76,9 @@ struct Loader<'a> {
     /// Every file named so far. Those that sandgate writes come last and must not be among them.
     files: Vec<PathBuf>,
     addresses: Vec<SocketAddr>,
+    has_cluster: bool,
+    has_state: bool,
+    has_names: bool,
 }
 
 impl Loader<'_> {
@@ -84,6 +98,7 @@ impl Loader<'_> {
         }
         Rules {
             tenants_file,
+            tenants_file_optional: root.tenants.optional,
             settings: Arc::new(settings),
             shared_server: root.upstream.as_ref().and_then(|it| it.get_ref().url.clone()),
             has_gateway: root.gateway.is_some(),
@@ -92,6 +107,15 @@ impl Loader<'_> {
 
     fn config(&mut self, root: schema::Root) -> Result<Config, Problem> {
         let rules = self.rules(&root);
+        self.has_cluster = root.kubernetes.is_some();
+        let mut sharing = root.kubernetes.as_ref().map_or_else(Sharing::default, |it| Sharing {
+            namespace: it.namespace.as_ref().map(ToString::to_string),
+            state_secret: it.state_secret.clone(),
+            lease: it.lease.clone(),
+            certificates: None,
+        });
+        self.has_state = sharing.state_secret.is_some();
+        self.has_names = !root.certificates.names.is_empty();
         let webhook = root.webhook.map(|webhook| self.webhook(webhook)).transpose()?;
         let cluster = root.kubernetes.map(|kubernetes| self.cluster(kubernetes)).transpose()?;
         if let Some(scan) = root.scan.as_ref().filter(|_| cluster.is_none()) {
@@ -106,7 +130,19 @@ impl Loader<'_> {
             }
             (None, None) => None,
         };
+        let mut listeners =
+            webhook.iter().map(|it| &it.tls).chain(gateway.iter().flat_map(|it| &it.tls));
+        sharing.certificates = listeners.any(|tls| tls.files.is_none()).then_some(Plan {
+            names: root.certificates.names,
+            lifetime: root.certificates.lifetime_seconds.0,
+            authority_lifetime: root.certificates.authority_lifetime_seconds.0,
+            settle: root.certificates.settle_seconds.0,
+        });
+        // With no admin port nobody probes, and so nobody would notice the delay.
+        let delay = root.shutdown.delay_seconds.unwrap_or(if root.admin.is_some() { 5 } else { 0 });
         Ok(Config {
+            sharing,
+            stop_delay: Duration::from_secs(delay.into()),
             rules,
             gateway,
             webhook,
@@ -116,61 +152,6 @@ impl Loader<'_> {
             admin: root.admin.map(|admin| self.address(&admin.listen)).transpose()?,
             drain: root.shutdown.drain_seconds.0,
         })
-    }
-
-    fn gateway(
-        &mut self,
-        gateway: schema::Gateway,
-        upstream: Option<schema::Upstream>,
-    ) -> Result<Gateway, Problem> {
-        let listen = self.address(&gateway.listen)?;
-        if gateway.tls.is_none() && !gateway.behind_tls_proxy && !listen.ip().is_loopback() {
-            let message = "keys would cross the network in the clear; set `tls`, or set \
-                           `behind_tls_proxy = true` if a proxy in front provides TLS";
-            return Err(self.at(&gateway.listen, message));
-        }
-        Ok(Gateway {
-            listen,
-            tls: gateway.tls.map(|files| self.tls(&files)).transpose()?,
-            behind_tls_proxy: gateway.behind_tls_proxy,
-            max_body_bytes: gateway.max_body_bytes.map_or(1 << 20, usize::from),
-            patience: Patience {
-                head: gateway.header_timeout_seconds.0,
-                stall: gateway.client_timeout_seconds.0,
-            },
-            upstream: self.upstream(upstream.unwrap_or_default())?,
-        })
-    }
-
-    fn upstream(&mut self, upstream: schema::Upstream) -> Result<Upstream, Problem> {
-        let roots = match &upstream.ca_file {
-            Some(name) => tls::roots(&self.read(name)?).map_err(|error| self.at(name, error))?,
-            None => tls::system_roots(),
-        };
-        let publish = match (&upstream.url, &upstream.secret_file, &upstream.publish_file) {
-            (_, None, None) => None,
-            (Some(_), Some(secret), Some(file)) => Some(self.publish(secret, file)?),
-            (_, Some(name), _) | (_, _, Some(name)) => {
-                let message = "`url`, `secret_file` and `publish_file` go together; set all three";
-                return Err(self.at(name, message));
-            }
-        };
-        Ok(Upstream {
-            shared: upstream.url,
-            publish,
-            tls: tls::client(roots).map_err(|error| self.source.problem(0, error))?,
-            request_timeout: upstream.request_timeout_seconds.0,
-            long_timeout: upstream.long_timeout_seconds.0,
-            check_interval: upstream.check_interval_seconds.0,
-        })
-    }
-
-    fn publish(&mut self, secret_name: &FileName, name: &FileName) -> Result<Publish, Problem> {
-        let secret = UpstreamSecret::new(&self.secret(secret_name)?)
-            .map_err(|error| self.at(secret_name, format!("{error}; {MAKE_ONE}")))?;
-        let file = self.output(name)?;
-        publish::current(&file).map_err(|error| self.at(name, error))?;
-        Ok(Publish { secret, file })
     }
 
     fn audit(&mut self, audit: &schema::Audit) -> Result<Audit, Problem> {
@@ -183,10 +164,6 @@ impl Loader<'_> {
         })
     }
 
-    fn webhook(&mut self, webhook: schema::Webhook) -> Result<Webhook, Problem> {
-        Ok(Webhook { listen: self.address(&webhook.listen)?, tls: self.tls(&webhook.tls)? })
-    }
-
     fn cluster(&mut self, kubernetes: schema::Kubernetes) -> Result<Cluster, Problem> {
         let Some(name) = kubernetes.kubeconfig else { return Ok(Cluster::ServiceAccount) };
         self.read(&name)?;
@@ -195,13 +172,6 @@ impl Loader<'_> {
             self.at(&name, "not a valid kubeconfig; `kubectl config view` shows what is wrong")
         })?;
         Ok(Cluster::Kubeconfig(Box::new(kubeconfig)))
-    }
-
-    fn tls(&mut self, files: &schema::Tls) -> Result<Arc<ServerConfig>, Problem> {
-        let chain = tls::certificates(&self.read(&files.cert_file)?)
-            .map_err(|error| self.at(&files.cert_file, error))?;
-        tls::server(chain, &self.read(&files.key_file)?)
-            .map_err(|error| self.at(&files.key_file, error))
     }
 
     fn address(&mut self, listen: &Spanned<Address>) -> Result<SocketAddr, Problem> {

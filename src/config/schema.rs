@@ -18,7 +18,7 @@ pub type FileName = Spanned<PathBuf>;
 #[serde(deny_unknown_fields)]
 pub struct Root {
     #[serde(default)]
-    pub tenants: OptionalFile,
+    pub tenants: Tenants,
     pub gateway: Option<Spanned<Gateway>>,
     pub upstream: Option<Spanned<Upstream>>,
     pub webhook: Option<Webhook>,
@@ -28,13 +28,17 @@ pub struct Root {
     pub scan: Option<Spanned<Scan>>,
     pub admin: Option<Admin>,
     #[serde(default)]
+    pub certificates: Certificates,
+    #[serde(default)]
     pub shutdown: Shutdown,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct OptionalFile {
+pub struct Tenants {
     pub file: Option<FileName>,
+    #[serde(default)]
+    pub optional: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,7 +63,11 @@ pub struct Gateway {
     pub listen: Spanned<Address>,
     pub tls: Option<Tls>,
     #[serde(default)]
+    pub managed_tls: bool,
+    #[serde(default)]
     pub behind_tls_proxy: bool,
+    pub max_connections: Option<NonZeroU32>,
+    pub max_connections_per_address: Option<NonZeroU32>,
     pub max_body_bytes: Option<NonZeroUsize>,
     #[serde(default)]
     pub header_timeout_seconds: Seconds<10>,
@@ -73,7 +81,12 @@ pub struct Upstream {
     pub url: Option<Origin>,
     pub secret_file: Option<FileName>,
     pub publish_file: Option<FileName>,
+    pub publish_secret: Option<Spanned<String>>,
     pub ca_file: Option<FileName>,
+    pub gateway_replicas: Option<NonZeroU32>,
+    pub api_capacity: Option<NonZeroU32>,
+    pub proxy_capacity: Option<NonZeroU32>,
+    pub websocket_capacity: Option<NonZeroU32>,
     pub request_timeout_seconds: Seconds<60>,
     pub long_timeout_seconds: Seconds<900>,
     pub check_interval_seconds: Seconds<5>,
@@ -83,7 +96,9 @@ pub struct Upstream {
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
     pub listen: Spanned<Address>,
-    pub tls: Tls,
+    pub tls: Option<Tls>,
+    pub client_ca_file: Option<FileName>,
+    pub client_names: Option<Spanned<Vec<String>>>,
     #[serde(default)]
     pub mode: Mode,
     #[serde(default)]
@@ -103,7 +118,21 @@ pub struct Tls {
 #[serde(deny_unknown_fields)]
 pub struct Kubernetes {
     pub kubeconfig: Option<FileName>,
+    pub namespace: Option<Namespace>,
+    pub state_secret: Option<String>,
+    pub lease: Option<String>,
 }
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Certificates {
+    pub names: Vec<String>,
+    pub lifetime_seconds: Seconds<{ 90 * DAY }>,
+    pub authority_lifetime_seconds: Seconds<{ 3650 * DAY }>,
+    pub settle_seconds: Seconds<60>,
+}
+
+const DAY: u64 = 24 * 60 * 60;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -114,6 +143,7 @@ pub struct Admin {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shutdown {
+    pub delay_seconds: Option<u16>,
     pub drain_seconds: Seconds<25>,
 }
 

@@ -9,8 +9,9 @@ use super::{
     authenticate::Caller,
     headers,
     refusal::Refusal,
+    replica::KeyUse,
     route::{Class, Target},
-    server::{KeyUse, Server},
+    server::Server,
     snapshot::Snapshot,
 };
 

@@ -3,16 +3,27 @@
 //! They use HTTP/1.1, the only version that the server speaks. It also gives each stream a
 //! connection of its own, so one tenant's stalled download cannot hold up another's request.
 
-use std::time::Duration;
+use std::{
+    convert::Infallible,
+    future::{Ready, ready},
+    iter::{Once, once},
+    net::SocketAddr,
+    task::{Context, Poll},
+    time::Duration,
+};
 
-use http::{Request, Response};
+use http::{Request, Response, Uri};
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
+    client::legacy::{
+        self,
+        connect::{HttpConnector, dns::Name},
+    },
     rt::{TokioExecutor, TokioTimer},
 };
 use rustls::ClientConfig;
+use sandgate_tenancy::Origin;
 
 use super::refusal::Refusal;
 use crate::net::body::Body;
@@ -24,8 +35,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Client {
-    pooled: legacy::Client<HttpsConnector<HttpConnector>, Body>,
-    fresh: legacy::Client<HttpsConnector<HttpConnector>, Body>,
+    pooled: legacy::Client<HttpsConnector<HttpConnector<Always>>, Body>,
+    fresh: legacy::Client<HttpsConnector<HttpConnector<Always>>, Body>,
 }
 
 #[derive(Clone, Copy)]
@@ -40,9 +51,33 @@ pub struct Failure {
     pub cause: String,
 }
 
+pub fn uri(origin: &Origin, path_and_query: &str) -> Result<Uri, Refusal> {
+    let builder = Uri::builder().scheme(origin.scheme().clone());
+    let uri = builder.authority(origin.authority().clone()).path_and_query(path_and_query).build();
+    uri.map_err(|_| Refusal::Malformed("The path or query is not valid."))
+}
+
+/// Resolves the server's name to one replica. The name still goes into `Host` and the TLS check.
+#[derive(Clone)]
+struct Always(SocketAddr);
+
+impl tower::Service<Name> for Always {
+    type Response = Once<SocketAddr>;
+    type Error = Infallible;
+    type Future = Ready<Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Name) -> Self::Future {
+        ready(Ok(once(self.0)))
+    }
+}
+
 impl Client {
-    pub fn new(tls: ClientConfig) -> Self {
-        let mut tcp = HttpConnector::new();
+    pub fn new(address: SocketAddr, tls: ClientConfig) -> Self {
+        let mut tcp = HttpConnector::new_with_resolver(Always(address));
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));

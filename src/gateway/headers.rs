@@ -21,7 +21,7 @@ pub struct Envelope {
 }
 
 /// Refuses a head that is too large or ambiguous, and returns the host that the caller dialled.
-pub fn check<B>(request: &Request<B>, peer: Peer) -> Result<String, Refusal> {
+pub fn check<B>(request: &Request<B>, peer: &Peer) -> Result<String, Refusal> {
     let (uri, headers) = (request.uri(), request.headers());
     let line = uri.path_and_query().map_or(0, |target| target.as_str().len());
     let fields = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
@@ -78,13 +78,8 @@ pub fn add_websocket(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// The caller's headers as the server gets them.
-pub fn for_server(
-    mut headers: HeaderMap,
-    envelope: &Envelope,
-    host: &str,
-    key: Option<HeaderValue>,
-) -> HeaderMap {
+/// The caller's headers as the server gets them, but for its key.
+pub fn for_server(mut headers: HeaderMap, envelope: &Envelope, host: &str) -> HeaderMap {
     remove(&mut headers, |name| is_hop_by_hop(name) || is_ours_to_set(name));
     let scheme = if envelope.secure { "https" } else { "http" };
     let address = envelope.peer.remote.ip().to_string();
@@ -94,7 +89,6 @@ pub fn for_server(
         headers.extend(value.parse().ok().map(|value| (HeaderName::from_static(name), value)));
     }
     headers.insert(REQUEST_ID, envelope.request_id.clone());
-    headers.extend(key.map(|key| (API_KEY, key)));
     headers
 }
 

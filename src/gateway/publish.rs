@@ -4,11 +4,13 @@ use std::{
     fs::{self, Permissions},
     io::{self, Write},
     os::unix::fs::PermissionsExt,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, api::PostParams};
 use sandgate_tenancy::{Directory, Tenant};
 use secrecy::ExposeSecret;
 use tempfile::NamedTempFile;
@@ -16,25 +18,54 @@ use tokio::{task::block_in_place, time::sleep};
 use tracing::{error, info, warn};
 
 use super::UpstreamSecret;
-use crate::{
-    cluster::Namespaces,
-    config::{Publish, directory_of},
-    live::Live,
-};
+use crate::{cluster::Namespaces, config::directory_of, leader::Leader, live::Live};
 
 const HEADER: &str = "# Written by sandgate for the OpenSandbox server. Edits are overwritten.\n";
 
 /// How soon a failed write is tried again, and a deleted or edited file is put back.
 const REPAIR: Duration = Duration::from_secs(2);
 
+/// The key of the Secret, and so the name of the file where the server mounts it.
+const SECRET_KEY: &str = "tenants.toml";
+
+pub enum Target {
+    File(PathBuf),
+    /// Only the leader writes it.
+    Secret {
+        api: Box<Api<Secret>>,
+        name: String,
+        leader: Leader,
+    },
+}
+
+impl Target {
+    async fn write(&self, text: &str) -> anyhow::Result<()> {
+        match self {
+            Self::File(path) => Ok(block_in_place(|| write(path, text))?),
+            Self::Secret { leader, .. } if !leader.is_leader() => Ok(()),
+            Self::Secret { api, name, .. } => {
+                let mut secret = api.get(name).await?;
+                let stored =
+                    secret.data.get_or_insert_default().entry(SECRET_KEY.into()).or_default();
+                if stored.0 != text.as_bytes() {
+                    ours(name, &String::from_utf8_lossy(&stored.0))?;
+                    stored.0 = text.into();
+                    api.replace(name, &PostParams::default(), &secret).await?;
+                    info!(secret = name, "published the server's tenants file");
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
 /// Keeps the file in step with the directory and, if they are watched, the cluster's namespaces.
 pub fn start(
-    target: Publish,
+    target: Target,
+    secret: UpstreamSecret,
     directory: Arc<Live<Directory>>,
     namespaces: Option<Arc<Live<Namespaces>>>,
 ) -> io::Result<()> {
-    // Better to fail the start than to find out at the first revocation.
-    NamedTempFile::new_in(directory_of(&target.file))?;
     let mut directory_changes = directory.subscribe();
     let mut namespace_changes = namespaces.as_ref().map(|live| live.subscribe());
     let wanted = move || {
@@ -47,11 +78,13 @@ pub fn start(
         let exists = |tenant: &Tenant| {
             existing.is_none_or(|names| names.contains(tenant.namespace.as_str()))
         };
-        Some(plan(&directory.get(), &target.secret, exists))
+        Some(plan(&directory.get(), &secret, exists))
     };
     let mut planned = wanted();
-    if let Some(plan) = &planned {
-        write(&target.file, &plan.text)?;
+    if let Target::File(path) = &target {
+        // Better to fail the start than to find out at the first revocation.
+        NamedTempFile::new_in(directory_of(path))?;
+        planned.iter().try_for_each(|plan| write(path, &plan.text))?;
     }
     tokio::spawn(async move {
         loop {
@@ -71,7 +104,7 @@ pub fn start(
                 planned.iter().for_each(|plan| plan.report_held_back(previous.as_ref()));
             }
             let Some(plan) = &planned else { continue };
-            if let Err(error) = block_in_place(|| write(&target.file, &plan.text)) {
+            if let Err(error) = target.write(&plan.text).await {
                 error!(%error, "cannot write the server's tenants file");
             }
         }
@@ -114,19 +147,23 @@ impl Plan {
     }
 }
 
-/// What the file holds now. It is an error if that includes keys which sandgate did not write:
-/// they may be the only copy.
+/// What the file holds now.
 pub fn current(path: &Path) -> io::Result<String> {
     let text = match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         read => read?,
     };
+    ours(path.display(), &text)?;
+    Ok(text)
+}
+
+/// Keys that sandgate did not write may be the only copy.
+fn ours(place: impl std::fmt::Display, text: &str) -> io::Result<()> {
     if text.contains("api_keys") && !text.contains(HEADER) {
-        let path = path.display();
-        let message = format!("{path} holds keys that sandgate did not write; move it away");
+        let message = format!("{place} holds keys that sandgate did not write; move it away");
         return Err(io::Error::other(message));
     }
-    Ok(text)
+    Ok(())
 }
 
 /// Replaces the file in one step, so that the server never reads half of it.

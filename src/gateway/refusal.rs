@@ -9,11 +9,27 @@ use serde_json::json;
 
 use crate::{
     audit::Record,
+    metrics::METRICS,
     net::{
         MAX_HEAD_BYTES,
-        body::{self, Body},
+        body::{self, Body, BodyError},
     },
 };
+
+/// Every rule that a gateway record can name.
+pub const RULES: [&str; 11] = [
+    "admission",
+    "audit",
+    "authentication",
+    "fair-share",
+    "foreign-sandbox",
+    "key-check",
+    "limit",
+    "malformed",
+    "no-upstream",
+    "route",
+    "shared-pools",
+];
 
 /// The messages name no server, and only a rule's quotes anything from the request.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,6 +54,8 @@ pub enum Refusal {
     BodyTooLarge(usize),
     #[error("The request did not arrive in time.")]
     ClientTooSlow,
+    #[error("{} Try again shortly.", .0.parts().1)]
+    Limited(Limit),
     #[error("The audit log cannot be written, so only reads and deletions are served.")]
     AuditDown,
     #[error("The request could not be recorded in the audit log. It may have taken effect.")]
@@ -58,7 +76,46 @@ pub enum Refusal {
     ServerSilent,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Rate,
+    InFlight,
+    ServerShare,
+    Unauthenticated,
+}
+
+impl Limit {
+    /// Its name in metrics, and what to tell the caller.
+    fn parts(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Rate => ("rate", "The tenant is over its `requests_per_second`."),
+            Self::InFlight => {
+                ("in_flight", "The tenant is at its `max_in_flight`, streams included.")
+            }
+            Self::ServerShare => {
+                ("server_share", "The tenant is using its whole share of the server.")
+            }
+            Self::Unauthenticated => {
+                ("unauthenticated", "This address sent too many requests with no valid key.")
+            }
+        }
+    }
+}
+
 impl Refusal {
+    pub fn of_callers_body(error: BodyError, limit: usize) -> Self {
+        match error {
+            BodyError::TooLarge => Self::BodyTooLarge(limit),
+            BodyError::TooSlow => Self::ClientTooSlow,
+            BodyError::Broken => Self::Malformed("The request body was cut off or badly framed."),
+        }
+    }
+
+    /// The request was not sent, and another replica might take it.
+    pub fn is_of_one_replica(&self) -> bool {
+        matches!(self, Self::ServerDown | Self::ServerSilent | Self::UnsafeServer)
+    }
+
     /// The status, the error code (the server's own where it has one) and the audit log's rule.
     /// Failures behind the gateway have no rule.
     fn parts(&self) -> (StatusCode, &'static str, Option<&'static str>) {
@@ -76,6 +133,7 @@ impl Refusal {
             }
             Self::BodyTooLarge(_) => (S::PAYLOAD_TOO_LARGE, "BODY_TOO_LARGE", Some("limit")),
             Self::ClientTooSlow => (S::REQUEST_TIMEOUT, "REQUEST_TIMEOUT", Some("limit")),
+            Self::Limited(_) => (S::TOO_MANY_REQUESTS, "TOO_MANY_REQUESTS", Some("fair-share")),
             Self::AuditDown => (S::SERVICE_UNAVAILABLE, "AUDIT_UNAVAILABLE", Some("audit")),
             Self::Unrecorded => (S::INTERNAL_SERVER_ERROR, "AUDIT_FAILED", None),
             Self::NoServer => (S::SERVICE_UNAVAILABLE, "NO_UPSTREAM", Some("no-upstream")),
@@ -94,6 +152,10 @@ impl Refusal {
         let (status, code, rule) = self.parts();
         record.status = Some(status.as_u16());
         record.code = Some(code);
+        if let Self::Limited(limit) = self {
+            METRICS.limit_hit(limit.parts().0);
+        }
+        debug_assert!(rule.is_none_or(|rule| RULES.contains(&rule)));
         record.rules.extend(rule);
         record.decision = if rule.is_some() { Verdict::Deny } else { Verdict::Allow };
     }
@@ -107,6 +169,7 @@ impl Refusal {
                 Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
             }
             Self::WrongMethod(allowed) => allowed.parse().ok().map(|value| (ALLOW, value)),
+            Self::Limited(_) => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
             // The server reads its tenants file every two seconds.
             Self::TenantNotReady => Some((RETRY_AFTER, HeaderValue::from_static("2"))),
             Self::UnsafeServer | Self::AuditDown => {

@@ -41,7 +41,13 @@ mod tests {
 
     fn key(secret: &str, name: &str, namespace: &str) -> String {
         let (name, namespace) = (name.parse().unwrap(), namespace.parse().unwrap());
-        let tenant = Tenant { name, namespace, own_server: None, policy: Default::default() };
+        let tenant = Tenant {
+            name,
+            namespace,
+            own_server: None,
+            policy: Default::default(),
+            limits: Default::default(),
+        };
         UpstreamSecret::new(secret).unwrap().key_for(&tenant).expose_secret().to_owned()
     }
 

@@ -1,58 +1,44 @@
-//! OpenSandbox servers, and whether each really requires a key.
-//!
-//! A server with no key configured takes any, and puts everyone in one namespace.
+//! OpenSandbox servers: the replicas behind each name, and who gets how much of them.
 
 use std::{
-    sync::{Arc, Weak},
-    time::{Duration, Instant},
+    collections::BTreeSet,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
-use arc_swap::ArcSwapOption;
+use arc_swap::ArcSwap;
 use dashmap::DashMap;
-use http::{HeaderValue, Request, StatusCode, Uri};
+use rustls::ClientConfig;
 use sandgate_tenancy::Origin;
-use tokio::{
-    sync::Mutex,
-    time::{sleep, timeout},
-};
-use tracing::{error, info, warn};
-use uuid::Uuid;
+use tokio::{net::lookup_host, sync::Mutex, time::sleep};
+use tracing::warn;
 
 use super::{
-    client::{Client, Connection, Failure},
-    headers::{self, API_KEY},
-    refusal::Refusal,
+    refusal::{Limit, Refusal},
+    replica::Replica,
+    share::{Held, Lane, PerLane, Usage, is_fair},
 };
-use crate::net::body;
+use crate::metrics::METRICS;
 
-const API_PROBE: &str = "/v1/sandboxes";
-const PROXY_PROBE: &str = "/v1/sandboxes/sandgate-key-check/proxy/1";
-
-/// Where a server turned a made-up key away.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeyUse {
-    Everywhere,
-    /// A single-tenant server: its proxy routes are open.
-    ApiOnly,
-    Nowhere,
-}
-
-impl KeyUse {
-    pub fn is_enough(self, shared: bool) -> bool {
-        self == Self::Everywhere || (self == Self::ApiOnly && !shared)
-    }
+pub struct Settings {
+    pub tls: ClientConfig,
+    pub timeout: Duration,
+    /// What this gateway may use of one replica.
+    pub capacity: PerLane<u32>,
 }
 
 /// The servers in use. A server keeps its state across reloads of the directory.
 pub struct Servers {
     known: DashMap<Origin, Weak<Server>>,
-    client: Arc<Client>,
-    timeout: Duration,
+    settings: Arc<Settings>,
 }
 
 impl Servers {
-    pub fn new(client: Arc<Client>, timeout: Duration) -> Arc<Self> {
-        Arc::new(Self { known: DashMap::new(), client, timeout })
+    pub fn new(settings: Settings) -> Arc<Self> {
+        Arc::new(Self { known: DashMap::new(), settings: Arc::new(settings) })
     }
 
     pub fn get(&self, origin: &Origin, shared: bool) -> Arc<Server> {
@@ -61,10 +47,10 @@ impl Servers {
             let server = Arc::new(Server {
                 origin: origin.clone(),
                 shared,
-                client: self.client.clone(),
-                timeout: self.timeout,
-                trusted: ArcSwapOption::empty(),
-                last_check: Mutex::new(None),
+                settings: self.settings.clone(),
+                replicas: ArcSwap::default(),
+                turn: AtomicUsize::new(0),
+                unresolvable: Mutex::new(false),
             });
             *entry = Arc::downgrade(&server);
             server
@@ -74,12 +60,22 @@ impl Servers {
     pub async fn keep_checking(self: Arc<Self>, interval: Duration) {
         loop {
             self.known.retain(|_, server| server.strong_count() > 0);
+            let mut counts = [0, 0];
             for server in self.known.iter().filter_map(|entry| entry.upgrade()) {
+                server
+                    .replicas
+                    .load()
+                    .iter()
+                    .for_each(|it| counts[usize::from(it.is_usable())] += 1);
                 tokio::spawn(async move {
-                    if let Ok(mut last) = server.last_check.try_lock() {
-                        let _ = server.check(&mut last).await;
+                    server.resolve().await;
+                    for replica in Vec::clone(&server.replicas.load()) {
+                        tokio::spawn(async move { replica.check_again().await });
                     }
                 });
+            }
+            for (state, count) in ["unusable", "usable"].into_iter().zip(counts) {
+                METRICS.server_replicas.get_or_create(&[("state", state)]).set(count);
             }
             sleep(interval).await;
         }
@@ -89,118 +85,61 @@ impl Servers {
 pub struct Server {
     pub origin: Origin,
     shared: bool,
-    client: Arc<Client>,
-    timeout: Duration,
-    /// The last finding, unless the server has failed since. Requests read only this.
-    trusted: ArcSwapOption<KeyUse>,
-    /// Held during a check, so that waiting requests share its result.
-    last_check: Mutex<Option<Check>>,
-}
-
-struct Check {
-    ended: Instant,
-    outcome: Result<KeyUse, Refusal>,
+    settings: Arc<Settings>,
+    replicas: ArcSwap<Vec<Arc<Replica>>>,
+    turn: AtomicUsize,
+    /// Held during a look-up.
+    unresolvable: Mutex<bool>,
 }
 
 impl Server {
-    pub fn uri(&self, path_and_query: &str) -> Result<Uri, Refusal> {
-        let builder = Uri::builder().scheme(self.origin.scheme().clone());
-        let builder = builder.authority(self.origin.authority().clone());
-        let uri = builder.path_and_query(path_and_query).build();
-        uri.map_err(|_| Refusal::Malformed("The path or query is not valid."))
-    }
-
-    pub async fn key_use(&self) -> Result<KeyUse, Refusal> {
-        if let Some(found) = self.trusted.load().as_deref() {
-            return Ok(*found);
-        }
-        let asked = Instant::now();
-        let mut last = self.last_check.lock().await;
-        match &*last {
-            Some(check) if check.ended > asked => check.outcome.clone(),
-            _ => self.check(&mut last).await,
-        }
-    }
-
-    /// A server that went away may come back configured differently.
-    pub fn failed(&self, failure: Failure) -> Refusal {
-        if self.trusted.swap(None).is_some() {
-            warn!(server = %self.origin, cause = failure.cause, "a request to the server failed");
-        }
-        failure.refusal
-    }
-
-    /// Whether the server knows `key`, for requests whose own answer would not tell.
-    pub async fn accepts(&self, key: HeaderValue) -> Result<bool, Refusal> {
-        let status = self.probe(PROXY_PROBE, key).await.map_err(|failure| self.failed(failure))?;
-        Ok(status != StatusCode::UNAUTHORIZED)
-    }
-
-    async fn check(&self, last: &mut Option<Check>) -> Result<KeyUse, Refusal> {
-        let found = self.try_made_up_key().await;
-        let outcome = found.as_ref().copied().map_err(|failure| failure.refusal.clone());
-        self.trusted.store(outcome.clone().ok().map(Arc::new));
-        if last.as_ref().is_none_or(|check| check.outcome != outcome) {
-            self.report(found);
-        }
-        *last = Some(Check { ended: Instant::now(), outcome: outcome.clone() });
-        outcome
-    }
-
-    async fn try_made_up_key(&self) -> Result<KeyUse, Failure> {
-        let key = headers::uuid(Uuid::new_v4());
-        let unclear = |path, status: StatusCode| Failure {
-            refusal: if status.is_server_error() {
-                Refusal::ServerDown
-            } else {
-                Refusal::UnsafeServer
-            },
-            cause: format!("GET {path} with a made-up key gave {status}, not 401"),
+    /// Each address of the name is a replica. While the name does not resolve, the last ones stand.
+    pub async fn resolve(&self) {
+        let Ok(mut unresolvable) = self.unresolvable.try_lock() else {
+            return drop(self.unresolvable.lock().await);
         };
-        match self.probe(API_PROBE, key.clone()).await? {
-            StatusCode::UNAUTHORIZED => {}
-            status if status.is_success() => return Ok(KeyUse::Nowhere),
-            status => return Err(unclear(API_PROBE, status)),
-        }
-        match self.probe(PROXY_PROBE, key).await? {
-            StatusCode::UNAUTHORIZED => Ok(KeyUse::Everywhere),
-            status if status.is_server_error() => Err(unclear(PROXY_PROBE, status)),
-            _ => Ok(KeyUse::ApiOnly),
-        }
+        let found = lookup_host(self.origin.host_and_port()).await;
+        let was_unresolvable = std::mem::replace(&mut *unresolvable, found.is_err());
+        let addresses: BTreeSet<_> = match found {
+            Ok(addresses) => addresses.collect(),
+            Err(_) if was_unresolvable => return,
+            Err(error) => return warn!(server = %self.origin, %error, "cannot find the server"),
+        };
+        let known = self.replicas.load();
+        let replica = |address| {
+            let new = || {
+                Arc::new(Replica::new(self.origin.clone(), address, self.shared, &self.settings))
+            };
+            known.iter().find(|replica| replica.address == address).cloned().unwrap_or_else(new)
+        };
+        self.replicas.store(Arc::new(addresses.into_iter().map(replica).collect()));
     }
 
-    async fn probe(&self, path: &str, key: HeaderValue) -> Result<StatusCode, Failure> {
-        let failure = |refusal: Refusal| Failure { cause: refusal.to_string(), refusal };
-        let mut request = Request::new(body::whole(""));
-        *request.uri_mut() = self.uri(path).map_err(failure)?;
-        request.headers_mut().insert(API_KEY, key);
-        match timeout(self.timeout, self.client.send(request, Connection::Fresh)).await {
-            Ok(Ok(response)) => Ok(response.status()),
-            // The caller's own request has not been sent.
-            Ok(Err(failure)) => Err(Failure { refusal: Refusal::ServerDown, ..failure }),
-            Err(_) => {
-                Err(Failure { cause: "no answer in time".into(), refusal: Refusal::ServerSilent })
-            }
-        }
+    /// The replica to try next: a usable one if there is one, the least busy, and those in turn.
+    pub fn choose(&self, lane: Lane, tried: &[Arc<Replica>]) -> Option<Arc<Replica>> {
+        let replicas = self.replicas.load();
+        let first = self.turn.fetch_add(1, Relaxed).checked_rem(replicas.len())?;
+        let in_turn = replicas[first..].iter().chain(&replicas[..first]);
+        let untried =
+            in_turn.filter(|replica| tried.iter().all(|it| it.address != replica.address));
+        untried.min_by_key(|replica| (!replica.is_usable(), replica.in_use[lane].get())).cloned()
     }
 
-    fn report(&self, found: Result<KeyUse, Failure>) {
-        let server = &self.origin;
-        match found {
-            Ok(found) if found.is_enough(self.shared) => {
-                info!(%server, "the server requires a key")
-            }
-            Ok(KeyUse::Nowhere) => error!(
-                %server,
-                "the server accepts a made-up key, so it gets no tenant traffic; add `[tenants]` \
-                 to its configuration, or `server.api_key` if it serves one tenant",
-            ),
-            Ok(_) => error!(
-                %server,
-                "the shared server is single-tenant, so it gets no tenant traffic; run version \
-                 0.2.3 or later with `[tenants]` in its configuration",
-            ),
-            Err(Failure { cause, .. }) => warn!(%server, cause, "cannot check the server"),
-        }
+    /// A place at `replica`, if that is within the tenant's share of the whole server.
+    pub fn place(
+        &self,
+        replica: &Replica,
+        lane: Lane,
+        usage: &Usage,
+    ) -> Result<[Held; 2], Refusal> {
+        let (of_tenant, own) = usage.at_server[lane].take();
+        let (of_replica, _) = replica.in_use[lane].take();
+        let replicas = self.replicas.load();
+        let counted = replicas.iter().filter(|it| it.is_usable() || it.address == replica.address);
+        let (count, used) =
+            counted.fold((0, 0), |(count, used), it| (count + 1, used + it.in_use[lane].get()));
+        let capacity = self.settings.capacity[lane].saturating_mul(count);
+        let fair = !self.shared || is_fair(own, u32::saturating_sub(used, 1), capacity);
+        fair.then_some([of_tenant, of_replica]).ok_or(Refusal::Limited(Limit::ServerShare))
     }
 }

@@ -3,12 +3,13 @@
 use std::{collections::HashMap, sync::Arc};
 
 use http::HeaderValue;
-use sandgate_tenancy::{Directory, KeyDigest, Namespace, Origin, Tenant};
+use sandgate_tenancy::{Directory, KeyDigest, Namespace, Origin, Tenant, TenantName};
 use secrecy::ExposeSecret;
 
 use super::{
     UpstreamSecret, headers,
     server::{Server, Servers},
+    share::{Usage, Usages},
 };
 use crate::live::Live;
 
@@ -16,6 +17,7 @@ pub struct Snapshot {
     pub directory: Arc<Directory>,
     pub shared: Option<Arc<Server>>,
     landings: HashMap<Namespace, Landing>,
+    usages: HashMap<TenantName, Arc<Usage>>,
 }
 
 pub struct Landing {
@@ -28,6 +30,7 @@ impl Snapshot {
     fn new(
         directory: Arc<Directory>,
         servers: &Servers,
+        usages: &Usages,
         shared: Option<Arc<Server>>,
         secret: Option<&UpstreamSecret>,
     ) -> Self {
@@ -43,7 +46,14 @@ impl Snapshot {
             Some((tenant.namespace.clone(), Landing { server, key }))
         };
         let landings = directory.tenants().iter().filter_map(land).collect();
-        Self { directory, shared, landings }
+        usages.forget_unused();
+        let usage = |tenant: &Arc<Tenant>| (tenant.name.clone(), usages.of(&tenant.name));
+        let usages = directory.tenants().iter().map(usage).collect();
+        Self { directory, shared, landings, usages }
+    }
+
+    pub fn usage(&self, tenant: &Tenant) -> Option<&Arc<Usage>> {
+        self.usages.get(&tenant.name)
     }
 
     pub fn landing(&self, tenant: &Tenant) -> Option<&Landing> {
@@ -60,7 +70,9 @@ pub fn follow(
 ) -> Arc<Live<Snapshot>> {
     let mut changes = directory.subscribe();
     let shared = shared.map(|origin| servers.get(&origin, true));
-    let build = move || Snapshot::new(directory.get(), &servers, shared.clone(), secret.as_ref());
+    let usages = Usages::default();
+    let build =
+        move || Snapshot::new(directory.get(), &servers, &usages, shared.clone(), secret.as_ref());
     let snapshot = Live::new(build());
     let live = snapshot.clone();
     tokio::spawn(async move {

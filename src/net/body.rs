@@ -2,6 +2,7 @@
 
 use std::{
     pin::Pin,
+    sync::{Arc, Mutex},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -65,6 +66,38 @@ pub async fn read(
         Ok(bytes.into())
     };
     timeout(time, reading).await.unwrap_or(Err(BodyError::TooSlow))
+}
+
+/// Keeps `guard` for as long as the body streams.
+pub fn holding(body: Body, guard: impl Send + 'static) -> Body {
+    let Either::Right(frames) = body else { return body };
+    stream(frames.map_err(move |error| {
+        let _held = &guard;
+        error
+    }))
+}
+
+/// A body that can be offered to one connection after another, until one starts to read it.
+#[derive(Clone)]
+pub struct Offered(Arc<Mutex<Body>>);
+
+impl Offered {
+    pub fn new(body: Body) -> Self {
+        Self(Arc::new(Mutex::new(body)))
+    }
+}
+
+impl HttpBody for Offered {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let mut body = self.0.lock().map_err(|_| BodyError::Broken)?;
+        Pin::new(&mut *body).poll_frame(cx).map_err(|_| BodyError::Broken)
+    }
 }
 
 /// Reads `source` on a task of its own, which drops it once the receiver takes nothing for `limit`.

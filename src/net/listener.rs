@@ -3,7 +3,7 @@
 use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Request, Response, StatusCode, Version, header::CONNECTION};
-use http_body_util::{BodyExt, Either};
+use http_body_util::Either;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -23,17 +23,22 @@ use tracing::{debug, warn};
 use super::{
     Patience, RequestBody,
     body::{self, Body},
+    capacity::{Capacity, Seat},
+    tls::Subject,
     watched::{Activity, Busy, Expiry, Watched},
 };
+use crate::live::Live;
 
 /// The stated limit on a request's line and headers, which handlers enforce with a full error.
 /// The protocol layer gives up at twice that, with a bare 431.
 pub const MAX_HEAD_BYTES: usize = 32 << 10;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Peer {
     pub remote: SocketAddr,
     pub local: SocketAddr,
+    /// From a client certificate that the handshake has verified.
+    pub client: Option<Arc<Subject>>,
 }
 
 pub trait Handler: Send + Sync + 'static {
@@ -50,6 +55,7 @@ pub trait Handler: Send + Sync + 'static {
 /// The tasks of one listener, and the signal that asks them to finish.
 #[derive(Clone, Default)]
 pub struct Drain {
+    leaving: CancellationToken,
     stop: CancellationToken,
     tasks: TaskTracker,
 }
@@ -57,6 +63,12 @@ pub struct Drain {
 impl Drain {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(task);
+    }
+
+    /// Goes on serving, but ends each HTTP/1 connection with its next answer. Closing an idle one
+    /// later could cross a request on its way.
+    pub fn leave(&self) {
+        self.leaving.cancel();
     }
 
     /// Stops accepting, and waits for the requests under way.
@@ -69,18 +81,20 @@ impl Drain {
 
 pub struct Listener {
     socket: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Live<ServerConfig>>>,
+    capacity: Arc<Capacity>,
     patience: Patience,
 }
 
 impl Listener {
     pub async fn bind(
         address: SocketAddr,
-        tls: Option<Arc<ServerConfig>>,
+        tls: Option<Arc<Live<ServerConfig>>>,
+        capacity: Arc<Capacity>,
         patience: Patience,
     ) -> io::Result<Self> {
         let socket = TcpListener::bind(address).await?;
-        Ok(Self { socket, tls: tls.map(TlsAcceptor::from), patience })
+        Ok(Self { socket, tls, capacity, patience })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -88,7 +102,7 @@ impl Listener {
     }
 
     pub fn serve(self, handler: impl Handler, drain: &Drain) {
-        let Self { socket, tls, patience } = self;
+        let Self { socket, tls, capacity, patience } = self;
         let server = Arc::new(Server {
             handler: Arc::new(handler),
             tls,
@@ -97,13 +111,14 @@ impl Listener {
             drain: drain.clone(),
         });
         drain.spawn(async move {
-            let Drain { stop, tasks } = &server.drain;
+            let Drain { stop, tasks, .. } = &server.drain;
             while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
                 match accepted {
                     Ok((stream, remote)) => {
+                        let Some(seat) = capacity.seat(remote.ip()) else { continue };
                         let server = server.clone();
                         tasks.spawn(async move {
-                            if let Err(error) = server.connection(stream, remote).await {
+                            if let Err(error) = server.connection(stream, remote, seat).await {
                                 debug!(%remote, %error, "a connection failed before HTTP began");
                             }
                         });
@@ -132,26 +147,34 @@ fn http() -> auto::Builder<TokioExecutor> {
 
 struct Server<H> {
     handler: Arc<H>,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Live<ServerConfig>>>,
     patience: Patience,
     http: auto::Builder<TokioExecutor>,
     drain: Drain,
 }
 
 impl<H: Handler> Server<H> {
-    async fn connection(self: Arc<Self>, stream: TcpStream, remote: SocketAddr) -> io::Result<()> {
+    async fn connection(
+        self: Arc<Self>,
+        stream: TcpStream,
+        remote: SocketAddr,
+        seat: Seat,
+    ) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let remote = SocketAddr::new(remote.ip().to_canonical(), remote.port());
-        let peer = Peer { remote, local: stream.local_addr()? };
+        let mut peer = Peer { remote, local: stream.local_addr()?, client: None };
         let mut stream = TimeoutWriter::new(stream);
         stream.set_timeout(Some(self.patience.stall));
         let stream = Box::pin(stream);
         match &self.tls {
             Some(tls) => {
-                let stream = timeout(self.patience.head, tls.accept(stream)).await??;
-                self.converse(stream, peer).await;
+                let handshake = TlsAcceptor::from(tls.get()).accept(stream);
+                let stream = timeout(self.patience.head, handshake).await??;
+                let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                peer.client = certificate.and_then(Subject::of).map(Arc::new);
+                self.converse(stream, peer, seat).await;
             }
-            None => self.converse(stream, peer).await,
+            None => self.converse(stream, peer, seat).await,
         }
         Ok(())
     }
@@ -161,19 +184,20 @@ impl<H: Handler> Server<H> {
     async fn respond(&self, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
         let (http1, body) = (request.version() < Version::HTTP_2, request.body().progress());
         let mut response = self.handler.handle(request, peer).await;
-        if http1 && !body.is_complete() {
+        let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if http1 && !upgrades && (!body.is_complete() || self.drain.leaving.is_cancelled()) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }
 
-    async fn converse<T>(self: &Arc<Self>, io: T, peer: Peer)
+    async fn converse<T>(self: &Arc<Self>, io: T, peer: Peer, seat: Seat)
     where
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let activity = Activity::new(self.patience.head);
         let service = service_fn(|request: Request<Incoming>| {
-            let (server, busy) = (self.clone(), activity.begin_request());
+            let (server, busy, peer) = (self.clone(), activity.begin_request(), peer.clone());
             async move {
                 let http2 = request.version() == Version::HTTP_2;
                 let response = server.respond(request.map(RequestBody::new), peer).await;
@@ -181,7 +205,7 @@ impl<H: Handler> Server<H> {
                 Ok::<_, Infallible>(response.map(|body| while_streaming(body, busy, stall)))
             }
         });
-        let io = TokioIo::new(Watched::new(io, activity.clone()));
+        let io = TokioIo::new(Watched::new(io, activity.clone(), seat));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(io, service));
         let mut stopping = pin!(self.drain.stop.cancelled());
         let mut expired = pin!(activity.expired());
@@ -204,7 +228,7 @@ impl<H: Handler> Server<H> {
             }
         };
         if let Some(status) = refusal {
-            self.handler.turned_away(status, peer);
+            self.handler.turned_away(status, peer.clone());
         }
     }
 }
@@ -213,14 +237,9 @@ impl<H: Handler> Server<H> {
 /// An HTTP/2 client can stop reading one stream without blocking the socket, so there `stall` is
 /// enforced on the body.
 fn while_streaming(body: Body, busy: Busy, stall: Option<Duration>) -> Body {
-    let Either::Right(frames) = body else { return body };
-    let frames = frames.map_err(move |error| {
-        let _held = &busy;
-        error
-    });
-    match stall {
-        Some(limit) => body::pump(frames, limit),
-        None => body::stream(frames),
+    match (body::holding(body, busy), stall) {
+        (Either::Right(frames), Some(limit)) => body::pump(frames, limit),
+        (body, _) => body,
     }
 }
 

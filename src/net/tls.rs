@@ -6,6 +6,7 @@ use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::{CryptoProvider, aws_lc_rs},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
 };
 
 /// The PEM parser's own errors quote the file, so they are left out.
@@ -30,16 +31,51 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, TlsError>
     chain.ok().filter(|chain| !chain.is_empty()).ok_or(TlsError::Certificate)
 }
 
+pub struct ClientCheck {
+    pub roots: RootCertStore,
+    pub required: bool,
+}
+
+/// What a certificate says. Whether to believe it is for the handshake to decide.
+#[derive(Debug)]
+pub struct Subject {
+    pub common_name: String,
+    /// In seconds since 1970.
+    pub expires: i64,
+}
+
+impl Subject {
+    pub fn of(certificate: &CertificateDer) -> Option<Self> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+        let common_name =
+            parsed.subject().iter_common_name().last().and_then(|it| it.as_str().ok());
+        Some(Self {
+            common_name: common_name.unwrap_or_default().to_owned(),
+            expires: parsed.validity().not_after.timestamp(),
+        })
+    }
+}
+
 pub fn server(
     chain: Vec<CertificateDer<'static>>,
     key_pem: &str,
-) -> Result<Arc<ServerConfig>, TlsError> {
+    clients: Option<ClientCheck>,
+) -> Result<ServerConfig, TlsError> {
     let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).map_err(|_| TlsError::Key)?;
     let builder = ServerConfig::builder_with_provider(provider());
-    let builder = builder.with_safe_default_protocol_versions()?.with_no_client_auth();
+    let verifier = match clients {
+        None => WebPkiClientVerifier::no_client_auth(),
+        Some(ClientCheck { roots, required }) => {
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+            let verifier = if required { verifier } else { verifier.allow_unauthenticated() };
+            verifier.build().map_err(|_| TlsError::Certificate)?
+        }
+    };
+    let builder =
+        builder.with_safe_default_protocol_versions()?.with_client_cert_verifier(verifier);
     let mut config = builder.with_single_cert(chain, key).map_err(TlsError::Pair)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config))
+    Ok(config)
 }
 
 pub fn client(roots: RootCertStore) -> Result<ClientConfig, TlsError> {

@@ -19,6 +19,8 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
+use super::capacity::Seat;
+
 /// Longer than Go's 90 s and the SDKs' 30 s, so that the client is the one to close and no request
 /// meets a closing connection.
 const IDLE: Duration = Duration::from_secs(120);
@@ -111,11 +113,13 @@ pub struct Watched<T> {
     /// Known from the first bytes. HTTP/2 clients send frames between requests, too.
     http2: Option<bool>,
     lingering: Option<Pin<Box<Sleep>>>,
+    /// Here, because a WebSocket keeps the connection after HTTP is done with it.
+    _seat: Seat,
 }
 
 impl<T> Watched<T> {
-    pub fn new(io: T, activity: Arc<Activity>) -> Self {
-        Self { io, activity, http2: None, lingering: None }
+    pub fn new(io: T, activity: Arc<Activity>, seat: Seat) -> Self {
+        Self { io, activity, http2: None, lingering: None, _seat: seat }
     }
 }
 

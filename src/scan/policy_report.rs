@@ -16,18 +16,24 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::{Finding, Offender, Scan, scan};
-use crate::{cluster, rulebook::Rulebook};
+use crate::{cluster, leader::Leader, rulebook::Rulebook};
 
 const NAME: &str = "sandgate";
 
 /// Keeps a report far below the size that etcd takes. Its summary still counts all.
 const MAX_RESULTS: usize = 500;
 
-pub async fn keep_reporting(client: Client, rulebook: Rulebook, interval: Duration) {
-    while rulebook.sandboxes.as_ref().is_some_and(|sandboxes| !sandboxes.is_listed()) {
-        sleep(Duration::from_millis(200)).await;
-    }
+pub async fn keep_reporting(
+    client: Client,
+    rulebook: Rulebook,
+    leader: Leader,
+    interval: Duration,
+) {
+    let listed = || rulebook.sandboxes.as_ref().is_none_or(|sandboxes| sandboxes.is_listed());
     loop {
+        while !leader.is_leader() || !listed() {
+            sleep(Duration::from_millis(200)).await;
+        }
         if let Err(error) = scan_and_publish(&client, &rulebook).await {
             warn!("the periodic scan failed: {error:#}");
         }

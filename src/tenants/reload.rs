@@ -22,6 +22,7 @@ use crate::{
     audit::{Audit, Record},
     config::{directory_of, read_text},
     live::Live,
+    metrics::METRICS,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -59,6 +60,12 @@ pub fn keep_current(file: TenantsFile, audit: Audit) -> anyhow::Result<Arc<Live<
                     let decision = apply(&file, text, &live);
                     let mut record = state("reload", &live);
                     record.decision = decision;
+                    let (valid, result) = match decision {
+                        Verdict::Allow => (1, "ok"),
+                        _ => (0, "error"),
+                    };
+                    METRICS.tenants_file_valid.set(valid);
+                    METRICS.reloads.get_or_create(&[("result", result)]).inc();
                     audit.record(record);
                 }
                 (seen, failing) = (found, failed);
@@ -99,6 +106,8 @@ fn announce(parsed: Parsed) -> Directory {
     for warning in parsed.warnings {
         warn!("{warning}");
     }
+    METRICS.tenants_file_valid.set(1);
+    METRICS.tenants.set(parsed.directory.tenants().len() as i64);
     info!(tenants = parsed.directory.tenants().len(), "loaded the tenants file");
     parsed.directory
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use secrecy::SecretString;
 
-use crate::{KeyDigest, Namespace, Origin, Policy, PolicyDigest, TenantName};
+use crate::{KeyDigest, Limits, Namespace, Origin, Policy, PolicyDigest, TenantName};
 
 #[derive(Debug)]
 pub struct Tenant {
@@ -13,6 +13,7 @@ pub struct Tenant {
     /// Set when the tenant does not use the shared server.
     pub own_server: Option<OwnServer>,
     pub policy: Arc<Policy>,
+    pub limits: Arc<Limits>,
 }
 
 /// A single-tenant OpenSandbox server and the key that it expects.
@@ -39,6 +40,7 @@ pub struct Directory {
     by_key: HashMap<KeyDigest, Credential>,
     /// What each tenant starts from, and what holds where no tenant owns the namespace.
     pub default_policy: Arc<Policy>,
+    pub default_limits: Arc<Limits>,
     pub digest: PolicyDigest,
 }
 

@@ -1,7 +1,7 @@
 //! OpenSandbox's `tenants.toml`, with sandgate's additions.
 
 mod fields;
-mod policy;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -11,14 +11,14 @@ use toml::de::DeTable;
 
 use self::fields::{Reader, Table, Value};
 use crate::{
-    Directory, KeyDigest, Namespace, Origin, OwnServer, Policy, Problem, Problems, Source, Tenant,
-    TenantName,
+    Directory, KeyDigest, Limits, Namespace, Origin, OwnServer, Policy, Problem, Problems,
+    Settings, Source, Tenant, TenantName,
 };
 
-const TENANT_FIELDS: &[&str] = &["policy", "name", "namespace", "api_keys", "upstream"];
+const TENANT_FIELDS: &[&str] = &["policy", "limits", "name", "namespace", "api_keys", "upstream"];
 
 /// Fields that would restrict a tenant. Ignoring one would grant more than its author meant.
-const UNSUPPORTED_FIELDS: &[&str] = &["keys", "limits"];
+const UNSUPPORTED_FIELDS: &[&str] = &["keys"];
 
 /// What the rest of the configuration has claimed, and so no tenant may.
 #[derive(Clone, Debug, Default)]
@@ -67,10 +67,12 @@ struct File<'a> {
 impl File<'_> {
     fn root(&mut self, root: Table) {
         self.reader.lenient_fields(root, &["tenants", "defaults"], &[]);
-        let entry = &TENANT_FIELDS[1..];
+        let entry = &TENANT_FIELDS[2..];
         self.reader.misplaced_fields(root, entry, "put a `[[tenants]]` line above it");
         self.reader.misplaced_fields(root, &["policy"], "write `[defaults.policy]`");
-        self.reader.misplaced_fields(root, Policy::SETTINGS, "put `[defaults.policy]` above it");
+        self.reader.misplaced_fields(root, &["limits"], "write `[defaults.limits]`");
+        self.reader.misplaced_fields(root, Limits::NAMES, "put `[defaults.limits]` above it");
+        self.reader.misplaced_fields(root, Policy::NAMES, "put `[defaults.policy]` above it");
         if let Some(defaults) = root.get("defaults") {
             self.defaults(defaults);
         }
@@ -92,16 +94,20 @@ impl File<'_> {
 
     fn defaults(&mut self, value: &Value) -> Option<()> {
         let table = self.reader.table(value, "write `[defaults.policy]`")?;
-        self.reader.strict_fields(table, &["policy"]);
-        let built_in = &self.directory.default_policy;
-        self.directory.default_policy = policy::read(&mut self.reader, table, built_in);
+        self.reader.strict_fields(table, &["policy", "limits"]);
+        let Directory { default_policy, default_limits, .. } = &mut self.directory;
+        *default_policy = settings::read(&mut self.reader, table, "policy", default_policy);
+        *default_limits = settings::read(&mut self.reader, table, "limits", default_limits);
         Some(())
     }
 
     fn tenant(&mut self, table: Table) -> Option<()> {
         self.reader.lenient_fields(table, TENANT_FIELDS, UNSUPPORTED_FIELDS);
-        self.reader.misplaced_fields(table, Policy::SETTINGS, "put `[tenants.policy]` above it");
-        let policy = policy::read(&mut self.reader, table, &self.directory.default_policy);
+        self.reader.misplaced_fields(table, Policy::NAMES, "put `[tenants.policy]` above it");
+        self.reader.misplaced_fields(table, Limits::NAMES, "put `[tenants.limits]` above it");
+        let Directory { default_policy, default_limits, .. } = &self.directory;
+        let policy = settings::read(&mut self.reader, table, "policy", default_policy);
+        let limits = settings::read(&mut self.reader, table, "limits", default_limits);
         let name = self.reader.required(table, "name", r#"name = "team-a""#);
         let namespace = self.reader.required(table, "namespace", r#"namespace = "team-a""#);
         let keys = self.reader.required(table, "api_keys", r#"api_keys = ["…"]"#);
@@ -117,7 +123,7 @@ impl File<'_> {
         let namespace = namespace?;
         let subject = |position| Arc::from(format!("key:{name}/{namespace}/{position}"));
         let keys = keys?.into_iter().zip(1..).map(|(key, at)| (key, subject(at))).collect();
-        self.directory.add(Tenant { name, namespace, own_server, policy }, keys);
+        self.directory.add(Tenant { name, namespace, own_server, policy, limits }, keys);
         Some(())
     }
 

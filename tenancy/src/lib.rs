@@ -6,18 +6,22 @@ mod digest;
 mod directory;
 pub mod file;
 mod key;
+mod limits;
 mod names;
 mod origin;
 pub mod policy;
 mod problem;
+mod settings;
 
 pub use digest::PolicyDigest;
 pub use directory::{Credential, Directory, OwnServer, Tenant};
 pub use key::KeyDigest;
+pub use limits::Limits;
 pub use names::{InvalidName, Namespace, TenantName};
 pub use origin::{InvalidOrigin, Origin};
 pub use policy::Policy;
 pub use problem::{Problem, Problems, Source};
+pub use settings::Settings;
 
 /// The label that names a sandbox's tenant.
 pub const TENANT_LABEL: &str = "opensandbox.io/tenant";

@@ -27,6 +27,11 @@ impl Origin {
         &self.scheme
     }
 
+    pub fn host_and_port(&self) -> (&str, u16) {
+        let usual = if self.scheme == Scheme::HTTPS { 443 } else { 80 };
+        (self.authority.host().trim_matches(['[', ']']), self.authority.port_u16().unwrap_or(usual))
+    }
+
     pub fn authority(&self) -> &Authority {
         &self.authority
     }

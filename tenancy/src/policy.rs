@@ -5,55 +5,20 @@ mod quantity;
 mod rule;
 mod values;
 
-use serde::{Deserialize, Deserializer, Serialize};
-
 pub use self::{
     image::{ImageName, Registries},
     quantity::Quantity,
     rule::{Rule, Rules},
     values::{Ceiling, Level, Names, ObjectName},
 };
+use crate::settings::settings;
 
 const FLAG: &str = "`true` or `false`";
 const NAMES: &str = r#"a list such as `["one", "other-*"]`, with `*` only at the end of a name"#;
 const COUNT: &str = r#"a whole number, or `"unlimited"`"#;
 
-/// Declares each setting once: its name, type, default, and what to write when it is wrong.
-macro_rules! settings {
-    ($($name:ident: $type:ty = $default:expr, $form:expr;)*) => {
-        #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-        pub struct Policy {
-            $(pub $name: $type,)*
-        }
-
-        impl Default for Policy {
-            fn default() -> Self {
-                Self { $($name: $default,)* }
-            }
-        }
-
-        impl Policy {
-            pub const SETTINGS: &[&str] = &[$(stringify!($name),)*];
-
-            /// Replaces one setting. The error says what form its value takes, and quotes nothing.
-            pub fn set<'de>(
-                &mut self,
-                name: &str,
-                value: impl Deserializer<'de>,
-            ) -> Result<(), &'static str> {
-                match name {
-                    $(stringify!($name) => {
-                        self.$name = Deserialize::deserialize(value).map_err(|_| $form)?;
-                    })*
-                    _ => return Err("the name of a setting"),
-                }
-                Ok(())
-            }
-        }
-    };
-}
-
 settings! {
+    Policy:
     pod_security: Level = Level::Baseline, r#"`"baseline"` or `"restricted"`"#;
     allow_privileged: bool = false, FLAG;
     allow_unconfined: bool = false, FLAG;

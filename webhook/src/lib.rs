@@ -23,7 +23,7 @@ pub use case::{Context, Mode, SandboxIds, Settings};
 pub use decide::{Decision, Stage, Verdict, decide, rehearse};
 pub use inspect::{Inspection, inspect};
 pub use object::{GROUP, ID_LABEL, Kind, VERSION};
-pub use registration::configurations;
+pub use registration::{Address, CONFIGURATION_NAME, configurations};
 pub use review::{
     MAX_REVIEW_BYTES, Malformed, Operation, Request, UserInfo, messages, unavailable,
 };

@@ -14,28 +14,50 @@ const NOT_JUST_FINALIZING: &str = "request.operation != 'UPDATE' \
     || object.metadata.?labels != oldObject.metadata.?labels \
     || object.metadata.?annotations != oldObject.metadata.?annotations";
 
-/// The mutating and the validating configuration for a webhook at `base_url`.
-pub fn configurations(base_url: &str, ca_pem: &[u8]) -> [Value; 2] {
-    let mut mutating = configuration("MutatingWebhookConfiguration", "mutate", base_url, ca_pem);
+pub const CONFIGURATION_NAME: &str = "sandgate";
+
+/// Where the API server finds the webhook.
+#[derive(Clone)]
+pub enum Address {
+    Url(String),
+    Service { namespace: String, name: String, port: u16 },
+}
+
+/// The mutating and the validating configuration. With no `ca_pem`, the bundle is left to sandgate
+/// or cert-manager.
+pub fn configurations(address: &Address, ca_pem: Option<&str>) -> [Value; 2] {
+    let client = |stage| {
+        let mut client = match address {
+            Address::Url(base) => {
+                json!({ "url": format!("{}/{stage}", base.trim_end_matches('/')) })
+            }
+            Address::Service { namespace, name, port } => {
+                let path = format!("/{stage}");
+                json!({ "service": { "namespace": namespace, "name": name, "port": port, "path": path } })
+            }
+        };
+        if let Some(pem) = ca_pem {
+            client["caBundle"] = json!(STANDARD.encode(pem));
+        }
+        client
+    };
+    let mut mutating = configuration("MutatingWebhookConfiguration", "mutate", client("mutate"));
     // A later webhook may add a pod template, which then needs its label.
     mutating["webhooks"][0]["reinvocationPolicy"] = json!("IfNeeded");
-    [mutating, configuration("ValidatingWebhookConfiguration", "validate", base_url, ca_pem)]
+    [mutating, configuration("ValidatingWebhookConfiguration", "validate", client("validate"))]
 }
 
 /// No namespace is exempt, and none needs to be: only OpenSandbox's kinds are matched, and neither
 /// the cluster nor sandgate needs one of those to start.
-fn configuration(kind: &str, stage: &str, base_url: &str, ca_pem: &[u8]) -> Value {
+fn configuration(kind: &str, stage: &str, client: Value) -> Value {
     json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": kind,
-        "metadata": { "name": "sandgate" },
+        "metadata": { "name": CONFIGURATION_NAME },
         "webhooks": [{
             "name": format!("{stage}.sandgate.io"),
             "admissionReviewVersions": ["v1"],
-            "clientConfig": {
-                "url": format!("{}/{stage}", base_url.trim_end_matches('/')),
-                "caBundle": STANDARD.encode(ca_pem),
-            },
+            "clientConfig": client,
             "failurePolicy": "Fail",
             "sideEffects": "None",
             "timeoutSeconds": 10,

@@ -1,15 +1,19 @@
 //! Which records a query or a report is about.
 
+use clap::builder::PossibleValuesParser;
 use jiff::{Span, SpanRelativeTo, Timestamp, civil::Date, tz::TimeZone};
-use sandgate_webhook::Verdict;
+use sandgate_webhook::{Rule, Verdict};
 
-use crate::audit::{Source, read::Stored};
+use crate::{
+    audit::{Source, read::Stored},
+    gateway,
+};
 
 /// A record must match every option given, and any one value of each.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters (repeat one to allow several values)")]
 pub struct Filter {
-    #[arg(long)]
+    #[arg(long, value_delimiter = ',')]
     tenant: Vec<String>,
     #[arg(long)]
     subject: Vec<String>,
@@ -19,7 +23,7 @@ pub struct Filter {
     /// allow, warn or deny
     #[arg(long, value_delimiter = ',', value_parser = verdict)]
     decision: Vec<Verdict>,
-    #[arg(long, value_delimiter = ',')]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(rules()))]
     rule: Vec<String>,
     /// Such as sandbox.create, CREATE or reload
     #[arg(long, value_delimiter = ',')]
@@ -52,6 +56,11 @@ impl Filter {
             && self.since.is_none_or(|since| record.time >= since)
             && self.until.is_none_or(|until| record.time < until)
     }
+}
+
+/// A mistyped rule would look like an all-clear.
+fn rules() -> impl Iterator<Item = &'static str> {
+    Rule::ALL.into_iter().map(Rule::id).chain(gateway::RULES)
 }
 
 fn verdict(text: &str) -> Result<Verdict, &'static str> {

@@ -34,7 +34,7 @@ pub fn merge(
                         visit(&record)?;
                     }
                 }
-                Line::Broken => broken += 1,
+                Line::Broken | Line::Foreign => broken += 1,
                 _ => {}
             }
             more = log.advance()?;

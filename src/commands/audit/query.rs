@@ -42,7 +42,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     let (logs, progress) = args.files.open()?;
     let mut printer = Printer::new(args.output, progress)?;
+    let mut matched = false;
     let visit = |record: &Stored| {
+        matched = true;
         printer.print(record)?;
         if args.follow || printer.buffer.len() > 1 << 16 {
             printer.flush()?;
@@ -53,6 +55,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     printer.flush()?;
     printer.progress.finish_and_clear();
     merge::mention(broken?);
+    if !matched {
+        eprintln!("no record matches; names and operations must match exactly, in letter case too");
+    }
     Ok(ExitCode::SUCCESS)
 }
 

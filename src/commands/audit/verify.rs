@@ -49,36 +49,53 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let keys = args.key_file.iter().map(key).collect::<Result<_, _>>()?;
     let mut chains = Chains::new(keys, args.head.clone(), args.partial);
-    let mut torn = Vec::new();
-    let problem = check(args, &mut chains, &mut torn).err().map(|error| format!("{error:#}"));
+    let mut skipped = Skipped::default();
+    let problem = check(args, &mut chains, &mut skipped).err().map(|error| format!("{error:#}"));
 
     let mut out = io::stdout().lock();
     match (args.output, &problem) {
         (Output::Json, _) => {
             let chains: Vec<_> = chains.iter().collect();
-            let report = json!({ "ok": problem.is_none(), "problem": problem, "chains": chains, "torn": torn });
+            let report = json!({ "ok": problem.is_none(), "problem": problem, "chains": chains, "torn": skipped.torn, "other_lines": skipped.others });
             writeln!(out, "{report:#}")?;
         }
         (Output::Text, Some(problem)) => writeln!(out, "FAILED: {}", visible(problem))?,
         (Output::Text, None) => {
-            for place in torn {
-                writeln!(out, "note: {place}: a torn line, which holds no record")?;
-            }
             for chain in chains.iter() {
                 writeln!(out, "ok: {}", visible(&chain.to_string()))?;
+            }
+            for place in skipped.torn {
+                writeln!(out, "note: {place}: a torn line, which holds no record")?;
+            }
+            if skipped.others > 0 {
+                writeln!(
+                    out,
+                    "note: {} lines are no records, and were not checked",
+                    skipped.others
+                )?;
             }
         }
     }
     Ok(if problem.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn check(args: &Args, chains: &mut Chains, torn: &mut Vec<String>) -> anyhow::Result<()> {
+/// Lines that hold no record.
+#[derive(Default)]
+struct Skipped {
+    /// The places of the first torn ones.
+    torn: Vec<String>,
+    others: u64,
+}
+
+fn check(args: &Args, chains: &mut Chains, skipped: &mut Skipped) -> anyhow::Result<()> {
     let (logs, _progress) = args.files.open()?;
     let mut started = Vec::new();
     for mut log in logs {
-        match next_record(&mut log, torn)? {
-            Some(seq) => started.push((seq, log)),
-            None => ensure!(log.number == 1, "{}: {NO_RECORDS}", log.path.display()),
+        let others = skipped.others;
+        next_record(&mut log, skipped)?;
+        match log.parse()? {
+            Line::Record(record) => started.push((record.seq, log)),
+            _ => ensure!(skipped.others == others, "{}: {NO_RECORDS}", log.path.display()),
         }
     }
     ensure!(!started.is_empty(), "the input {NO_RECORDS}");
@@ -86,36 +103,32 @@ fn check(args: &Args, chains: &mut Chains, torn: &mut Vec<String>) -> anyhow::Re
     started.sort_by_key(|(seq, _)| *seq);
     for (_, mut log) in started {
         let mut broken = None;
-        loop {
-            match log.parse()? {
-                Line::Record(record) => {
-                    chains.add(&record).with_context(|| broken.clone().unwrap_or(log.place()))?;
-                    torn.extend(broken.take());
-                }
-                Line::Broken if log.is_whole() => broken = broken.or(Some(log.place())),
-                Line::Broken => torn.extend([broken.take().unwrap_or(log.place())]),
-                _ => {}
-            }
-            if !log.advance()? {
-                break;
-            }
-        }
-        // A torn line gets its newline only together with the next record.
-        if let Some(place) = broken {
-            bail!("{place}: the last record was damaged or edited");
+        while let Line::Record(record) = log.parse()? {
+            chains.add(&record).with_context(|| broken.take().unwrap_or(log.place()))?;
+            broken = next_record(&mut log, skipped)?;
         }
     }
     chains.finish()
 }
 
-/// Skips to the first record, and returns its number.
-fn next_record(log: &mut Log, torn: &mut Vec<String>) -> anyhow::Result<Option<u64>> {
+/// Moves to the next record or the end. Returns the place of the first broken line on the way.
+fn next_record(log: &mut Log, skipped: &mut Skipped) -> anyhow::Result<Option<String>> {
+    let (mut broken, mut whole) = (None, false);
     while log.advance()? {
         match log.parse()? {
-            Line::Record(record) => return Ok(Some(record.seq)),
-            Line::Broken => torn.push(log.place()),
-            _ => {}
+            Line::Record(_) => return Ok(broken),
+            Line::Broken => {
+                skipped.torn.extend((skipped.torn.len() < 100).then(|| log.place()));
+                (broken, whole) = (broken.or(Some(log.place())), log.is_whole());
+            }
+            Line::Foreign => bail!(
+                "{}: this line was inserted, edited or reformatted; it is not as sandgate writes one",
+                log.place()
+            ),
+            _ => skipped.others += u64::from(!log.line.trim_ascii().is_empty()),
         }
     }
+    // A torn line gets its newline only together with the next record.
+    ensure!(!whole, "{}: the last record was damaged or edited", broken.unwrap_or_default());
     Ok(None)
 }

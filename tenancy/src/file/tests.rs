@@ -98,7 +98,7 @@ fn mistakes_name_line_and_fix_and_no_key() {
         (keys, "[SECRET-1]", ":4: fix the TOML syntax"),
         (keys, r#"["SECRET-1"#, ":4: fix the TOML syntax"),
         (keys, "[\"k\"]\nupstraem = 1", ":5: unknown field; did you mean `upstream`?"),
-        (keys, "[\"k\"]\n[tenants.limits]", ":5: this sandgate does not enforce `limits`"),
+        (keys, "[\"k\"]\n[tenants.limits]\nmax_in_flight = 0", ":6: `max_in_flight` is not valid"),
     ] {
         assert_refused(&TEAM_A.replace(from, to), expected);
     }

@@ -20,8 +20,8 @@ pub enum Rule {
 }
 
 impl Rule {
-    /// Every rule but `not-understood`: what was not understood was not judged.
-    const MAY_WARN: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
+        Self::NotUnderstood,
         Self::UnclearPod,
         Self::TenantLabel,
         Self::UnownedNamespace,
@@ -68,11 +68,14 @@ impl TryFrom<Vec<String>> for Rules {
     type Error = &'static str;
 
     fn try_from(ids: Vec<String>) -> Result<Self, Self::Error> {
-        let names = |id: &String, rule: &Rule| id == "*" || id == rule.id();
-        if !ids.iter().all(|id| Rule::MAY_WARN.iter().any(|rule| names(id, rule))) {
+        // What was not understood was not judged, so there is nothing to warn about.
+        let names = |id: &String, rule: &Rule| {
+            *rule != Rule::NotUnderstood && (id == "*" || id == rule.id())
+        };
+        if !ids.iter().all(|id| Rule::ALL.iter().any(|rule| names(id, rule))) {
             return Err("no such rule");
         }
         let named = |rule: &Rule| ids.iter().any(|id| names(id, rule));
-        Ok(Self(Rule::MAY_WARN.into_iter().filter(named).collect()))
+        Ok(Self(Rule::ALL.into_iter().filter(named).collect()))
     }
 }

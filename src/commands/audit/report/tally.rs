@@ -65,7 +65,7 @@ impl Tally {
         let count = record.count.unwrap_or(1);
         let counts = match (record.source, record.decision) {
             (Source::System, _) if *record.operation == *"gap" => {
-                return self.lost = self.lost.saturating_add(count);
+                return self.lost = self.lost.saturating_add(record.count.unwrap_or(0));
             }
             (Source::System, _) => return,
             (_, Verdict::Allow) => return self.allowed = self.allowed.saturating_add(count),

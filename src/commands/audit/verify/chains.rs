@@ -117,7 +117,12 @@ impl Chains {
             Some(chain) if chain.head.seq < *seq => {
                 bail!("records {} to {seq} of {replica} were cut off the end", chain.head.seq + 1)
             }
-            _ => bail!("record {seq} of {replica} is in none of these files"),
+            Some(chain) => bail!(
+                "these files begin at record {} of {replica}, after the saved head; pass older \
+                 files or a later head",
+                chain.first
+            ),
+            None => bail!("record {seq} of {replica} is in none of these files"),
         }
     }
 }

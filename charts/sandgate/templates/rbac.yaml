@@ -1,0 +1,69 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sandgate
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sandgate
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [batchsandboxes]
+    verbs: [list, watch]
+  {{- if .Values.scan.enabled }}
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [pools, sandboxsnapshots]
+    verbs: [list]
+  - apiGroups: [wgpolicyk8s.io]
+    resources: [policyreports]
+    resourceNames: [sandgate]
+    verbs: [list, create, patch, delete]
+  {{- end }}
+  {{- if not .Values.certManager }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [sandgate]
+    verbs: [get, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sandgate
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandgate }
+subjects:
+  - { kind: ServiceAccount, name: sandgate, namespace: {{ .Release.Namespace }} }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sandgate
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [sandgate-state]
+    verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [sandgate]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sandgate
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: sandgate }
+subjects:
+  - { kind: ServiceAccount, name: sandgate, namespace: {{ .Release.Namespace }} }

@@ -1,0 +1,60 @@
+image:
+  # Build it from the Dockerfile, and push it where your nodes can pull it.
+  repository: sandgate
+  # By default, the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+replicas: 2
+
+resources:
+  requests: { cpu: 100m, memory: 64Mi }
+  limits: { memory: 512Mi }
+
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+
+# The Secret whose key `tenants.toml` lists the tenants. You make it; until then there are none.
+tenantsSecret: sandgate-tenants
+
+# The OpenSandbox server. Its namespace must exist.
+server:
+  namespace: opensandbox-system
+  podLabels:
+    app.kubernetes.io/name: opensandbox-server
+  port: 80
+  # Lets only sandgate reach it.
+  networkPolicy: true
+
+gateway:
+  # A kubernetes.io/tls Secret. By default the gateway has the webhook's certificate.
+  tlsSecret: ""
+  # Serves plain HTTP, for an ingress that provides TLS.
+  behindTlsProxy: false
+  # Further names for the certificate that sandgate or cert-manager makes.
+  names: []
+
+webhook:
+  mode: enforce
+  unmanagedNamespaces: []
+  # By default, the stock service accounts in the server's namespace.
+  servers: []
+  controllers: []
+  # A ConfigMap whose key `ca.crt` signs the API server's client certificate, and its common names.
+  clientCaConfigMap: ""
+  clientNames: []
+
+# Gets the certificate from cert-manager. sandgate then needs no access to webhook configurations.
+certManager: false
+
+# Publishes PolicyReports, if the cluster has that kind.
+scan:
+  enabled: true
+  intervalSeconds: 3600
+
+# Adds a PodMonitor and a PrometheusRule for the Prometheus operator, and a dashboard for Grafana.
+monitoring: false
+
+# Whole tables to add to sandgate.toml.
+extraConfig: ""

@@ -1,0 +1,84 @@
+//! Keeps a listener's certificate current, whether it comes from files or is sandgate's own.
+
+pub mod authority;
+pub mod bundle;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use rustls::ServerConfig;
+use tokio::{task::block_in_place, time::sleep};
+use tracing::{error, info};
+
+use crate::{
+    config::{Tls, read_text},
+    live::Live,
+    metrics::METRICS,
+    net::tls::{self, ClientCheck, Subject},
+    state::State,
+};
+
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(PartialEq)]
+struct Pems {
+    certificate: String,
+    key: String,
+    client_cas: String,
+}
+
+/// A change that does not load leaves the last good certificate in use: two files are never
+/// replaced at the same instant.
+pub fn follow(
+    listener: &'static str,
+    tls: Tls,
+    state: Option<Arc<Live<State>>>,
+) -> anyhow::Result<Arc<Live<ServerConfig>>> {
+    let mut seen = read(&tls, state.as_deref())?;
+    let config = Live::new(build(listener, &tls, &seen)?);
+    let live = config.clone();
+    tokio::spawn(async move {
+        let mut failures = 0;
+        loop {
+            sleep(POLL).await;
+            let reloaded = block_in_place(|| read(&tls, state.as_deref())).and_then(|pems| {
+                if pems != seen {
+                    live.set(build(listener, &tls, &pems)?);
+                    info!("the {listener} has a new certificate");
+                    seen = pems;
+                }
+                Ok(())
+            });
+            failures = if reloaded.is_ok() { 0 } else { failures + 1_u64 };
+            if let (Err(error), 4) = (reloaded, failures) {
+                error!("the {listener} keeps its last good certificate: {error:#}");
+            }
+        }
+    });
+    Ok(config)
+}
+
+fn read(tls: &Tls, state: Option<&Live<State>>) -> anyhow::Result<Pems> {
+    let text =
+        |path: &std::path::PathBuf| read_text(path).with_context(|| path.display().to_string());
+    let (certificate, key) = match &tls.files {
+        Some((certificate, key)) => (text(certificate)?, text(key)?),
+        None => {
+            let managed = state.and_then(|state| state.get().certificates.clone());
+            let serving = managed.context("there is no managed certificate")?.serving;
+            (serving.certificate, serving.key)
+        }
+    };
+    let client_cas = tls.client_cas.iter().map(text).collect::<Result<Vec<_>, _>>()?.join("\n");
+    Ok(Pems { certificate, key, client_cas })
+}
+
+fn build(listener: &'static str, tls: &Tls, pems: &Pems) -> anyhow::Result<ServerConfig> {
+    let chain = tls::certificates(&pems.certificate)?;
+    let expires = chain.iter().filter_map(Subject::of).map(|subject| subject.expires).min();
+    let roots = (!tls.client_cas.is_empty()).then(|| tls::roots(&pems.client_cas)).transpose()?;
+    let clients = roots.map(|roots| ClientCheck { roots, required: tls.client_required });
+    let config = tls::server(chain, &pems.key, clients)?;
+    METRICS.certificate_expiry.get_or_create(&[("listener", listener)]).set(expires.unwrap_or(0));
+    Ok(config)
+}

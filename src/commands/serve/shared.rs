@@ -1,0 +1,80 @@
+//! What a replica has from the cluster before it serves.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use kube::{Api, Client};
+use secrecy::ExposeSecret;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cluster,
+    config::{Config, Publish, PublishPlace},
+    gateway::{UpstreamSecret, publish::Target},
+    leader::Leader,
+    live::Live,
+    state::{Keeper, State},
+};
+
+pub struct Shared {
+    pub client: Option<Client>,
+    pub leader: Leader,
+    /// Ends once the lease is handed back.
+    pub election: Option<JoinHandle<()>>,
+    pub state: Option<Arc<Live<State>>>,
+}
+
+impl Shared {
+    /// Waits for the API server only if there is a state Secret.
+    pub async fn join(config: &mut Config, stopping: &CancellationToken) -> anyhow::Result<Self> {
+        let Some(cluster) = config.cluster.take() else {
+            return Ok(Self { client: None, leader: Leader::alone(), election: None, state: None });
+        };
+        let client = cluster::client(cluster).await.context("cannot use `[kubernetes]`")?;
+        let sharing = std::mem::take(&mut config.sharing);
+        let namespace = sharing.namespace.unwrap_or_else(|| client.default_namespace().to_owned());
+        let elect =
+            |lease| Leader::elect(client.clone(), namespace.clone(), lease, stopping.clone());
+        let (leader, election) = sharing.lease.map(elect).unzip();
+        let leader = leader.unwrap_or_else(Leader::alone);
+        let keeper = sharing.state_secret.map(|name| Keeper {
+            client: client.clone(),
+            secrets: Api::namespaced(client.clone(), &namespace),
+            name,
+            plan: sharing.certificates,
+            keeps_bundle: config.webhook.as_ref().is_some_and(|it| it.tls.files.is_none()),
+            leader: leader.clone(),
+        });
+        let mut state = None;
+        if let Some(keeper) = keeper {
+            let live = state.insert(keeper.start().await);
+            let key = live.get().audit_key.expose_secret().parse().map_err(anyhow::Error::msg);
+            config.audit.key.get_or_insert(key.context("the state Secret's `audit.key`")?);
+        }
+        Ok(Self { client: Some(client), leader, election, state })
+    }
+
+    pub fn publication(&self, publish: Publish) -> anyhow::Result<(Target, UpstreamSecret)> {
+        let secret = match (publish.secret, &self.state) {
+            (Some(secret), _) => secret,
+            (None, state) => {
+                let state = state.as_ref().context("there is no state Secret")?.get();
+                let secret = UpstreamSecret::new(state.upstream_secret.expose_secret());
+                secret.context("the state Secret's `upstream.secret`")?
+            }
+        };
+        let target = match publish.place {
+            PublishPlace::File(path) => Target::File(path),
+            PublishPlace::Secret { namespace, name } => {
+                let client = self.client.clone().context("there is no cluster")?;
+                Target::Secret {
+                    api: Box::new(Api::namespaced(client, &namespace)),
+                    name,
+                    leader: self.leader.clone(),
+                }
+            }
+        };
+        Ok((target, secret))
+    }
+}

@@ -1,0 +1,87 @@
+//! `[gateway]` and `[webhook]`.
+
+use toml::Spanned;
+
+use super::Loader;
+use crate::{
+    config::{
+        Gateway, Tls, Webhook,
+        schema::{self, Address, FileName},
+    },
+    net::{Patience, tls},
+};
+use sandgate_tenancy::Problem;
+
+impl Loader<'_> {
+    pub fn gateway(
+        &mut self,
+        gateway: schema::Gateway,
+        upstream: Option<schema::Upstream>,
+    ) -> Result<Gateway, Problem> {
+        let listen = self.address(&gateway.listen)?;
+        let secure = gateway.tls.is_some() || gateway.managed_tls;
+        if !secure && !gateway.behind_tls_proxy && !listen.ip().is_loopback() {
+            let message = "keys would cross the network in the clear; set `tls`, or set \
+                           `behind_tls_proxy = true` if a proxy in front provides TLS";
+            return Err(self.at(&gateway.listen, message));
+        }
+        if let Some(files) = gateway.tls.as_ref().filter(|_| gateway.managed_tls) {
+            return Err(self.at(&files.cert_file, "`managed_tls` is set too; remove one of them"));
+        }
+        Ok(Gateway {
+            listen,
+            tls: secure.then(|| self.tls(gateway.tls.as_ref(), &gateway.listen)).transpose()?,
+            behind_tls_proxy: gateway.behind_tls_proxy,
+            max_connections: gateway.max_connections.map_or(30_000, u32::from),
+            max_connections_per_address: gateway.max_connections_per_address.map(u32::from),
+            max_body_bytes: gateway.max_body_bytes.map_or(1 << 20, usize::from),
+            patience: Patience {
+                head: gateway.header_timeout_seconds.0,
+                stall: gateway.client_timeout_seconds.0,
+            },
+            upstream: self.upstream(upstream.unwrap_or_default())?,
+        })
+    }
+
+    pub fn webhook(&mut self, webhook: schema::Webhook) -> Result<Webhook, Problem> {
+        let mut tls = self.tls(webhook.tls.as_ref(), &webhook.listen)?;
+        match (&webhook.client_ca_file, &webhook.client_names) {
+            (Some(name), _) => self.trust_clients(&mut tls, name)?,
+            (None, Some(names)) => return Err(self.at(names, "set `client_ca_file` too")),
+            (None, None) => {}
+        }
+        tls.client_required = true;
+        let client_names = webhook.client_names.map(Spanned::into_inner).unwrap_or_default();
+        Ok(Webhook { listen: self.address(&webhook.listen)?, tls, client_names })
+    }
+
+    /// Checks the files now, where a mistake can be given a line. They are read again later.
+    fn tls(
+        &mut self,
+        files: Option<&schema::Tls>,
+        listen: &Spanned<Address>,
+    ) -> Result<Tls, Problem> {
+        let mut found = Tls { files: None, client_cas: Vec::new(), client_required: false };
+        let Some(schema::Tls { cert_file, key_file }) = files else {
+            let fix = "there is no certificate; set `tls`, or set `[kubernetes] state_secret` and \
+                       `[certificates] names` for sandgate to make one";
+            return if self.has_state && self.has_names {
+                Ok(found)
+            } else {
+                Err(self.at(listen, fix))
+            };
+        };
+        let chain =
+            tls::certificates(&self.read(cert_file)?).map_err(|error| self.at(cert_file, error))?;
+        tls::server(chain, &self.read(key_file)?, None)
+            .map_err(|error| self.at(key_file, error))?;
+        found.files = Some((self.resolve(cert_file), self.resolve(key_file)));
+        Ok(found)
+    }
+
+    fn trust_clients(&mut self, tls: &mut Tls, ca_file: &FileName) -> Result<(), Problem> {
+        tls::roots(&self.read(ca_file)?).map_err(|error| self.at(ca_file, error))?;
+        tls.client_cas.push(self.resolve(ca_file));
+        Ok(())
+    }
+}

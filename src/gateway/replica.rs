@@ -1,0 +1,181 @@
+//! One process of an OpenSandbox server, and whether it really requires a key.
+//!
+//! A server with no key configured takes any, and puts everyone in one namespace.
+
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use arc_swap::ArcSwapOption;
+use http::{HeaderValue, Request, StatusCode};
+use sandgate_tenancy::Origin;
+use tokio::{sync::Mutex, time::timeout};
+use tracing::{error, info, warn};
+use uuid::Uuid;
+
+use super::{
+    client::{Client, Connection, Failure, uri},
+    headers::{self, API_KEY},
+    refusal::Refusal,
+    server::Settings,
+    share::{Count, PerLane},
+};
+use crate::net::body;
+
+const API_PROBE: &str = "/v1/sandboxes";
+const PROXY_PROBE: &str = "/v1/sandboxes/sandgate-key-check/proxy/1";
+
+/// Where a server turned a made-up key away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyUse {
+    Everywhere,
+    /// A single-tenant server: its proxy routes are open.
+    ApiOnly,
+    Nowhere,
+}
+
+impl KeyUse {
+    pub fn is_enough(self, shared: bool) -> bool {
+        self == Self::Everywhere || (self == Self::ApiOnly && !shared)
+    }
+}
+
+pub struct Replica {
+    origin: Origin,
+    pub address: SocketAddr,
+    shared: bool,
+    pub client: Client,
+    pub in_use: PerLane<Count>,
+    timeout: Duration,
+    /// The last finding, unless the server has failed since. Requests read only this.
+    trusted: ArcSwapOption<KeyUse>,
+    /// Held during a check, so that waiting requests share its result.
+    last_check: Mutex<Option<Check>>,
+}
+
+struct Check {
+    ended: Instant,
+    outcome: Result<KeyUse, Refusal>,
+}
+
+impl Replica {
+    pub fn new(origin: Origin, address: SocketAddr, shared: bool, settings: &Settings) -> Self {
+        Self {
+            origin,
+            address,
+            shared,
+            client: Client::new(address, settings.tls.clone()),
+            in_use: PerLane::default(),
+            timeout: settings.timeout,
+            trusted: ArcSwapOption::empty(),
+            last_check: Mutex::new(None),
+        }
+    }
+
+    /// Whether it passed its last check, and has not failed since.
+    pub fn is_usable(&self) -> bool {
+        self.trusted.load().as_deref().is_some_and(|found| found.is_enough(self.shared))
+    }
+
+    pub async fn check_again(&self) {
+        if let Ok(mut last) = self.last_check.try_lock() {
+            let _ = self.check(&mut last).await;
+        }
+    }
+
+    pub async fn key_use(&self) -> Result<KeyUse, Refusal> {
+        if let Some(found) = self.trusted.load().as_deref() {
+            return Ok(*found);
+        }
+        let asked = Instant::now();
+        let mut last = self.last_check.lock().await;
+        match &*last {
+            Some(check) if check.ended > asked => check.outcome.clone(),
+            _ => self.check(&mut last).await,
+        }
+    }
+
+    /// A server that went away may come back configured differently.
+    pub fn failed(&self, failure: Failure) -> Refusal {
+        if self.trusted.swap(None).is_some() {
+            warn!(server = %self.origin, replica = %self.address, cause = failure.cause, "a request to the server failed");
+        }
+        failure.refusal
+    }
+
+    /// Whether the server knows `key`, for requests whose own answer would not tell.
+    pub async fn accepts(&self, key: HeaderValue) -> Result<bool, Refusal> {
+        let status = self.probe(PROXY_PROBE, key).await.map_err(|failure| self.failed(failure))?;
+        Ok(status != StatusCode::UNAUTHORIZED)
+    }
+
+    async fn check(&self, last: &mut Option<Check>) -> Result<KeyUse, Refusal> {
+        let found = self.try_made_up_key().await;
+        let outcome = found.as_ref().copied().map_err(|failure| failure.refusal.clone());
+        self.trusted.store(outcome.clone().ok().map(Arc::new));
+        if last.as_ref().is_none_or(|check| check.outcome != outcome) {
+            self.report(found);
+        }
+        *last = Some(Check { ended: Instant::now(), outcome: outcome.clone() });
+        outcome
+    }
+
+    async fn try_made_up_key(&self) -> Result<KeyUse, Failure> {
+        let key = headers::uuid(Uuid::new_v4());
+        let unclear = |path, status: StatusCode| Failure {
+            refusal: if status.is_server_error() {
+                Refusal::ServerDown
+            } else {
+                Refusal::UnsafeServer
+            },
+            cause: format!("GET {path} with a made-up key gave {status}, not 401"),
+        };
+        match self.probe(API_PROBE, key.clone()).await? {
+            StatusCode::UNAUTHORIZED => {}
+            status if status.is_success() => return Ok(KeyUse::Nowhere),
+            status => return Err(unclear(API_PROBE, status)),
+        }
+        match self.probe(PROXY_PROBE, key).await? {
+            StatusCode::UNAUTHORIZED => Ok(KeyUse::Everywhere),
+            status if status.is_server_error() => Err(unclear(PROXY_PROBE, status)),
+            _ => Ok(KeyUse::ApiOnly),
+        }
+    }
+
+    async fn probe(&self, path: &str, key: HeaderValue) -> Result<StatusCode, Failure> {
+        let failure = |refusal: Refusal| Failure { cause: refusal.to_string(), refusal };
+        let mut request = Request::new(body::whole(""));
+        *request.uri_mut() = uri(&self.origin, path).map_err(failure)?;
+        request.headers_mut().insert(API_KEY, key);
+        match timeout(self.timeout, self.client.send(request, Connection::Fresh)).await {
+            Ok(Ok(response)) => Ok(response.status()),
+            // The caller's own request has not been sent.
+            Ok(Err(failure)) => Err(Failure { refusal: Refusal::ServerDown, ..failure }),
+            Err(_) => {
+                Err(Failure { cause: "no answer in time".into(), refusal: Refusal::ServerSilent })
+            }
+        }
+    }
+
+    fn report(&self, found: Result<KeyUse, Failure>) {
+        let server = format!("{} at {}", self.origin, self.address);
+        match found {
+            Ok(found) if found.is_enough(self.shared) => {
+                info!(%server, "the server requires a key")
+            }
+            Ok(KeyUse::Nowhere) => error!(
+                %server,
+                "the server accepts a made-up key, so it gets no tenant traffic; add `[tenants]` \
+                 to its configuration, or `server.api_key` if it serves one tenant",
+            ),
+            Ok(_) => error!(
+                %server,
+                "the shared server is single-tenant, so it gets no tenant traffic; run version \
+                 0.2.3 or later with `[tenants]` in its configuration",
+            ),
+            Err(Failure { cause, .. }) => warn!(%server, cause, "cannot check the server"),
+        }
+    }
+}

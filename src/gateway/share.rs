@@ -1,0 +1,183 @@
+//! Fair share: what each tenant is using, and whether it may have more.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::IpAddr,
+    num::NonZeroU32,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use sandgate_tenancy::{Limits, TenantName, policy::Ceiling};
+
+use super::{
+    rate::{self, Rate},
+    refusal::{Limit, Refusal},
+    route::{Class, Route},
+};
+use crate::net::network;
+
+/// The things that a server runs out of, each by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Api,
+    /// Its pool of connections to sandboxes.
+    Proxy,
+    WebSocket,
+}
+
+impl Lane {
+    pub fn of(route: &Route, websocket: bool) -> Self {
+        // The server answers these by calling the sandbox's sidecar.
+        let sidecar = ["vault.", "networkpolicy."].iter().any(|it| route.operation.starts_with(it));
+        match route.class {
+            Class::Proxy if websocket => Self::WebSocket,
+            class if class == Class::Proxy || sidecar => Self::Proxy,
+            _ => Self::Api,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PerLane<T>(pub [T; 3]);
+
+impl<T> std::ops::Index<Lane> for PerLane<T> {
+    type Output = T;
+
+    fn index(&self, lane: Lane) -> &T {
+        &self.0[lane as usize]
+    }
+}
+
+/// A number of things in use.
+#[derive(Clone, Default)]
+pub struct Count(Arc<AtomicU32>);
+
+/// One of them, until it is dropped.
+pub struct Held(Count);
+
+impl Count {
+    pub fn get(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+
+    /// Also returns how many were in use before. Taking before checking leaves no race.
+    pub fn take(&self) -> (Held, u32) {
+        (Held(self.clone()), self.0.fetch_add(1, Relaxed))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Whether a tenant that holds `own` of the `used` places may take another.
+///
+/// It may hold four times what it leaves free, so the more it has, the sooner it is stopped. The last
+/// tenth is only for tenants that hold nothing. A stream cannot be taken back, so this is what
+/// keeps room for whoever comes next.
+pub fn is_fair(own: u32, used: u32, capacity: u32) -> bool {
+    let free = capacity.saturating_sub(used);
+    if own == 0 { free > 0 } else { own / 4 < free.saturating_sub(capacity.div_ceil(10)) }
+}
+
+#[derive(Default)]
+pub struct Usage {
+    rate: Rate,
+    in_flight: Count,
+    pub at_server: PerLane<Count>,
+}
+
+impl Usage {
+    pub fn admit(&self, limits: &Limits) -> Result<Held, Refusal> {
+        let burst = Duration::from_secs(limits.burst_seconds.into());
+        let within = |per_second| self.rate.allows(per_second, burst, rate::now());
+        if !limits.requests_per_second.0.is_none_or(within) {
+            return Err(Refusal::Limited(Limit::Rate));
+        }
+        let (held, before) = self.in_flight.take();
+        let fits = limits.max_in_flight.0.is_none_or(|most| before < most.get());
+        fits.then_some(held).ok_or(Refusal::Limited(Limit::InFlight))
+    }
+}
+
+/// A tenant keeps its usage across reloads, and across its namespaces.
+#[derive(Default)]
+pub struct Usages(DashMap<TenantName, Weak<Usage>>);
+
+impl Usages {
+    pub fn of(&self, tenant: &TenantName) -> Arc<Usage> {
+        let mut entry = self.0.entry(tenant.clone()).or_default();
+        let usage = entry.upgrade().unwrap_or_default();
+        *entry = Arc::downgrade(&usage);
+        usage
+    }
+
+    pub fn forget_unused(&self) {
+        self.0.retain(|_, usage| usage.strong_count() > 0);
+    }
+}
+
+const STRANGER_RATE: NonZeroU32 = NonZeroU32::new(20).unwrap();
+const STRANGER_BURST: Duration = Duration::from_secs(5);
+const STRANGER_BUCKETS: usize = 4096;
+
+/// Callers with no valid credential. Addresses share a fixed number of allowances, so that many
+/// addresses take no more memory than one.
+pub struct Strangers {
+    hasher: RandomState,
+    rates: Box<[Rate]>,
+    /// On public routes they count as one tenant.
+    pub usage: Arc<Usage>,
+    pub limits: Limits,
+}
+
+impl Default for Strangers {
+    fn default() -> Self {
+        let max_in_flight = Ceiling(NonZeroU32::new(32));
+        Self {
+            hasher: RandomState::new(),
+            rates: std::iter::repeat_with(Rate::default).take(STRANGER_BUCKETS).collect(),
+            usage: Arc::default(),
+            limits: Limits {
+                requests_per_second: Ceiling(None),
+                max_in_flight,
+                ..Limits::default()
+            },
+        }
+    }
+}
+
+impl Strangers {
+    /// Public routes have their own allowance, so that a wrong key cannot fail a health check.
+    pub fn admit(&self, address: IpAddr, public: bool) -> Result<(), Refusal> {
+        let bucket = self.hasher.hash_one((network(address), public)) as usize % STRANGER_BUCKETS;
+        let allowed = self.rates[bucket].allows(STRANGER_RATE, STRANGER_BURST, rate::now());
+        allowed.then_some(()).ok_or(Refusal::Limited(Limit::Unauthenticated))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_tenant_gets_most_and_the_next_dozen_get_in() {
+        let mut used = 0;
+        let mut greedy = || {
+            let mut own = 0;
+            while is_fair(own, used, 100) {
+                (own, used) = (own + 1, used + 1);
+            }
+            own
+        };
+        let shares: Vec<_> = (0..15).map(|_| greedy()).collect();
+        assert_eq!(shares, [72, 15, 3, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0]);
+    }
+}

@@ -1,0 +1,156 @@
+//! What replicas share through one Secret: two random keys, and the managed certificates.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{Api, Client, ResourceExt, api::PostParams};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::{
+    certs::{
+        authority::{Certificates, Plan},
+        bundle,
+    },
+    leader::Leader,
+    live::Live,
+};
+
+const POLL: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A new value here asks for a new CA.
+const ROTATE: &str = "sandgate.io/rotate";
+
+#[derive(Clone)]
+pub struct State {
+    pub upstream_secret: SecretString,
+    pub audit_key: SecretString,
+    pub certificates: Option<Certificates>,
+}
+
+pub struct Keeper {
+    pub client: Client,
+    pub secrets: Api<Secret>,
+    pub name: String,
+    /// Absent when no listener uses the managed certificate.
+    pub plan: Option<Plan>,
+    /// Whether the webhook does, so that the API server must trust it.
+    pub keeps_bundle: bool,
+    pub leader: Leader,
+}
+
+impl Keeper {
+    /// Waits for the state, making it if need be, and then keeps it current.
+    pub async fn start(self) -> Arc<Live<State>> {
+        let live = loop {
+            match self.round(None, None).await {
+                Ok(state) => break Live::new(state),
+                Err(error) => warn!("cannot use the Secret {}: {error:#}; trying again", self.name),
+            }
+            sleep(POLL).await;
+        };
+        tokio::spawn(self.keep(live.clone()));
+        live
+    }
+
+    async fn keep(self, live: Arc<Live<State>>) {
+        // The bundle that the API server was last found to have, and since when.
+        let mut trusted: Option<(String, Instant)> = None;
+        loop {
+            let known = live.get();
+            let bundle = known.certificates.as_ref().map(Certificates::bundle);
+            trusted = match bundle.filter(|_| self.leader.is_leader()) {
+                Some(bundle) if self.is_trusted(&bundle).await => trusted
+                    .filter(|(before, _)| *before == bundle)
+                    .or(Some((bundle, Instant::now()))),
+                _ => None,
+            };
+            match self.round(Some(&known), trusted.as_ref()).await {
+                Ok(state) => live.set(state),
+                Err(error) => warn!("cannot use the Secret {}: {error:#}", self.name),
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn is_trusted(&self, bundle: &str) -> bool {
+        if !self.keeps_bundle {
+            return true;
+        }
+        let written = async { timeout(PATIENCE, bundle::ensure(&self.client, bundle)).await? };
+        written.await.inspect_err(|error| warn!("cannot set caBundle: {error:#}")).unwrap_or(false)
+    }
+
+    /// Any replica fills in what is missing, from memory if it can: the Secret may have been
+    /// emptied. The first write wins. Only the leader changes what is there.
+    async fn round(
+        &self,
+        known: Option<&State>,
+        trusted: Option<&(String, Instant)>,
+    ) -> anyhow::Result<State> {
+        let stored = timeout(PATIENCE, self.secrets.get_opt(&self.name)).await??;
+        let mut secret = stored.clone().unwrap_or_default();
+        secret.metadata.name = Some(self.name.clone());
+        let request = secret.annotations().get(ROTATE).cloned().unwrap_or_default();
+        let data = secret.data.get_or_insert_default();
+        let mut key = |name: &str, known: Option<&SecretString>| -> anyhow::Result<SecretString> {
+            let value = known.map_or_else(random, |known| Ok(known.expose_secret().to_owned()))?;
+            let value = &data.entry(name.into()).or_insert(ByteString(value.into())).0;
+            Ok(str::from_utf8(value).ok().with_context(|| format!("`{name}` is not text"))?.into())
+        };
+        let mut state = State {
+            upstream_secret: key("upstream.secret", known.map(|it| &it.upstream_secret))?,
+            audit_key: key("audit.key", known.map(|it| &it.audit_key))?,
+            certificates: None,
+        };
+        if let Some(plan) = &self.plan {
+            let now = Timestamp::now();
+            let found = match data.get("certificates.json") {
+                // The parser's message could quote a private key.
+                Some(json) => Some(
+                    serde_json::from_slice(&json.0)
+                        .ok()
+                        .context("`certificates.json` is damaged; remove it")?,
+                ),
+                None => known.and_then(|known| known.certificates.clone()),
+            };
+            let mut certificates =
+                found.map_or_else(|| Certificates::new(plan, &request, now), Ok)?;
+            if self.leader.is_leader() {
+                let trusted = trusted.filter(|(bundle, _)| *bundle == certificates.bundle());
+                certificates.advance(
+                    plan,
+                    &request,
+                    trusted.map(|(_, since)| since.elapsed()),
+                    now,
+                )?;
+            }
+            data.insert("certificates.json".into(), ByteString(serde_json::to_vec(&certificates)?));
+            data.insert("ca.crt".into(), ByteString(certificates.bundle().into()));
+            state.certificates = Some(certificates);
+        }
+        let params = PostParams::default();
+        match stored {
+            Some(stored) if stored.data == secret.data => return Ok(state),
+            Some(_) => {
+                timeout(PATIENCE, self.secrets.replace(&self.name, &params, &secret)).await??
+            }
+            None => timeout(PATIENCE, self.secrets.create(&params, &secret)).await??,
+        };
+        info!(secret = self.name, "wrote the shared state");
+        Ok(state)
+    }
+}
+
+fn random() -> anyhow::Result<String> {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes)?;
+    Ok(hex::encode(bytes))
+}

@@ -1,0 +1,135 @@
+"""Limits, the sharing of servers, and what metrics say about them."""
+
+import collections
+import socket
+import time
+from contextlib import ExitStack
+
+from lab.opensandbox import Server
+from lab.process import eventually, free_port
+from lab.sandgate import KEY_HEADER, write_tenants
+from support import client, connect, create, head, refusal, shout, tenant
+
+
+def hold(sandgate, path, streams, name="a"):
+    """Opens a stream, leaves it open, and returns its status."""
+    connection = streams.enter_context(connect(sandgate.urls["gateway"]))
+    connection.sendall(head(path, name=name))
+    return int(connection.recv(12, socket.MSG_WAITALL)[9:])
+
+
+def test_b_is_answered_while_a_holds_150_streams(stack, proxy, a, b):
+    other = f"/v1/sandboxes/{create(b)}/proxy/44772/"
+    with ExitStack() as streams:
+        held = collections.Counter(
+            hold(stack.sandgate, f"{proxy}/events?pause=60", streams) for _ in range(150)
+        )
+        assert held == {200: 72, 429: 78}
+        assert b.get(other, timeout=1).status_code == 200
+        assert a.get("/v1/sandboxes").status_code == 200
+        refused = a.get(proxy)
+        assert (refusal(refused), refused.headers["Retry-After"]) == (
+            (429, "TOO_MANY_REQUESTS"),
+            "1",
+        )
+    eventually(lambda: a.get(proxy).status_code == 200, 5)
+
+
+def test_rate_is_the_tenants_own_and_survives_a_reload(start, faulty, tmp_path, cleanup):
+    slow = tenant("a", limits={"requests_per_second": 1, "burst_seconds": 4})
+    write_tenants(tmp_path / "tenants.toml", [slow, tenant("b")])
+    sandgate = start(gateway={}, upstream={"url": faulty.url})
+    a, b = (cleanup(client(sandgate, name)) for name in "ab")
+    statuses = [a.get("/v1/sandboxes").status_code for _ in range(20)]
+    assert statuses[:5] == [200] * 5 and statuses.count(429) >= 10
+    assert {b.get("/v1/sandboxes").status_code for _ in range(20)} == {200}
+    write_tenants(sandgate.tenants_file, [tenant("b"), slow])
+    sandgate.record(operation="reload")
+    assert 429 in [a.get("/v1/sandboxes").status_code for _ in range(4)]
+    assert sandgate.metrics()['sandgate_limits_hit_total{limit="rate"}'] > 10
+
+
+def test_streams_and_websockets_count_as_in_flight(in_front, proxy, tmp_path, cleanup):
+    write_tenants(tmp_path / "tenants.toml", [tenant("a", limits={"max_in_flight": 2})])
+    sandgate = in_front()
+    a = cleanup(client(sandgate, "a"))
+    with ExitStack() as streams:
+        assert hold(sandgate, f"{proxy}/events?pause=60", streams) == 200
+        with shout(sandgate, proxy):
+            assert "max_in_flight" in a.get("/v1/sandboxes").json()["message"]
+        eventually(lambda: a.get("/v1/sandboxes").status_code == 200, 5)
+
+
+def test_wrong_keys_are_limited_without_locking_out_right_ones(start, faulty, cleanup):
+    sandgate = start(gateway={}, upstream={"url": faulty.url})
+    guesser = cleanup(client(sandgate))
+    eventually(
+        lambda: (
+            429
+            in [
+                guesser.get("/v1/sandboxes", headers={KEY_HEADER: "x"}).status_code
+                for _ in range(50)
+            ]
+        )
+    )
+    assert cleanup(client(sandgate, "a")).get("/v1/sandboxes").status_code == 200
+    assert guesser.get("/health").status_code == 200
+
+
+def test_connections_are_capped_in_all_and_by_address(start, cleanup):
+    sandgate = start(gateway={"max_connections": 6})
+    port = int(sandgate.urls["gateway"].rpartition(":")[2])
+
+    def is_served(source):
+        connection = cleanup(socket.create_connection(("127.0.0.1", port), 5, (source, 0)))
+        connection.sendall(head("/health"))
+        try:
+            return bool(connection.recv(1))
+        except ConnectionResetError:
+            return False
+
+    assert [is_served("127.0.0.2") for _ in range(4)] == [True, True, True, False]
+    assert [is_served(f"127.0.0.{host}") for host in range(3, 7)] == [True, True, True, False]
+    assert sandgate.metrics()['sandgate_connections{listener="gateway"}'] == 6
+
+
+def test_all_replicas_behind_a_name_get_traffic_and_a_dead_one_is_skipped(
+    stack, in_front, proxy, tmp_path, cleanup
+):
+    port, hosts = free_port(), ["127.0.0.2", "127.0.0.3"]
+    (tmp_path / "hosts").write_text("".join(f"{host} servers.test\n" for host in hosts))
+    settings = {"port": port, "tenants_file": stack.published}
+    servers = [cleanup(Server(tmp_path, stack.cluster, host=host, **settings)) for host in hosts]
+    # In a mount namespace of its own, sandgate resolves the name from our file.
+    script = f'mount --bind {tmp_path}/hosts /etc/hosts && exec "$@"'
+    under = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    upstream = {"url": f"http://servers.test:{port}", "check_interval_seconds": 3600}
+    sandgate = in_front(upstream=upstream, under=under)
+    eventually(lambda: sandgate.log.read_text().count("requires a key") == 2)
+    a = cleanup(client(sandgate, "a"))
+    for _ in range(10):
+        a.get("/v1/snapshots").raise_for_status()
+    eventually(lambda: [it.log.read_text().count("/v1/snapshots") for it in servers] == [5, 5], 5)
+
+    servers[0].stop()
+    time.sleep(0.2)
+    assert [a.put(proxy, content=iter([b"abc"])).json()["size"] for _ in range(4)] == [3] * 4
+
+
+def test_metrics_and_trace_context(in_front, proxy, cleanup):
+    sandgate = in_front()
+    a = cleanup(client(sandgate, "a"))
+    trace = {
+        "traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01",
+        "tracestate": "v=1",
+        "x-request-id": "r-1",
+    }
+    assert trace.items() <= dict(a.get(proxy, headers=trace).json()["headers"]).items()
+    series = len(sandgate.metrics())
+    for number in range(20):
+        a.get(f"{proxy}/{number}")
+    metrics = sandgate.metrics()
+    labels = 'source="gateway",operation="proxy.get"'
+    assert metrics[f'sandgate_requests_total{{{labels},decision="allow",status="200"}}'] == 21
+    assert metrics[f"sandgate_request_duration_seconds_count{{{labels}}}"] == 21
+    assert len(metrics) == series

@@ -1,0 +1,122 @@
+"""The manifests and the chart."""
+
+import filecmp
+import functools
+import json
+import re
+import shutil
+import subprocess
+import tomllib
+
+import httpx
+import pytest
+import tomli_w
+import yaml
+
+from lab.installed import ROOT
+from lab.process import Process, eventually, free_port
+from lab.sandgate import run
+
+CHART = ROOT / "charts/sandgate"
+OPTIONS = [
+    "certManager=true",
+    "monitoring=true",
+    "gateway.tlsSecret=public",
+    "webhook.clientCaConfigMap=api-server-ca",
+    "webhook.clientNames={kube-apiserver}",
+    "nodeSelector.pool=system",
+    "scan.enabled=false",
+]
+
+
+def helm(*args):
+    return subprocess.run(["helm", *args], capture_output=True, text=True, check=True).stdout
+
+
+def test_generated_files_are_current(tmp_path):
+    for folder in ("charts", "manifests", "certs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    subprocess.run([ROOT / "hack/manifests", tmp_path], check=True)
+    files = [path.relative_to(tmp_path) for path in tmp_path.rglob("*") if path.is_file()]
+    assert filecmp.cmpfiles(ROOT, tmp_path, files, shallow=False)[1] == [], "run hack/manifests"
+
+
+def test_helm_installs_and_an_upgrade_keeps_what_sandgate_wrote(fresh_cluster):
+    cluster = fresh_cluster
+    cluster.add_namespaces("opensandbox-system")
+    where = ["--kubeconfig", cluster.kubeconfig(), "--namespace", "elsewhere"]
+    helm("install", "sandgate", CHART, "--create-namespace", *where)
+    written = ["patch", "secret/sandgate-state", "-n", "elsewhere", "-p", '{"data":{"k":"dg=="}}']
+    cluster.kubectl(*written).check_returncode()
+    helm("upgrade", "sandgate", CHART, "--set", "replicas=3", *where)
+    assert (
+        "dg=="
+        in cluster.kubectl("get", "secret/sandgate-state", "-n", "elsewhere", "-oyaml").stdout
+    )
+
+    webhook = cluster.kubectl("get", "validatingwebhookconfiguration/sandgate", "-ojson").stdout
+    assert json.loads(webhook)["webhooks"][0]["clientConfig"]["service"]["namespace"] == "elsewhere"
+    deployment = cluster.kubectl("get", "deployment/sandgate", "-n", "elsewhere", "-ojson").stdout
+    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.create("/api/v1/namespaces", {"metadata": {"name": "strict", "labels": restricted}})
+    pod = json.loads(deployment)["spec"]["template"] | {"metadata": {"name": "sandgate"}}
+    cluster.create("/api/v1/namespaces/strict/pods", pod)
+
+
+@pytest.mark.parametrize(
+    "options", [[], OPTIONS, ["certManager=true"], ["gateway.behindTlsProxy=true"]]
+)
+def test_each_rendering_has_a_configuration_that_loads_from_its_volumes(tmp_path, options):
+    sets = [f"--set={option}" for option in options]
+    rendered = helm("template", CHART, "--kube-version=1.34.0", *sets)
+    objects = {
+        (it["kind"], it["metadata"]["name"]): it for it in yaml.safe_load_all(rendered) if it
+    }
+    for mount in objects["Deployment", "sandgate"]["spec"]["template"]["spec"]["containers"][0][
+        "volumeMounts"
+    ]:
+        subprocess.run(
+            [ROOT / "certs/dev.sh", f"{tmp_path}{mount['mountPath']}"],
+            check=True,
+            capture_output=True,
+        )
+    text = objects["ConfigMap", "sandgate"]["data"]["sandgate.toml"]
+    config = tomllib.loads(text.replace('"/etc/', f'"{tmp_path}/etc/'))
+    (tmp_path / "sandgate.toml").write_text(tomli_w.dumps(config))
+    checked = run("check", "--config", tmp_path / "sandgate.toml")
+    assert checked.stdout == "ok: 0 tenants\n", checked.stderr
+
+
+def test_cert_manager_alternative_builds():
+    built = subprocess.run(
+        ["kubectl", "kustomize", ROOT / "certs"], capture_output=True, check=True
+    )
+    assert (
+        b"inject-ca-from" in built.stdout and b"mutatingwebhookconfigurations" not in built.stdout
+    )
+
+
+def test_prometheus_takes_the_metrics_the_alerts_and_the_dashboards_queries(
+    stack, a, tmp_path, cleanup
+):
+    a.get("/v1/pools")
+    targets = [{"targets": [stack.sandgate.urls["admin"].removeprefix("http://")]}]
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(CHART / "files/alerts.yaml")],
+        "scrape_configs": [{"job_name": "sandgate", "static_configs": targets}],
+    }
+    (tmp_path / "prometheus.yml").write_text(json.dumps(config))
+    address = f"127.0.0.1:{free_port()}"
+    cleanup(Process(["prometheus", f"--web.listen-address={address}"], tmp_path / "prometheus.log"))
+    api = cleanup(httpx.Client(base_url=f"http://{address}/api/v1", trust_env=False))
+
+    def finds(query):
+        answer = api.get("/query", params={"query": re.sub(r"\$__\w+", "5m", query)})
+        return answer.is_success and answer.json()["data"]["result"]
+
+    for panel in json.loads((CHART / "files/dashboard.json").read_text())["panels"]:
+        eventually(functools.partial(finds, panel["targets"][0]["expr"]))
+    alerts = api.get("/rules").json()["data"]["groups"][0]["rules"]
+    assert {alert["health"] for alert in alerts} == {"ok"}
+    assert all(finds(name) for it in alerts for name in re.findall(r"sandgate_\w+", it["query"]))
