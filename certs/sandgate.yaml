@@ -6,6 +6,30 @@ metadata:
     pod-security.kubernetes.io/enforce: restricted
 # Made from charts/sandgate by hack/manifests. Change it with an overlay.
 ---
+# Otherwise sandboxes could take up the admin port's connections, and fail the probes.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: sandgate
+  namespace: sandgate-system
+  labels:
+    app.kubernetes.io/name: sandgate
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: sandgate
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{ port: 8443 }, { port: 9443 }]
+    - ports: [{ port: 9090 }]
+      from:
+        - namespaceSelector:
+            matchExpressions:
+              - key: kubernetes.io/metadata.name
+                operator: In
+                values: ["monitoring","sandgate-system"]
+
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -84,43 +108,44 @@ metadata:
     app.kubernetes.io/name: sandgate
 data:
   sandgate.toml: |
-    [tenants]
-    file = "/etc/sandgate/tenants/tenants.toml"
-    optional = true
+    [admin]
+    listen = "[::]:9090"
+
+    [certificates]
+    names = ["sandgate.sandgate-system.svc", "sandgate.sandgate-system.svc.cluster.local"]
 
     [gateway]
+    kubernetes_api = true
     listen = "[::]:8443"
     tls = { cert_file = "/etc/sandgate/tls/tls.crt", key_file = "/etc/sandgate/tls/tls.key" }
 
-    [upstream]
-    url = "http://sandgate-upstream.opensandbox-system.svc:80"
-    publish_secret = "opensandbox-system/sandgate-server-tenants"
-    gateway_replicas = 2
-
-    [webhook]
-    listen = "[::]:9443"
-    tls = { cert_file = "/etc/sandgate/tls/tls.crt", key_file = "/etc/sandgate/tls/tls.key" }
-    mode = "enforce"
-    unmanaged_namespaces = []
-    servers = ["system:serviceaccount:opensandbox-system:opensandbox-server"]
-    controllers = ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"]
-
     [kubernetes]
+    lease = "sandgate"
     namespace = "sandgate-system"
     state_secret = "sandgate-state"
-    lease = "sandgate"
-
-    [certificates]
-    names = ["sandgate.sandgate-system.svc","sandgate.sandgate-system.svc.cluster.local"]
 
     [scan]
     interval_seconds = 3600
 
-    [admin]
-    listen = "[::]:9090"
-
     [shutdown]
     drain_seconds = 90
+
+    [tenants]
+    file = "/etc/sandgate/tenants/tenants.toml"
+    optional = true
+
+    [upstream]
+    gateway_replicas = 2
+    publish_secret = "opensandbox-system/sandgate-server-tenants"
+    url = "http://sandgate-upstream.opensandbox-system.svc:80"
+
+    [webhook]
+    controllers = ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"]
+    listen = "[::]:9443"
+    mode = "enforce"
+    servers = ["system:serviceaccount:opensandbox-system:opensandbox-server"]
+    tls = { cert_file = "/etc/sandgate/tls/tls.crt", key_file = "/etc/sandgate/tls/tls.key" }
+    unmanaged_namespaces = []
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -135,6 +160,16 @@ rules:
   - apiGroups: [sandbox.opensandbox.io]
     resources: [batchsandboxes]
     verbs: [list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [users]
+    resourceNames: ["sandgate:tenant"]
+    verbs: [impersonate]
+  - apiGroups: [authentication.k8s.io]
+    resources: [userextras/sandgate.io/tenant, userextras/sandgate.io/subject]
+    verbs: [impersonate]
   - apiGroups: [sandbox.opensandbox.io]
     resources: [pools, sandboxsnapshots]
     verbs: [list]
@@ -142,6 +177,32 @@ rules:
     resources: [policyreports]
     resourceNames: [sandgate]
     verbs: [list, create, patch, delete]
+---
+# What the gateway may do for a tenant, in each namespace where this is bound to `sandgate:tenant`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sandgate-tenant
+  labels:
+    app.kubernetes.io/name: sandgate
+rules:
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [batchsandboxes, pools, sandboxsnapshots]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: ["", events.k8s.io]
+    resources: [pods, pods/log, events, resourcequotas]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sandgate-tenant-namespaces
+  labels:
+    app.kubernetes.io/name: sandgate
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -152,6 +213,17 @@ metadata:
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandgate }
 subjects:
   - { kind: ServiceAccount, name: sandgate, namespace: sandgate-system }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sandgate-tenant-namespaces
+  labels:
+    app.kubernetes.io/name: sandgate
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandgate-tenant-namespaces }
+subjects:
+  - { apiGroup: rbac.authorization.k8s.io, kind: User, name: "sandgate:tenant" }
+
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -219,7 +291,6 @@ spec:
   ports:
     - { name: gateway, port: 8443, targetPort: gateway }
     - { name: webhook, port: 9443, targetPort: webhook }
-
 ---
 # Headless, so that the gateway sees each replica of the server.
 apiVersion: v1
@@ -255,7 +326,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "431522af7fe96e35"
+        sandgate.io/config: "64ac811fac2e94b5"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:
@@ -266,6 +337,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        fsGroup: 65532
         seccompProfile: { type: RuntimeDefault }
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

@@ -115,6 +115,20 @@ use_python() {
   export PYTHONPATH=$PWD/hack
 }
 
+from_npm() {
+  mkdir -p "$1"
+  cp hack/oidc/package{,-lock}.json "$1"
+  npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund
+}
+
+use_oidc_provider() {
+  use_programs "node npm" nodejs nodejs
+  local name
+  name=oidc-$(cksum <hack/oidc/package-lock.json | cut -d' ' -f1)
+  cached "$name" from_npm
+  export OIDC_MODULES=$cache/$name
+}
+
 use_sandgate() {
   have cargo || die "install Rust 1.95 or later: https://rustup.rs"
   cargo build --locked --workspace

@@ -1,5 +1,29 @@
 # Made from charts/sandgate by hack/manifests. Change it with an overlay.
 ---
+# Otherwise sandboxes could take up the admin port's connections, and fail the probes.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: sandgate
+  namespace: sandgate-system
+  labels:
+    app.kubernetes.io/name: sandgate
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: sandgate
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{ port: 8443 }, { port: 9443 }]
+    - ports: [{ port: 9090 }]
+      from:
+        - namespaceSelector:
+            matchExpressions:
+              - key: kubernetes.io/metadata.name
+                operator: In
+                values: ["monitoring","sandgate-system"]
+
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -78,42 +102,43 @@ metadata:
     app.kubernetes.io/name: sandgate
 data:
   sandgate.toml: |
-    [tenants]
-    file = "/etc/sandgate/tenants/tenants.toml"
-    optional = true
+    [admin]
+    listen = "[::]:9090"
+
+    [certificates]
+    names = ["sandgate.sandgate-system.svc", "sandgate.sandgate-system.svc.cluster.local"]
 
     [gateway]
+    kubernetes_api = true
     listen = "[::]:8443"
     managed_tls = true
 
-    [upstream]
-    url = "http://sandgate-upstream.opensandbox-system.svc:80"
-    publish_secret = "opensandbox-system/sandgate-server-tenants"
-    gateway_replicas = 2
-
-    [webhook]
-    listen = "[::]:9443"
-    mode = "enforce"
-    unmanaged_namespaces = []
-    servers = ["system:serviceaccount:opensandbox-system:opensandbox-server"]
-    controllers = ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"]
-
     [kubernetes]
+    lease = "sandgate"
     namespace = "sandgate-system"
     state_secret = "sandgate-state"
-    lease = "sandgate"
-
-    [certificates]
-    names = ["sandgate.sandgate-system.svc","sandgate.sandgate-system.svc.cluster.local"]
 
     [scan]
     interval_seconds = 3600
 
-    [admin]
-    listen = "[::]:9090"
-
     [shutdown]
     drain_seconds = 90
+
+    [tenants]
+    file = "/etc/sandgate/tenants/tenants.toml"
+    optional = true
+
+    [upstream]
+    gateway_replicas = 2
+    publish_secret = "opensandbox-system/sandgate-server-tenants"
+    url = "http://sandgate-upstream.opensandbox-system.svc:80"
+
+    [webhook]
+    controllers = ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"]
+    listen = "[::]:9443"
+    mode = "enforce"
+    servers = ["system:serviceaccount:opensandbox-system:opensandbox-server"]
+    unmanaged_namespaces = []
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -128,6 +153,16 @@ rules:
   - apiGroups: [sandbox.opensandbox.io]
     resources: [batchsandboxes]
     verbs: [list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [users]
+    resourceNames: ["sandgate:tenant"]
+    verbs: [impersonate]
+  - apiGroups: [authentication.k8s.io]
+    resources: [userextras/sandgate.io/tenant, userextras/sandgate.io/subject]
+    verbs: [impersonate]
   - apiGroups: [sandbox.opensandbox.io]
     resources: [pools, sandboxsnapshots]
     verbs: [list]
@@ -140,6 +175,32 @@ rules:
     resourceNames: [sandgate]
     verbs: [get, patch]
 ---
+# What the gateway may do for a tenant, in each namespace where this is bound to `sandgate:tenant`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sandgate-tenant
+  labels:
+    app.kubernetes.io/name: sandgate
+rules:
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [batchsandboxes, pools, sandboxsnapshots]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: ["", events.k8s.io]
+    resources: [pods, pods/log, events, resourcequotas]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sandgate-tenant-namespaces
+  labels:
+    app.kubernetes.io/name: sandgate
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -149,6 +210,17 @@ metadata:
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandgate }
 subjects:
   - { kind: ServiceAccount, name: sandgate, namespace: sandgate-system }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sandgate-tenant-namespaces
+  labels:
+    app.kubernetes.io/name: sandgate
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandgate-tenant-namespaces }
+subjects:
+  - { apiGroup: rbac.authorization.k8s.io, kind: User, name: "sandgate:tenant" }
+
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -216,7 +288,6 @@ spec:
   ports:
     - { name: gateway, port: 8443, targetPort: gateway }
     - { name: webhook, port: 9443, targetPort: webhook }
-
 ---
 # Headless, so that the gateway sees each replica of the server.
 apiVersion: v1
@@ -252,7 +323,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "42f0969c3ac0edd5"
+        sandgate.io/config: "769ea1b09d724466"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:
@@ -263,6 +334,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        fsGroup: 65532
         seccompProfile: { type: RuntimeDefault }
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

@@ -6,9 +6,10 @@ use std::{
 };
 
 use http::{Method, Request, Response, StatusCode};
+use percent_encoding::percent_decode_str;
 use sandgate_webhook::{
-    Decision, MAX_REVIEW_BYTES, Malformed, Request as Review, Rule, Stage, Verdict, decide,
-    unavailable,
+    Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Request as Review, Rule, SUBJECT_EXTRA,
+    Stage, Verdict, decide, unavailable,
 };
 use serde_json::json;
 use tokio::{sync::Semaphore, task::block_in_place};
@@ -167,8 +168,13 @@ fn note_decision(record: &mut Record, review: &Review, decision: &Decision) {
     record.decision = decision.verdict();
     record.rules = decision.rules().into_iter().map(Rule::id).collect();
     record.tenant = decision.tenant.as_ref().map(|tenant| tenant.name.clone());
-    record.subject = Some(review.user_info.username.as_str().into());
-    record.auth = Some(Auth::Kubernetes);
+    let user = &review.user_info;
+    let caller = user.extra.get(SUBJECT_EXTRA).and_then(|subjects| subjects.first());
+    let (subject, auth) = match caller.filter(|_| user.username == GATEWAY_USER) {
+        Some(subject) => (percent_decode_str(subject).decode_utf8_lossy(), Auth::Gateway),
+        None => (user.username.as_str().into(), Auth::Kubernetes),
+    };
+    (record.subject, record.auth) = (Some((*subject).into()), Some(auth));
     record.operation = Some(review.operation.as_str());
     record.kind = Some(review.kind.kind.as_str().into());
     record.namespace = review.namespace.as_deref().map(Into::into);

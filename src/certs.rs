@@ -6,7 +6,6 @@ pub mod bundle;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use rustls::ServerConfig;
 use tokio::{task::block_in_place, time::sleep};
 use tracing::{error, info};
 
@@ -24,7 +23,7 @@ const POLL: Duration = Duration::from_millis(500);
 struct Pems {
     certificate: String,
     key: String,
-    client_cas: String,
+    client_cas: Vec<String>,
 }
 
 /// A change that does not load leaves the last good certificate in use: two files are never
@@ -33,7 +32,7 @@ pub fn follow(
     listener: &'static str,
     tls: Tls,
     state: Option<Arc<Live<State>>>,
-) -> anyhow::Result<Arc<Live<ServerConfig>>> {
+) -> anyhow::Result<Arc<Live<tls::Server>>> {
     let mut seen = read(&tls, state.as_deref())?;
     let config = Live::new(build(listener, &tls, &seen)?);
     let live = config.clone();
@@ -69,15 +68,17 @@ fn read(tls: &Tls, state: Option<&Live<State>>) -> anyhow::Result<Pems> {
             (serving.certificate, serving.key)
         }
     };
-    let client_cas = tls.client_cas.iter().map(text).collect::<Result<Vec<_>, _>>()?.join("\n");
+    let client_cas = tls.client_cas.iter().map(text).collect::<Result<Vec<_>, _>>()?;
     Ok(Pems { certificate, key, client_cas })
 }
 
-fn build(listener: &'static str, tls: &Tls, pems: &Pems) -> anyhow::Result<ServerConfig> {
+fn build(listener: &'static str, tls: &Tls, pems: &Pems) -> anyhow::Result<tls::Server> {
     let chain = tls::certificates(&pems.certificate)?;
     let expires = chain.iter().filter_map(Subject::of).map(|subject| subject.expires).min();
-    let roots = (!tls.client_cas.is_empty()).then(|| tls::roots(&pems.client_cas)).transpose()?;
-    let clients = roots.map(|roots| ClientCheck { roots, required: tls.client_required });
+    let authorities =
+        pems.client_cas.iter().map(|pem| tls::roots(pem)).collect::<Result<Vec<_>, _>>()?;
+    let clients = (!authorities.is_empty())
+        .then_some(ClientCheck { authorities, required: tls.client_required });
     let config = tls::server(chain, &pems.key, clients)?;
     METRICS.certificate_expiry.get_or_create(&[("listener", listener)]).set(expires.unwrap_or(0));
     Ok(config)

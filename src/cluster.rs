@@ -27,7 +27,7 @@ const PAGE: u32 = 200;
 
 /// Reads credentials but does not contact the API server, which may be down.
 pub async fn client(cluster: Cluster) -> anyhow::Result<Client> {
-    let config = match cluster {
+    let mut config = match cluster {
         Cluster::ServiceAccount => {
             kube::Config::incluster().context("this is no pod; set `kubeconfig`")?
         }
@@ -35,6 +35,8 @@ pub async fn client(cluster: Cluster) -> anyhow::Result<Client> {
             kube::Config::from_custom_kubeconfig(*file, &KubeConfigOptions::default()).await?
         }
     };
+    // Every caller has its own way to try again, and a tenant's write must not be repeated.
+    config.default_retry = false;
     Ok(config.try_into()?)
 }
 

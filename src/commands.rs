@@ -1,11 +1,14 @@
 //! The subcommands.
 
+pub mod account;
 pub mod audit;
 pub mod check;
+pub mod key;
 pub mod review;
 pub mod scan;
 pub mod serve;
 pub mod webhook_config;
+mod when;
 
 use std::path::PathBuf;
 
@@ -17,7 +20,7 @@ pub struct ConfigArg {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
+pub enum Output {
     Text,
     Json,
 }

@@ -14,7 +14,7 @@ use std::{
 
 use kube::config::Kubeconfig;
 use rustls::ClientConfig;
-use sandgate_tenancy::Origin;
+use sandgate_tenancy::{Origin, access::Issuer};
 use sandgate_webhook::Settings;
 
 pub use self::load::{load, load_cluster, load_rules};
@@ -49,6 +49,9 @@ pub struct Rules {
     pub settings: Arc<Settings>,
     pub shared_server: Option<Origin>,
     pub has_gateway: bool,
+    pub issuers: Vec<Issuer>,
+    /// The sources of names, other than issuers, that are set up.
+    pub sources: Vec<String>,
 }
 
 pub struct Gateway {
@@ -60,6 +63,19 @@ pub struct Gateway {
     pub max_body_bytes: usize,
     pub patience: Patience,
     pub upstream: Upstream,
+    pub authentication: Authentication,
+    /// Whether it serves `/k8s`, and `/pools` for the shared server.
+    pub kubernetes_api: bool,
+}
+
+pub struct Authentication {
+    /// For calls to issuers.
+    pub issuer_tls: ClientConfig,
+    /// Positions among the listener's client authorities.
+    pub users_authority: Option<usize>,
+    pub proxy_authority: Option<usize>,
+    pub proxy_names: Vec<String>,
+    pub service_account_audience: String,
 }
 
 pub struct Upstream {

@@ -1,16 +1,19 @@
 //! The gateway: decides who is calling, and which namespace the call lands in.
 //!
-//! A request goes through [`route`], [`authenticate`], [`authorize`] and [`forward`], in that
-//! order. The first three are pure, and forwarding needs the permit that only authorizing makes.
+//! [`Gateway::serve`] reads from top to bottom: authenticate, route, choose the namespace, limit,
+//! authorize, forward. Forwarding needs the permit or the grant that only authorizing makes.
 
 mod admit;
 mod answer;
 mod authenticate;
 mod authorize;
+mod caller;
 mod client;
+mod edge;
 mod exchange;
 mod forward;
 mod headers;
+mod kubernetes;
 pub mod publish;
 mod rate;
 mod refusal;
@@ -24,30 +27,31 @@ mod tunnel;
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header::CONNECTION};
-use sandgate_tenancy::KeyDigest;
-use sandgate_webhook::{Verdict, server_id};
-use serde_json::json;
-use tokio::sync::oneshot;
+use http::{Request, Response, StatusCode};
+use hyper::body::Body as _;
+use sandgate_tenancy::{KeyDigest, Seat};
+use sandgate_webhook::Verdict;
 
 use self::{
-    authenticate::authenticate,
-    authorize::{Outcome, authorize},
+    authenticate::Authenticator,
+    authorize::{Grant, Outcome, authorize},
+    caller::Caller,
     forward::{Call, Forwarder},
     headers::{Envelope, REQUEST_ID},
+    kubernetes::{Kubernetes, path::What},
     refusal::Refusal,
     route::{Class, Effect},
     server::Servers,
-    share::Strangers,
+    share::{Allowance, Count, InFlight, LARGE_BODY_BYTES, Usage},
     snapshot::Snapshot,
 };
 pub use self::{refusal::RULES, secret::UpstreamSecret, share::PerLane};
 use crate::{
-    audit::{Audit, Auth, Record, Source},
+    audit::{Audit, Record},
     config,
     live::Live,
     net::{
-        Drain, Handler, Peer, RequestBody,
+        Drain, RequestBody,
         body::{self, Body},
     },
     rulebook::Rulebook,
@@ -55,11 +59,25 @@ use crate::{
 
 pub struct Gateway {
     snapshot: Arc<Live<Snapshot>>,
+    authenticator: Authenticator,
     forwarder: Forwarder,
+    kubernetes: Option<Kubernetes>,
     audit: Audit,
-    strangers: Strangers,
+    large_bodies: Count,
     /// Whether callers reach us, or the proxy in front of us, over TLS.
     secure: bool,
+}
+
+/// What is known about a request once its caller has been looked for.
+struct Visit<'a> {
+    /// One for the whole decision, taken anew for each request on a connection.
+    snapshot: Arc<Snapshot>,
+    caller: Result<&'a Caller, Refusal>,
+    envelope: &'a Envelope,
+    /// Whether the gateway may have to hold a large body for it.
+    large_body: bool,
+    record: &'a mut Record,
+    effect: &'a mut Effect,
 }
 
 impl Gateway {
@@ -67,32 +85,36 @@ impl Gateway {
     pub fn start(
         config: config::Gateway,
         secret: Option<UpstreamSecret>,
+        cluster: Option<kube::Client>,
         rulebook: Rulebook,
         audit: Audit,
         drain: Drain,
-    ) -> Self {
+    ) -> anyhow::Result<Self> {
         let upstream = config.upstream;
         let (tls, timeout, capacity) = (upstream.tls, upstream.request_timeout, upstream.capacity);
         let servers = Servers::new(server::Settings { tls, timeout, capacity });
         tokio::spawn(servers.clone().keep_checking(upstream.check_interval));
         let snapshot =
             snapshot::follow(rulebook.directory.clone(), servers, upstream.shared, secret);
-        let forwarder = Forwarder {
-            rulebook,
-            snapshot: snapshot.clone(),
-            drain,
-            max_body_bytes: config.max_body_bytes,
-            client_timeout: config.patience.stall,
-            request_timeout: upstream.request_timeout,
-            long_timeout: upstream.long_timeout,
-        };
-        Self {
+        let (client_timeout, request_timeout) = (config.patience.stall, upstream.request_timeout);
+        let served = cluster.clone().filter(|_| config.kubernetes_api);
+        Ok(Self {
+            kubernetes: served.map(|client| Kubernetes { client, client_timeout, request_timeout }),
+            authenticator: Authenticator::new(config.authentication, cluster)?,
+            forwarder: Forwarder {
+                rulebook,
+                snapshot: snapshot.clone(),
+                drain,
+                max_body_bytes: config.max_body_bytes,
+                client_timeout,
+                request_timeout,
+                long_timeout: upstream.long_timeout,
+            },
             snapshot,
-            forwarder,
             audit,
-            strangers: Strangers::default(),
+            large_bodies: Count::default(),
             secure: config.tls.is_some() || config.behind_tls_proxy,
-        }
+        })
     }
 
     async fn serve(
@@ -102,52 +124,60 @@ impl Gateway {
         record: &mut Record,
         effect: &mut Effect,
     ) -> Result<Response<Body>, Refusal> {
-        // One snapshot for the whole decision, taken anew for each request on a connection.
         let snapshot = self.snapshot.get();
-        let uri = request.uri().clone();
-        record.policy = Some(snapshot.directory.digest);
-
-        let target = route::resolve(request.method(), uri.path());
-        let caller = authenticate(request.headers(), &snapshot.directory);
-        // Swapped arguments put a key where an id belongs, and the id where the key does.
-        let harmless = |text: &&str| {
-            caller.is_ok()
-                && snapshot.directory.credential(&KeyDigest::of(text.as_bytes())).is_none()
-        };
-        if let Ok(target) = &target {
-            record.operation = Some(target.route.operation);
-            record.name = target.name.filter(harmless).map(Into::into);
+        let directory = &snapshot.directory;
+        let identity =
+            self.authenticator.identify(request.headers(), &envelope.peer, directory).await;
+        let caller = identity.map(|identity| Caller::new(identity, directory));
+        record.policy = Some(directory.digest);
+        if let Ok(Caller { identity, .. }) = &caller {
+            (record.subject, record.auth) =
+                (Some((*identity.principal.subject).into()), Some(identity.auth));
         }
+        let large_body = caller.is_ok()
+            && request.body().size_hint().upper().is_none_or(|it| it > LARGE_BODY_BYTES);
+        let visit = Visit {
+            snapshot,
+            caller: caller.as_ref().map_err(Clone::clone),
+            envelope,
+            large_body,
+            record,
+            effect,
+        };
         if request.headers().get(REQUEST_ID) == Some(&envelope.request_id) {
-            record.request_id = envelope.request_id.to_str().ok().filter(harmless).map(Into::into);
+            visit.record.request_id =
+                visit.loggable(envelope.request_id.to_str().ok()).map(Into::into);
         }
-        if let Ok(caller) = &caller {
-            let tenant = &caller.credential.tenant;
-            record.tenant = Some(tenant.name.clone());
-            record.namespace = Some(tenant.namespace.as_str().into());
-            record.subject = Some((*caller.credential.subject).into());
-            record.auth = Some(Auth::ApiKey);
-            *effect =
-                target.as_ref().map_or(Effect::Read, |target| target.effect(request.headers()));
+        if kubernetes::path::is_ours(request.uri().path()) {
+            Box::pin(self.kubernetes_api(request, visit)).await
+        } else {
+            self.lifecycle_api(request, visit).await
         }
-        let tenant = caller.as_ref().ok().map(|caller| &caller.credential.tenant);
-        let (usage, limits) = match tenant.and_then(|it| Some((snapshot.usage(it)?, &*it.limits))) {
-            Some(own) => own,
-            None => {
-                let public = target.as_ref().is_ok_and(|it| it.route.class == Class::Public);
-                self.strangers.admit(envelope.peer.remote.ip(), public)?;
-                (&self.strangers.usage, &self.strangers.limits)
-            }
-        };
-        let (in_flight, usage) = (usage.admit(limits)?, usage.clone());
-        let host = headers::check(&request, &envelope.peer)?;
-        let outcome = authorize(target, caller, &snapshot)?;
-        drop(snapshot);
+    }
 
+    async fn lifecycle_api(
+        &self,
+        request: Request<RequestBody>,
+        mut visit: Visit<'_>,
+    ) -> Result<Response<Body>, Refusal> {
+        let uri = request.uri().clone();
+        let target = route::resolve(request.method(), uri.path());
+        let seat = visit.caller.clone().and_then(|caller| caller.choose(request.headers(), None));
+        let mut public = false;
+        if let Ok(target) = &target {
+            visit.note(target.route.operation, target.name, target.effect(request.headers()));
+            visit.large_body &= target.route.class != Class::Proxy;
+            public = matches!(target.route.class, Class::Public | Class::Login);
+        }
+        let (in_flight, usage) = self.limit(&mut visit, seat.as_ref().ok().copied(), public)?;
+        let host = headers::check(&request, &visit.envelope.peer)?;
+        let outcome =
+            authorize(target, visit.caller.clone(), seat, request.headers(), &visit.snapshot)?;
+        self.require_audit(&visit)?;
+
+        let Visit { envelope, record, snapshot, .. } = visit;
+        drop(snapshot);
         match outcome {
-            Outcome::Forward(_) if *effect == Effect::Write && !self.audit.is_writable() => {
-                Err(Refusal::AuditDown)
-            }
             Outcome::Forward(permit) => {
                 // If sandgate dies while the server waits for the pod, this says who asked.
                 if permit.target.route.creates_sandbox() {
@@ -159,81 +189,117 @@ impl Gateway {
                 let call = Call { permit, usage: &usage, envelope, host, query: uri.query() };
                 self.forwarder.forward(call, request, in_flight, record).await
             }
-            Outcome::Healthy => {
+            Outcome::Pools(target, grant) => {
+                let kubernetes = self.kubernetes.as_ref().ok_or(Refusal::SharedPools)?;
                 record.decision = Verdict::Allow;
-                Ok(body::json(StatusCode::OK, &json!({ "status": "healthy" })))
+                Box::pin(kubernetes.pools(target.name, &grant, request)).await
+            }
+            Outcome::Answer(json) => {
+                record.decision = Verdict::Allow;
+                Ok(body::json(StatusCode::OK, &json))
             }
         }
     }
 
-    async fn answer(&self, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
-        let request_id = headers::request_id(request.headers());
-        let mut entry = self.audit.begin(Record::new(Source::Gateway, peer.remote.ip()));
-        entry.request_id = request_id.to_str().ok().map(Into::into);
-        let envelope = Envelope { peer, secure: self.secure, request_id };
-
-        let (mut effect, http1) = (Effect::Read, request.version() < Version::HTTP_2);
-        let served = self.serve(request, &envelope, &mut entry, &mut effect).await;
-        if let Err(Refusal::Limited(_)) = served {
-            effect = Effect::Read;
-        }
-        let mut response = served.unwrap_or_else(|refusal| refuse(&refusal, &mut entry));
-        entry.status = Some(response.status().as_u16());
-        self.note_foreign_sandbox(&mut entry);
-        if effect != Effect::Read
-            && entry.commit().await.is_err()
-            && effect == Effect::Write
-            && entry.decision != Verdict::Deny
-        {
-            response = refuse(&Refusal::Unrecorded, &mut entry);
-        }
-        // A stranger does not get to keep a connection.
-        if entry.subject.is_none() && entry.decision == Verdict::Deny && http1 {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        response.headers_mut().insert(REQUEST_ID, envelope.request_id);
-        response
-    }
-
-    /// The caller gets the same 404 as for a sandbox that does not exist. The log knows better.
-    fn note_foreign_sandbox(&self, record: &mut Record) -> Option<()> {
-        let id = server_id(record.name.as_ref().filter(|_| record.status >= Some(400))?.as_str())?;
-        let sandboxes = self.forwarder.rulebook.sandboxes.as_ref()?;
-        let target = sandboxes.only_outside(id, record.namespace.as_ref()?.as_str())?;
-        record.target_namespace = Some((*target).into());
-        record.decision = Verdict::Deny;
-        record.rules.push("foreign-sandbox");
-        Some(())
-    }
-}
-
-fn refuse(refusal: &Refusal, record: &mut Record) -> Response<Body> {
-    refusal.note(record);
-    refusal.response()
-}
-
-impl Handler for Gateway {
-    async fn handle(self: &Arc<Self>, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
-        if request.method() != Method::POST || !request.uri().path().ends_with("/sandboxes") {
-            return self.answer(request, peer).await;
-        }
-        // A create runs to its end even if the caller hangs up. Only the server's answer tells
-        // which sandbox the caller made.
-        let (gateway, (done, answered)) = (self.clone(), oneshot::channel());
-        self.forwarder.drain.spawn(async move {
-            let _ = done.send(gateway.answer(request, peer).await);
+    async fn kubernetes_api(
+        &self,
+        request: Request<RequestBody>,
+        mut visit: Visit<'_>,
+    ) -> Result<Response<Body>, Refusal> {
+        let uri = request.uri().clone();
+        let target = kubernetes::path::resolve(request.method(), uri.path());
+        let seat = visit.caller.clone().and_then(|caller| {
+            match target.as_ref().map_err(Clone::clone)? {
+                target if target.is_for_no_namespace() => {
+                    caller.seats.first().ok_or(Refusal::NoTenant)
+                }
+                target => caller.choose(request.headers(), target.picks(caller)),
+            }
         });
-        answered.await.unwrap_or_else(|_| Refusal::ServerFailed.response())
+        if let Ok(target) = &target {
+            let (resource, name) = match target.what {
+                What::Objects { resource, name, .. } => (Some(resource), name),
+                _ => (None, None),
+            };
+            visit.note(target.operation, name, target.effect);
+            visit.record.kind = resource.map(Into::into);
+            let foreign = visit
+                .caller
+                .as_ref()
+                .ok()
+                .filter(|_| seat.is_err())
+                .and_then(|it| target.picks(it));
+            visit.record.target_namespace = visit.loggable(foreign).map(Into::into);
+        }
+        let (in_flight, _) = self.limit(&mut visit, seat.as_ref().ok().copied(), false)?;
+        headers::check(&request, &visit.envelope.peer)?;
+        let (caller, target) = (visit.caller.clone()?, target?);
+        let grant = Grant::new(caller, seat?, target.role)?;
+        let kubernetes = self.kubernetes.as_ref().ok_or(Refusal::NotServed)?;
+        self.require_audit(&visit)?;
+
+        visit.record.decision = Verdict::Allow;
+        let revoked = snapshot::revoked(self.snapshot.clone(), grant.clone());
+        let cut = async move {
+            let _held = in_flight;
+            revoked.await;
+        };
+        kubernetes.serve(&target, caller, &grant, request, cut).await
     }
 
-    fn turned_away(&self, status: StatusCode, peer: Peer) {
-        let refusal = match status {
-            StatusCode::REQUEST_TIMEOUT => Refusal::ClientTooSlow,
-            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => Refusal::HeadTooLarge,
-            _ => Refusal::Malformed("The request is not valid HTTP."),
+    /// Counts the request against its tenant. One that has none counts against the caller's first,
+    /// or against its address.
+    fn limit(
+        &self,
+        visit: &mut Visit,
+        seat: Option<&Seat>,
+        public: bool,
+    ) -> Result<(InFlight, Arc<Usage>), Refusal> {
+        let seats = visit.caller.as_ref().map_or(&[][..], |caller| &caller.seats);
+        let tenant = seat.or(seats.first()).map(|seat| &seat.tenant);
+        if let Some(tenant) = tenant
+            .filter(|it| seat.is_some() || seats.iter().all(|seat| seat.tenant.name == it.name))
+        {
+            visit.record.tenant = Some(tenant.name.clone());
+        }
+        visit.record.namespace = seat.map(|seat| seat.tenant.namespace.as_str().into());
+        let strangers = &self.authenticator.strangers;
+        let (usage, limits) = match tenant
+            .and_then(|it| Some((visit.snapshot.usage(it)?, &*it.limits)))
+        {
+            Some(own) => own,
+            None => {
+                let allowance = if public { Allowance::PublicRoutes } else { Allowance::Failures };
+                strangers.admit(visit.envelope.peer.remote.ip(), allowance)?;
+                (&strangers.usage, &strangers.limits)
+            }
         };
-        let mut entry = self.audit.begin(Record::new(Source::Gateway, peer.remote.ip()));
-        refusal.note(&mut entry);
-        entry.status = Some(status.as_u16());
+        Ok((usage.admit(limits, visit.large_body.then_some(&self.large_bodies))?, usage.clone()))
+    }
+
+    fn require_audit(&self, visit: &Visit) -> Result<(), Refusal> {
+        if *visit.effect == Effect::Write && !self.audit.is_writable() {
+            Err(Refusal::AuditDown)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Visit<'_> {
+    fn note(&mut self, operation: &'static str, name: Option<&str>, effect: Effect) {
+        self.record.operation = Some(operation);
+        self.record.name = self.loggable(name).map(Into::into);
+        if self.caller.is_ok() {
+            *self.effect = effect;
+        }
+    }
+
+    /// Swapped arguments put a key where an id belongs, and the id where the key does.
+    fn loggable<'t>(&self, text: Option<&'t str>) -> Option<&'t str> {
+        let is_key = |text: &str| {
+            self.snapshot.directory.credential(&KeyDigest::of(text.as_bytes())).is_some()
+        };
+        text.filter(|text| self.caller.is_ok() && !is_key(text))
     }
 }

@@ -12,11 +12,13 @@ mod leader;
 mod live;
 mod metrics;
 mod net;
+mod oidc;
 mod rulebook;
 mod scan;
 mod state;
 mod tenants;
 mod text;
+mod yaml;
 
 use std::{io, process::ExitCode};
 
@@ -37,6 +39,11 @@ enum Command {
     /// Read audit logs
     #[command(subcommand)]
     Audit(commands::audit::Command),
+    /// Make API keys
+    #[command(subcommand)]
+    Key(commands::key::Command),
+    #[command(flatten)]
+    Account(commands::account::Command),
     /// Print the objects that register the webhook with an API server
     WebhookConfig(commands::webhook_config::Args),
 }
@@ -50,6 +57,8 @@ fn main() -> ExitCode {
         Command::Review(args) => commands::review::run(&args),
         Command::Scan(args) => commands::scan::run(&args),
         Command::Audit(command) => commands::audit::run(&command),
+        Command::Key(command) => commands::key::run(&command),
+        Command::Account(command) => commands::account::run(&command),
         Command::WebhookConfig(args) => commands::webhook_config::run(&args),
     };
     outcome.unwrap_or_else(|error| {

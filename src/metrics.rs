@@ -77,7 +77,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         registry,
     };
     // An alert on an increase misses the first event of a series that did not exist before.
-    for limit in ["rate", "in_flight", "server_share", "unauthenticated", "connections"] {
+    for limit in ["rate", "in_flight", "server_share", "bodies", "unauthenticated", "connections"] {
         let _ = metrics.limits_hit.get_or_create(&[("limit", limit)]);
     }
     for result in ["ok", "error"] {

@@ -20,6 +20,7 @@ use crate::{
     },
     leader::Leader,
     live::Live,
+    text::random_hex,
 };
 
 const POLL: Duration = Duration::from_secs(2);
@@ -73,7 +74,19 @@ impl Keeper {
                 _ => None,
             };
             match self.round(Some(&known), trusted.as_ref()).await {
-                Ok(state) => live.set(state),
+                Ok(state) => {
+                    let keys = |it: &State| {
+                        [&it.upstream_secret, &it.audit_key]
+                            .map(|key| key.expose_secret().to_owned())
+                    };
+                    if keys(&state) != keys(&known) {
+                        warn!(
+                            "a key in the Secret {} has changed; restart all replicas to use it",
+                            self.name
+                        );
+                    }
+                    live.set(state);
+                }
                 Err(error) => warn!("cannot use the Secret {}: {error:#}", self.name),
             }
             sleep(POLL).await;
@@ -101,7 +114,8 @@ impl Keeper {
         let request = secret.annotations().get(ROTATE).cloned().unwrap_or_default();
         let data = secret.data.get_or_insert_default();
         let mut key = |name: &str, known: Option<&SecretString>| -> anyhow::Result<SecretString> {
-            let value = known.map_or_else(random, |known| Ok(known.expose_secret().to_owned()))?;
+            let value =
+                known.map_or_else(random_hex, |known| Ok(known.expose_secret().to_owned()))?;
             let value = &data.entry(name.into()).or_insert(ByteString(value.into())).0;
             Ok(str::from_utf8(value).ok().with_context(|| format!("`{name}` is not text"))?.into())
         };
@@ -147,10 +161,4 @@ impl Keeper {
         info!(secret = self.name, "wrote the shared state");
         Ok(state)
     }
-}
-
-fn random() -> anyhow::Result<String> {
-    let mut bytes = [0; 32];
-    aws_lc_rs::rand::fill(&mut bytes)?;
-    Ok(hex::encode(bytes))
 }

@@ -27,6 +27,8 @@ impl TenantsFile {
         let reserved = Reserved {
             unmanaged_namespaces: rules.settings.unmanaged_namespaces.clone(),
             shared_server: rules.shared_server.clone(),
+            issuers: rules.issuers.clone(),
+            sources: rules.has_gateway.then(|| rules.sources.clone()),
         };
         let lacks_shared_server = rules.has_gateway && reserved.shared_server.is_none();
         Self {

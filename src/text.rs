@@ -1,4 +1,4 @@
-//! Keeps text that others chose from acting on a terminal or a spreadsheet.
+//! Text that needs care: what others chose, which must not act on a terminal or a spreadsheet, and secrets.
 
 use std::{borrow::Cow, io::Write};
 
@@ -38,6 +38,13 @@ pub fn cell(text: &str) -> Cow<'_, str> {
     } else {
         text
     }
+}
+
+/// 256 random bits.
+pub fn random_hex() -> anyhow::Result<String> {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes)?;
+    Ok(hex::encode(bytes))
 }
 
 /// A secret as it was meant, without what an editor or `echo` puts around it.

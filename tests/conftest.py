@@ -5,12 +5,13 @@ from contextlib import ExitStack
 import pytest
 
 from lab.cluster import Cluster
+from lab.oidc import Provider
 from lab.opensandbox import Server
 from lab.pki import Pki
 from lab.process import free_port
-from lab.sandgate import Sandgate, write_tenants
+from lab.sandgate import KEY_HEADER, Sandgate, write_tenants
 from lab.stack import Stack
-from support import KEYS, OWN_KEY, POLICIES, FaultyServer, client, create, tenant
+from support import KEYS, OWN_KEY, POLICIES, ROLES, FaultyServer, client, create, named_key, tenant
 
 
 @pytest.fixture(scope="session")
@@ -104,6 +105,46 @@ def in_front(stack, start):
         return start(gateway=dict(gateway), upstream=shared | dict(upstream), **sections)
 
     return in_front
+
+
+@pytest.fixture(scope="session")
+def provider(tmp_path_factory):
+    with Provider(tmp_path_factory.mktemp("provider")) as provider:
+        yield provider
+
+
+@pytest.fixture(scope="session")
+def roles(stack, provider, tmp_path_factory):
+    """A gateway with TLS and /k8s. Tenants a and b have the keys `a-view` to `b-admin`."""
+
+    def entry(name):
+        keys = [named_key(f"{name}-{role}", role) for role in ROLES]
+        members = [{"user": f"corp:{user}", "role": "edit"} for user in (f"only-{name}", "both")]
+        return tenant(name, keys=keys, members=members)
+
+    home = tmp_path_factory.mktemp("roles")
+    write_tenants(home / "tenants.toml", [entry("a"), entry("b")])
+    secret = str(stack.published.with_name("upstream.secret"))
+    with Sandgate(
+        home,
+        gateway={"tls": stack.pki.tls_table(), "kubernetes_api": True},
+        upstream={"url": stack.server.url, "secret_file": secret, "publish_file": "unused.toml"},
+        kubernetes={"kubeconfig": str(stack.cluster.kubeconfig())},
+        authentication={"issuers": [{"name": "corp", "url": provider.url, "audience": "sandgate"}]},
+    ) as sandgate:
+        yield sandgate
+
+
+@pytest.fixture
+def holding(stack, roles, cleanup):
+    """A client of `roles` with this key or token."""
+
+    def holding(secret, **headers):
+        http = cleanup(client(roles, verify=stack.pki.trust()))
+        http.headers.update({KEY_HEADER: secret, **headers})
+        return http
+
+    return holding
 
 
 @pytest.fixture

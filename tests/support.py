@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import hashlib
 import json
 import re
 import socket
@@ -39,6 +40,8 @@ POLICIES = {
 }
 KEYS = {name: f"secret-key-of-{name}" for name in [*"abcd", *POLICIES]}
 OWN_KEY = "secret-key-of-the-server-of-c"
+ROLES = ["view", "edit", "admin"]
+CAPACITY = {"bufferMax": 1, "bufferMin": 0, "poolMax": 2, "poolMin": 0}
 CREATE = {
     "image": {"uri": "python:3.11"},
     "entrypoint": ["sleep", "600"],
@@ -49,6 +52,10 @@ CREATE = {
 
 def tenant(name, **fields):
     return {"name": name, "namespace": f"ns-{name}", "api_keys": [KEYS[name]], **fields}
+
+
+def named_key(key, role, **fields):
+    return {"name": key, "sha256": hashlib.sha256(key.encode()).hexdigest(), "role": role, **fields}
 
 
 def client(sandgate, name=None, **options):

@@ -110,7 +110,7 @@ def test_keyed_chain_cannot_be_written_anew(written, tmp_path):
     written()
     log, _ = written(keyed=True)
     key = ("--key-file", tmp_path / "audit.key")
-    assert verify(log, *key).startswith("ok: records 1 to 16, keyed")
+    assert verify(log, *key).startswith("ok: records 1 to 17, keyed")
     last = json.loads(log[-1])
     assert sealed({field: it for field, it in last.items() if field != "hash"}, KEY) == log[-1]
     assert "pass that key" in verify(log)

@@ -26,6 +26,12 @@ OPTIONS = [
     "webhook.clientNames={kube-apiserver}",
     "nodeSelector.pool=system",
     "scan.enabled=false",
+    "config.upstream.proxy_capacity=300",
+    "config.audit.file=/etc/sandgate/log/audit.jsonl",
+    "volumes.log.emptyDir.sizeLimit=1Gi",
+    "config.authentication.issuers[0].name=corp",
+    "config.authentication.issuers[0].url=https://id.example",
+    "config.authentication.issuers[0].audience=sandgate",
 ]
 
 

@@ -72,19 +72,18 @@ def test_reloads_within_a_second_on_an_open_connection(start, tmp_path, cleanup,
     directory.mkdir()
     replace(directory, "key-0")
     http = cleanup(client(start(gateway={}, tenants={"file": "mounted/tenants.toml"})))
-    connections = set()
 
-    def status(key):
+    def ask(key):
         answer = http.get(PROBE, headers={KEY_HEADER: key})
-        connections.add(answer.extensions["network_stream"].get_extra_info("client_addr"))
-        return answer.status_code
+        return answer.status_code, answer.extensions["network_stream"]
 
     for old, new in (("key-0", "key-1"), ("key-1", "key-2")):
-        assert (status(old), status(new)) == (403, 401)
+        assert ask(new)[0] == 401
+        status, connection = ask(old)
+        assert status == 403
         replace(directory, new)
-        eventually(lambda old=old: status(old) == 401, 1)
-        assert status(new) == 403
-    assert len(connections) == 1
+        eventually(lambda old=old, connection=connection: ask(old) == (401, connection), 1)
+        assert ask(new)[0] == 403
 
 
 def test_broken_file_keeps_the_last_good_state_and_says_what_check_says(start, cleanup):

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -74,6 +75,14 @@ def test_replicas_that_start_together_agree_and_do_all_their_work(installed):
     assert len(installed.leaders()) == 1
     report = "/apis/wgpolicyk8s.io/v1alpha2/namespaces/ns-a/policyreports/sandgate"
     eventually(lambda: installed.cluster.http.get(report).is_success)
+    grant = ["sandgate-tenant", "--clusterrole=sandgate-tenant", "--user=sandgate:tenant"]
+    installed.cluster.kubectl("create", "rolebinding", "-n", "ns-a", *grant).check_returncode()
+    with client(installed, "a", verify=installed.trust()) as http:
+        eventually(
+            lambda: http.post(f"/k8s{collection('default')}", json=manifest("x")).is_success, 5
+        )
+        for path in ("/v1/pools", "/k8s/api/v1/namespaces", "/k8s/api/v1/pods", "/k8s/openapi/v3"):
+            http.get(path).raise_for_status()
     assert not any("forbidden" in replica.log.read_text().lower() for replica in installed.replicas)
     assert installed.replicas[2].terminate() == 0
 
@@ -174,3 +183,17 @@ def test_gateway_serves_with_the_api_server_away(installed):
     installed.cluster.start_api_server()
     eventually(lambda: "ns-a" not in installed.published.read_text(), 60)
     assert installed.cluster.http.get(f"{HOME}/services/sandgate").is_success
+
+
+def test_rotated_token_of_our_own_needs_no_restart(installed, start, tmp_path, cleanup):
+    """The client reads its token file again each minute."""
+    config = json.loads(installed.kubeconfig.read_text())
+    token = config["users"][0]["user"].pop("token")
+    config["users"][0]["user"]["tokenFile"] = str(tmp_path / "token")
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    (tmp_path / "token").write_text("expired")
+    sandgate = start(gateway={"kubernetes_api": True}, kubernetes={"kubeconfig": "kubeconfig"})
+    a = cleanup(client(sandgate, "a"))
+    assert a.get("/k8s/version").status_code == 502
+    (tmp_path / "token").write_text(token)
+    eventually(lambda: time.sleep(1) or a.get("/k8s/version").status_code == 200, 90)

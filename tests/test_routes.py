@@ -47,10 +47,12 @@ def test_proxy_needs_a_key_even_where_the_server_does_not(anonymous, own_server)
     assert refusal(anonymous.get("/sandboxes/x/proxy/44772/ping")) == (401, "MISSING_API_KEY")
 
 
-def test_pools_only_on_a_server_of_ones_own(stack, a, c):
+def test_pools_never_reach_the_shared_server(in_front, c, cleanup):
+    sandgate = in_front()
+    a = cleanup(client(sandgate, "a"))
     for method, path in [("GET", "/pools"), ("POST", "/v1/pools"), ("DELETE", "/v1/pools/x")]:
         assert refusal(a.request(method, path)) == (403, "POOLS_NOT_ISOLATED")
-    assert stack.sandgate.record(operation="pool.delete", tenant="a")["rules"] == ["shared-pools"]
+    assert sandgate.record(operation="pool.delete", tenant="a")["rules"] == ["shared-pools"]
     assert c.get("/v1/pools").status_code == 200
 
 

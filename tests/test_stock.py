@@ -5,6 +5,7 @@ import pytest
 from lab.cluster import USERS
 from lab.process import eventually
 from support import (
+    CAPACITY,
     CREATE,
     acting_as,
     client,
@@ -24,7 +25,6 @@ WINDOWS = {
 }
 ISOLATION = {"extensions": {"bootstrap.execd.isolation": "enable"}}
 CONTROLLER = acting_as(USERS["controller"])
-CAPACITY = {"bufferMax": 1, "bufferMin": 0, "poolMax": 2, "poolMin": 0}
 
 
 @pytest.fixture

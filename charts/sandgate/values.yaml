@@ -21,8 +21,8 @@ tenantsSecret: sandgate-tenants
 # The OpenSandbox server. Its namespace must exist.
 server:
   namespace: opensandbox-system
-  podLabels:
-    app.kubernetes.io/name: opensandbox-server
+  # By default, `app.kubernetes.io/name: opensandbox-server`.
+  podLabels: {}
   port: 80
   # Lets only sandgate reach it.
   networkPolicy: true
@@ -56,5 +56,18 @@ scan:
 # Adds a PodMonitor and a PrometheusRule for the Prometheus operator, and a dashboard for Grafana.
 monitoring: false
 
-# Whole tables to add to sandgate.toml.
-extraConfig: ""
+# The only namespaces whose pods may reach the admin port, which also answers the kubelet's probes.
+metricsNamespaces: [monitoring]
+
+# Serves /k8s, and /pools for the shared server.
+kubernetesApi:
+  enabled: true
+  # Spares you a RoleBinding in each tenant's namespace. sandgate's account can then read every pod.
+  allNamespaces: false
+
+# Merged into sandgate.toml, as in `upstream: { proxy_capacity: 300 }`.
+config: {}
+
+# Further volumes by name, each mounted writable at /etc/sandgate/NAME, as in
+# `issuer-ca: { configMap: { name: corp-ca } }`.
+volumes: {}

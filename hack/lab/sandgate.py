@@ -16,9 +16,11 @@ from .process import Process, eventually, free_port
 KEY_HEADER = "OPEN-SANDBOX-API-KEY"
 
 
-def run(*args: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+def run(*args: str | Path, stdin: str = "", **env: str) -> subprocess.CompletedProcess[str]:
     command = [os.environ["SANDGATE_BIN"], *args]
-    return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=60)
+    return subprocess.run(
+        command, input=stdin, capture_output=True, text=True, timeout=60, env=os.environ | env
+    )
 
 
 def write_tenants(path: Path, tenants: list[dict[str, Any]]) -> None:

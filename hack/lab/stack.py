@@ -19,6 +19,11 @@ class Stack(ExitStack):
         self.pki = Pki(directory)
         self.cluster = self.enter_context(Cluster(directory, self.pki))
         self.cluster.add_namespaces("opensandbox", *(tenant["namespace"] for tenant in tenants))
+        # Far more than the manifests grant, so that only the gateway confines a tenant on /k8s.
+        everything = ["--clusterrole=cluster-admin", "--user=sandgate:tenant"]
+        self.cluster.kubectl(
+            "create", "clusterrolebinding", "too-much", *everything
+        ).check_returncode()
         self.pod = self.enter_context(Pod(directory))
         self.enter_context(Controller(directory, self.cluster, self.pod))
 

@@ -30,6 +30,12 @@ pub enum Source {
 #[serde(rename_all = "kebab-case")]
 pub enum Auth {
     ApiKey,
+    Oidc,
+    Certificate,
+    FrontProxy,
+    ServiceAccount,
+    /// The API server says that the gateway says so.
+    Gateway,
     /// The API server says so.
     Kubernetes,
 }

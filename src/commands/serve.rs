@@ -45,6 +45,8 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     start_diagnostics();
     let mut config = config::load(&args.config.path)?;
+    // A mistake in the file should not have to wait for the API server to be reported.
+    TenantsFile::of(&config.rules).load()?;
     let runtime = Runtime::new()?;
     let mut signals = runtime.block_on(async { Signals::listen() })?;
     let stopping = CancellationToken::new();
@@ -142,14 +144,26 @@ async fn serve(
             )
             .context("cannot write `[upstream] publish_file`")?;
         }
-        let gateway = Gateway::start(gateway, derives_from, rulebook, audit, gateway_tasks.clone());
+        let gateway = Gateway::start(
+            gateway,
+            derives_from,
+            shared.client.clone(),
+            rulebook,
+            audit,
+            gateway_tasks.clone(),
+        )?;
         listener.serve(gateway, &gateway_tasks);
     }
     // Last, so that nothing answers `/readyz` before the other ports are open.
     if let Some(address) = config.admin {
         let port =
-            Port { name: "admin", capacity: Capacity::new("admin", 64, 16), shared: &shared };
-        port.bind(address, None, Patience::default()).await?.serve(admin, &Drain::default());
+            Port { name: "admin", capacity: Capacity::new("admin", 256, 8), shared: &shared };
+        // Nobody gets to hold a connection here: the kubelet's probes need them.
+        let (patience, tasks) = (Duration::from_secs(2), Drain::default());
+        tasks.leave();
+        port.bind(address, None, Patience { head: patience, stall: patience })
+            .await?
+            .serve(admin, &tasks);
     }
 
     signals.next().await;

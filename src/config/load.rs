@@ -1,5 +1,6 @@
 //! Turns `sandgate.toml` into a [`Config`], or says which line is wrong.
 
+mod authentication;
 mod listeners;
 mod upstream;
 
@@ -36,7 +37,7 @@ pub fn load(path: &Path) -> Result<Config, Problem> {
 }
 
 pub fn load_rules(path: &Path) -> Result<Rules, Problem> {
-    read(path, |loader, root| Ok(loader.rules(&root)))
+    read(path, |loader, root| loader.rules(&root))
 }
 
 /// For commands that work on the cluster, and need none of the listeners' files.
@@ -44,7 +45,7 @@ pub fn load_cluster(path: &Path) -> Result<(Rules, Cluster), Problem> {
     read(path, |loader, mut root| {
         let missing = || Problem::in_file(path, "names no cluster; add `[kubernetes]`");
         let cluster = loader.cluster(root.kubernetes.take().ok_or_else(missing)?)?;
-        Ok((loader.rules(&root), cluster))
+        Ok((loader.rules(&root)?, cluster))
     })
 }
 
@@ -82,7 +83,7 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    fn rules(&mut self, root: &schema::Root) -> Rules {
+    fn rules(&mut self, root: &schema::Root) -> Result<Rules, Problem> {
         let tenants_file = match &root.tenants.file {
             Some(name) => self.input(name),
             None => self.note(default_tenants_file()),
@@ -96,17 +97,19 @@ impl Loader<'_> {
                 controllers: webhook.controllers.clone().unwrap_or(settings.controllers),
             };
         }
-        Rules {
+        Ok(Rules {
+            issuers: self.issuers(&root.authentication)?,
+            sources: authentication::sources(root),
             tenants_file,
             tenants_file_optional: root.tenants.optional,
             settings: Arc::new(settings),
             shared_server: root.upstream.as_ref().and_then(|it| it.get_ref().url.clone()),
             has_gateway: root.gateway.is_some(),
-        }
+        })
     }
 
     fn config(&mut self, root: schema::Root) -> Result<Config, Problem> {
-        let rules = self.rules(&root);
+        let rules = self.rules(&root)?;
         self.has_cluster = root.kubernetes.is_some();
         let mut sharing = root.kubernetes.as_ref().map_or_else(Sharing::default, |it| Sharing {
             namespace: it.namespace.as_ref().map(ToString::to_string),
@@ -122,9 +125,12 @@ impl Loader<'_> {
             return Err(self.at(scan, "there is no cluster to scan; add `[kubernetes]`"));
         }
         let gateway = match (root.gateway, root.upstream) {
-            (Some(gateway), upstream) => {
-                Some(self.gateway(gateway.into_inner(), upstream.map(Spanned::into_inner))?)
-            }
+            (Some(gateway), upstream) => Some(self.gateway(
+                gateway.into_inner(),
+                upstream.map(Spanned::into_inner),
+                root.authentication,
+                webhook.is_some(),
+            )?),
             (None, Some(upstream)) => {
                 return Err(self.at(&upstream, "only the gateway uses this; add `[gateway]`"));
             }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use sandgate_tenancy::{Namespace, Origin};
+use sandgate_tenancy::{Namespace, Origin, access::Issuer};
 use sandgate_webhook::Mode;
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
@@ -27,6 +27,8 @@ pub struct Root {
     pub audit: Audit,
     pub scan: Option<Spanned<Scan>>,
     pub admin: Option<Admin>,
+    #[serde(default)]
+    pub authentication: Authentication,
     #[serde(default)]
     pub certificates: Certificates,
     #[serde(default)]
@@ -66,6 +68,7 @@ pub struct Gateway {
     pub managed_tls: bool,
     #[serde(default)]
     pub behind_tls_proxy: bool,
+    pub kubernetes_api: Option<Spanned<bool>>,
     pub max_connections: Option<NonZeroU32>,
     pub max_connections_per_address: Option<NonZeroU32>,
     pub max_body_bytes: Option<NonZeroUsize>,
@@ -130,6 +133,23 @@ pub struct Certificates {
     pub lifetime_seconds: Seconds<{ 90 * DAY }>,
     pub authority_lifetime_seconds: Seconds<{ 3650 * DAY }>,
     pub settle_seconds: Seconds<60>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Authentication {
+    pub issuers: Vec<Spanned<Issuer>>,
+    pub issuer_ca_file: Option<FileName>,
+    pub client_ca_file: Option<FileName>,
+    pub front_proxy: Option<FrontProxy>,
+    pub service_account_audience: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FrontProxy {
+    pub ca_file: FileName,
+    pub names: Vec<String>,
 }
 
 const DAY: u64 = 24 * 60 * 60;

@@ -53,9 +53,13 @@ impl ServerError {
 
 /// The webhook's message, without what the API server and the server have put around it.
 pub fn quoted_denial(error: &ServerError) -> Option<Refusal> {
-    let status = error.quoted_status().unwrap_or_default();
-    let message = status["message"].as_str().unwrap_or(&error.message);
-    let (_, rules) = message.split_once(r#".sandgate.io" denied the request: "#)?;
+    denial(&error.quoted_status().unwrap_or_else(|| json!({ "message": error.message })))
+}
+
+/// The same from the API server's own `Status`.
+pub fn denial(status: &Value) -> Option<Refusal> {
+    let (_, rules) =
+        status["message"].as_str()?.split_once(r#".sandgate.io" denied the request: "#)?;
     Some(if status["code"] == 503 { Refusal::AuditDown } else { Refusal::Denied(rules.to_owned()) })
 }
 

@@ -1,28 +1,139 @@
-//! Who is calling.
+//! Who is calling. Every method ends in a [`Principal`].
+
+mod cache;
+mod jwks;
+mod service_account;
+mod token;
+
+use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
-use sandgate_tenancy::{Credential, Directory, KeyDigest};
+use jiff::Timestamp;
+use sandgate_tenancy::{
+    Directory, KeyDigest,
+    access::{Basis, CERTIFICATE, FRONT_PROXY, Principal},
+};
 
-use super::{headers::API_KEY, refusal::Refusal};
+use self::{cache::Cache, jwks::KeySets, service_account::Reviewer, token::Claims};
+use super::{
+    headers::API_KEY,
+    refusal::Refusal,
+    share::{Allowance, Strangers},
+};
+use crate::{
+    audit::Auth,
+    config,
+    net::{Peer, tls::Subject},
+    oidc,
+};
 
-pub struct Caller<'a> {
-    pub credential: &'a Credential,
-    pub digest: KeyDigest,
-    pub key: &'a [u8],
+const REMOTE_USER: HeaderName = HeaderName::from_static("x-remote-user");
+const REMOTE_GROUP: HeaderName = HeaderName::from_static("x-remote-group");
+
+#[derive(Clone)]
+pub struct Identity {
+    pub principal: Principal,
+    pub auth: Auth,
+}
+
+pub struct Authenticator {
+    config: config::Authentication,
+    key_sets: KeySets,
+    reviewer: Option<Reviewer>,
+    tokens: Cache,
+    pub strangers: Strangers,
+}
+
+impl Authenticator {
+    pub fn new(
+        config: config::Authentication,
+        cluster: Option<kube::Client>,
+    ) -> reqwest::Result<Self> {
+        let audience = config.service_account_audience.clone();
+        Ok(Self {
+            key_sets: KeySets::new(oidc::client(config.issuer_tls.clone())?),
+            reviewer: cluster.map(|client| Reviewer { client, audience }),
+            tokens: Cache::default(),
+            strangers: Strangers::default(),
+            config,
+        })
+    }
+
+    /// The first credential that is there decides. A wrong one never falls back on another.
+    pub async fn identify(
+        &self,
+        headers: &HeaderMap,
+        peer: &Peer,
+        directory: &Directory,
+    ) -> Result<Identity, Refusal> {
+        let now = Timestamp::now();
+        // A connection can outlive its certificate.
+        let client = peer.client.as_deref().filter(|client| now.as_second() <= client.expires);
+        let signed =
+            |by: Option<usize>| client.filter(|client| by.is_some_and(|at| client.signed_by[at]));
+        let proxy = signed(self.config.proxy_authority)
+            .filter(|it| self.config.proxy_names.contains(&it.common_name));
+        if proxy.is_some() && headers.contains_key(REMOTE_USER) {
+            return from_front_proxy(headers);
+        }
+        let Some(secret) = presented(headers)? else {
+            let user = signed(self.config.users_authority).filter(|_| proxy.is_none());
+            return user.and_then(from_certificate).ok_or(Refusal::MissingKey);
+        };
+        let digest = KeyDigest::of(secret);
+        match directory.credential(&digest).map(|credential| &credential.key) {
+            Some(key) if key.expires.is_some_and(|end| now >= end) => {
+                Err(Refusal::InvalidToken("The API key has expired."))
+            }
+            Some(key) => {
+                let principal = Principal {
+                    subject: key.subject.clone(),
+                    groups: Vec::new(),
+                    basis: Basis::Key(digest),
+                };
+                Ok(Identity { principal, auth: Auth::ApiKey })
+            }
+            None => match self.tokens.get(&digest, now) {
+                Some(known) => known,
+                None => Box::pin(self.token(secret, digest, peer, directory, now)).await,
+            },
+        }
+    }
+
+    /// The token's own claims, not yet believed, only choose who is to check it.
+    async fn token(
+        &self,
+        token: &[u8],
+        digest: KeyDigest,
+        peer: &Peer,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<Identity, Refusal> {
+        let claims = Claims::unverified(token).ok_or(Refusal::InvalidKey)?;
+        let issuers = directory.issuers_at(claims.text("iss").unwrap_or_default());
+        let verdict = if let Some(issuer) = issuers.iter().find(|it| claims.is_for(&it.audience)) {
+            let keys = self.key_sets.for_token(&issuer.url, token).await?;
+            Ok(token::verify(token, &keys, issuer, now)?)
+        } else if let Some(reviewer) = self.reviewer.as_ref().filter(|it| it.might_accept(&claims))
+        {
+            self.strangers.admit(peer.remote.ip(), Allowance::TokenReviews)?;
+            reviewer.review(token).await?
+        } else {
+            return Err(Refusal::InvalidToken(
+                "The token is not from a known issuer, or not for this audience.",
+            ));
+        };
+        self.tokens.insert(digest, &verdict, claims.expires(), now);
+        verdict
+    }
 }
 
 /// The key header wins over `Authorization`, which a caller may have set for something else.
-pub fn authenticate<'a>(
-    headers: &'a HeaderMap,
-    directory: &'a Directory,
-) -> Result<Caller<'a>, Refusal> {
-    let key = match single(headers, API_KEY)?.filter(|key| !key.is_empty()) {
-        Some(key) => key.as_bytes(),
-        None => single(headers, AUTHORIZATION)?.and_then(bearer).ok_or(Refusal::MissingKey)?,
-    };
-    let digest = KeyDigest::of(key);
-    let credential = directory.credential(&digest).ok_or(Refusal::InvalidKey)?;
-    Ok(Caller { credential, digest, key })
+pub fn presented(headers: &HeaderMap) -> Result<Option<&[u8]>, Refusal> {
+    match single(headers, API_KEY)?.filter(|key| !key.is_empty()) {
+        Some(key) => Ok(Some(key.as_bytes())),
+        None => Ok(single(headers, AUTHORIZATION)?.and_then(bearer)),
+    }
 }
 
 /// Two values are refused, since two hops could each pick a different one.
@@ -38,4 +149,35 @@ fn bearer(value: &HeaderValue) -> Option<&[u8]> {
     let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
     let token = token.trim_ascii();
     (scheme.eq_ignore_ascii_case(b"bearer ") && !token.is_empty()).then_some(token)
+}
+
+fn from_certificate(subject: &Subject) -> Option<Identity> {
+    let groups = subject.organisations.iter().map(String::as_str);
+    let principal = named(CERTIFICATE, &subject.common_name, groups, Basis::Configuration)?;
+    Some(Identity { principal, auth: Auth::Certificate })
+}
+
+fn from_front_proxy(headers: &HeaderMap) -> Result<Identity, Refusal> {
+    fn text(value: &HeaderValue) -> Option<&str> {
+        str::from_utf8(value.as_bytes()).ok()
+    }
+    let user = single(headers, REMOTE_USER)?.and_then(text).unwrap_or_default();
+    let groups = headers.get_all(REMOTE_GROUP).iter().filter_map(text);
+    let principal =
+        named(FRONT_PROXY, user, groups, Basis::Configuration).ok_or(Refusal::MissingKey)?;
+    Ok(Identity { principal, auth: Auth::FrontProxy })
+}
+
+fn named<'a>(
+    source: &str,
+    user: &str,
+    groups: impl Iterator<Item = &'a str>,
+    basis: Basis,
+) -> Option<Principal> {
+    let groups = groups.map(|group| format!("{source}:{group}")).collect();
+    (!user.is_empty()).then(|| Principal {
+        subject: Arc::from(format!("{source}:{user}")),
+        groups,
+        basis,
+    })
 }

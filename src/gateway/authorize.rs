@@ -2,11 +2,16 @@
 
 use std::sync::Arc;
 
-use http::HeaderValue;
-use sandgate_tenancy::{KeyDigest, Tenant};
+use http::{HeaderMap, HeaderValue};
+use sandgate_tenancy::{
+    Seat, Tenant,
+    access::{Basis, Principal, Role},
+};
+use serde_json::{Value, json};
 
 use super::{
-    authenticate::Caller,
+    authenticate::presented,
+    caller::Caller,
     headers,
     refusal::Refusal,
     replica::KeyUse,
@@ -17,8 +22,28 @@ use super::{
 
 pub enum Outcome<'a> {
     Forward(Permit<'a>),
-    /// A health check with no server to ask.
-    Healthy,
+    /// The gateway serves the shared server's pools itself.
+    Pools(Target<'a>, Grant),
+    Answer(Value),
+}
+
+/// Leave to act in one namespace. Only [`Grant::new`] makes one.
+#[derive(Clone)]
+pub struct Grant {
+    pub tenant: Arc<Tenant>,
+    pub role: Role,
+    pub principal: Principal,
+    _sealed: (),
+}
+
+impl Grant {
+    pub fn new(caller: &Caller, seat: &Seat, needs: Role) -> Result<Self, Refusal> {
+        if seat.role < needs {
+            return Err(Refusal::Role(needs));
+        }
+        let principal = caller.identity.principal.clone();
+        Ok(Self { tenant: seat.tenant.clone(), role: seat.role, principal, _sealed: () })
+    }
 }
 
 /// Leave to send one request to one server. Only [`authorize`] makes one.
@@ -27,25 +52,23 @@ pub struct Permit<'a> {
     pub server: Arc<Server>,
     /// Absent on a public route.
     pub grant: Option<Grant>,
-    _sealed: (),
-}
-
-pub struct Grant {
-    pub tenant: Arc<Tenant>,
-    /// The key that the caller presented.
-    pub digest: KeyDigest,
     /// The key that selects the tenant's namespace at the server.
-    server_key: HeaderValue,
+    server_key: Option<HeaderValue>,
 }
 
 pub fn authorize<'a>(
     target: Result<Target<'a>, Refusal>,
-    caller: Result<Caller<'_>, Refusal>,
+    caller: Result<&Caller, Refusal>,
+    seat: Result<&Seat, Refusal>,
+    headers: &HeaderMap,
     snapshot: &Snapshot,
 ) -> Result<Outcome<'a>, Refusal> {
     let (target, caller) = match (target, caller) {
-        (Ok(target), caller) if target.route.class == Class::Public => {
-            return public(target, caller.ok(), snapshot);
+        (Ok(target), _) if target.route.class == Class::Public => {
+            return public(target, seat.ok(), snapshot);
+        }
+        (Ok(target), _) if target.route.class == Class::Login => {
+            return Ok(Outcome::Answer(issuers(snapshot)));
         }
         (Err(malformed @ Refusal::Malformed(_)), _) => return Err(malformed),
         (target, caller) => {
@@ -53,44 +76,70 @@ pub fn authorize<'a>(
             (target?, caller)
         }
     };
-    let tenant = &caller.credential.tenant;
-    if target.route.class == Class::Pool && tenant.own_server.is_none() {
-        return Err(Refusal::SharedPools);
+    if target.route.class == Class::Whoami {
+        return Ok(Outcome::Answer(caller.describe()));
     }
-    let landing = snapshot.landing(tenant).ok_or(Refusal::NoServer)?;
-    let server_key = landing.key.clone().or_else(|| headers::secret(caller.key));
-    let grant = Grant {
-        tenant: tenant.clone(),
-        digest: caller.digest,
-        server_key: server_key.ok_or(Refusal::InvalidKey)?,
-    };
-    let server = landing.server.clone();
-    Ok(Outcome::Forward(Permit { target, server, grant: Some(grant), _sealed: () }))
+    let grant = Grant::new(caller, seat?, target.route.role)?;
+    if target.route.class == Class::Pool && grant.tenant.own_server.is_none() {
+        return Ok(Outcome::Pools(target, grant));
+    }
+    let landing = snapshot.landing(&grant.tenant).ok_or(Refusal::NoServer)?;
+    let server_key = landing.key.clone().or_else(|| own_key(&grant, headers, snapshot));
+    let server_key = Some(server_key.ok_or(Refusal::NoServerKey)?);
+    Ok(Outcome::Forward(Permit {
+        target,
+        server: landing.server.clone(),
+        grant: Some(grant),
+        server_key,
+    }))
+}
+
+/// With no derived keys, the caller's own goes to the server, if it is one that selects this
+/// namespace there. A token never does.
+fn own_key(grant: &Grant, headers: &HeaderMap, snapshot: &Snapshot) -> Option<HeaderValue> {
+    let Basis::Key(digest) = &grant.principal.basis else { return None };
+    let credential = snapshot.directory.credential(digest)?;
+    let selects =
+        credential.key.known_to_server && credential.tenant.namespace == grant.tenant.namespace;
+    headers::secret(presented(headers).ok().flatten().filter(|_| selects)?)
 }
 
 /// A valid key picks the tenant's server, but goes no further.
 fn public<'a>(
     target: Target<'a>,
-    caller: Option<Caller<'_>>,
+    seat: Option<&Seat>,
     snapshot: &Snapshot,
 ) -> Result<Outcome<'a>, Refusal> {
-    let landing = caller.and_then(|caller| snapshot.landing(&caller.credential.tenant));
+    let landing = seat.and_then(|seat| snapshot.landing(&seat.tenant));
     match landing.map(|landing| &landing.server).or(snapshot.shared.as_ref()).cloned() {
-        Some(server) => Ok(Outcome::Forward(Permit { target, server, grant: None, _sealed: () })),
-        None if target.route.operation == "health" => Ok(Outcome::Healthy),
+        Some(server) => {
+            Ok(Outcome::Forward(Permit { target, server, grant: None, server_key: None }))
+        }
+        None if target.route.operation == "health" => {
+            Ok(Outcome::Answer(json!({ "status": "healthy" })))
+        }
         None => Err(Refusal::NoServer),
     }
 }
 
-impl Grant {
+/// A tenant's own issuer is left out, since it would show that the tenant exists.
+fn issuers(snapshot: &Snapshot) -> Value {
+    let mut issuers: Vec<_> =
+        snapshot.directory.issuers().filter(|it| it.tenant.is_none()).map(|it| &**it).collect();
+    issuers.sort_by_key(|issuer| &issuer.name);
+    json!({ "issuers": issuers })
+}
+
+impl Permit<'_> {
     /// The key to send, given where the server was seen to require one. This is the only way to
     /// get at the key, so no tenant's request can skip that check.
-    pub fn server_key(&self, class: Class, seen: KeyUse) -> Result<Option<HeaderValue>, Refusal> {
+    pub fn server_key(&self, seen: KeyUse) -> Result<Option<HeaderValue>, Refusal> {
+        let shared = self.grant.as_ref().is_none_or(|grant| grant.tenant.own_server.is_none());
         match seen {
-            _ if !seen.is_enough(self.tenant.own_server.is_none()) => Err(Refusal::UnsafeServer),
+            _ if !seen.is_enough(shared) => Err(Refusal::UnsafeServer),
             // This server's proxy needs no key, and early versions pass one on to the sandbox.
-            KeyUse::ApiOnly if class == Class::Proxy => Ok(None),
-            _ => Ok(Some(self.server_key.clone())),
+            KeyUse::ApiOnly if self.target.route.class == Class::Proxy => Ok(None),
+            _ => Ok(self.server_key.clone()),
         }
     }
 }

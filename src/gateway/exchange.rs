@@ -84,9 +84,9 @@ impl Exchange<'_> {
     }
 
     async fn attempt(&self, replica: &Replica) -> Result<(Response<Incoming>, [Held; 2]), Refusal> {
-        let Permit { target, server, grant, .. } = self.permit;
+        let Permit { server, grant, .. } = self.permit;
         let key = match grant {
-            Some(grant) => grant.server_key(target.route.class, replica.key_use().await?)?,
+            Some(_) => self.permit.server_key(replica.key_use().await?)?,
             None => None,
         };
         let places = server.place(replica, self.lane, self.usage)?;

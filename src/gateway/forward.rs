@@ -17,7 +17,7 @@ use super::{
     headers::{self, Envelope},
     refusal::Refusal,
     route::Class,
-    share::{Held, Lane, Usage},
+    share::{InFlight, Lane, Usage},
     snapshot::{self, Snapshot},
     tunnel,
 };
@@ -56,7 +56,7 @@ impl Forwarder {
         &self,
         call: Call<'_>,
         request: Request<RequestBody>,
-        in_flight: Held,
+        in_flight: InFlight,
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
         match &call.permit.grant {
@@ -76,13 +76,17 @@ impl Forwarder {
         &self,
         call: &Call<'_>,
         request: Request<RequestBody>,
-        in_flight: Held,
+        in_flight: InFlight,
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
         let route = call.permit.target.route;
         let tenant = call.permit.grant.as_ref().map(|grant| &grant.tenant);
         // Read whole before anything is sent, so that the server never waits on a caller.
         let (mut head, body) = request.into_parts();
+        // A stranger must not be able to keep a place by sending slowly.
+        if tenant.is_none() && !body.is_end_stream() {
+            return Err(Refusal::Malformed("This route takes no body."));
+        }
         let body = body::read(body, self.max_body_bytes, self.client_timeout).await;
         let body = body.map_err(|error| Refusal::of_callers_body(error, self.max_body_bytes))?;
         let warned = match tenant {
@@ -119,7 +123,7 @@ impl Forwarder {
         call: &Call<'_>,
         grant: &Grant,
         mut request: Request<RequestBody>,
-        in_flight: Held,
+        in_flight: InFlight,
     ) -> Result<Response<Body>, Refusal> {
         let websocket = request.method() == Method::GET
             && request.version() == Version::HTTP_11
@@ -154,7 +158,7 @@ impl Forwarder {
     }
 
     fn revoked(&self, grant: &Grant) -> impl Future<Output = ()> + Send + use<> {
-        snapshot::revoked(self.snapshot.clone(), grant.digest, grant.tenant.clone())
+        snapshot::revoked(self.snapshot.clone(), grant.clone())
     }
 }
 

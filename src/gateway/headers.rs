@@ -110,7 +110,7 @@ fn is_ours_to_set(name: &str) -> bool {
         || matches!(name, "authorization" | "cookie" | "open-sandbox-api-key")
         // Claims about who is calling, and from where.
         || matches!(name, "forwarded" | "x-real-ip")
-        || ["x-forwarded-", "x-remote-", "impersonate-"].iter().any(|start| name.starts_with(start))
+        || ["x-forwarded-", "x-remote-", "x-sandgate-", "impersonate-"].iter().any(|start| name.starts_with(start))
         // These pick the sandbox at an ingress behind the server, whatever its tenant.
         || matches!(name, "opensandbox-ingress-to" | "open-sandbox-ingress")
 }

@@ -4,6 +4,7 @@ use http::{
     HeaderValue, Response, StatusCode,
     header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE},
 };
+use sandgate_tenancy::access::Role;
 use sandgate_webhook::Verdict;
 use serde_json::json;
 
@@ -17,8 +18,12 @@ use crate::{
 };
 
 /// Every rule that a gateway record can name.
-pub const RULES: [&str; 11] = [
+pub const RULES: [&str; 15] = [
     "admission",
+    "ambiguous",
+    "foreign-tenant",
+    "role",
+    "kubernetes-api",
     "audit",
     "authentication",
     "fair-share",
@@ -39,12 +44,34 @@ pub enum Refusal {
     #[error("The API key is not valid.")]
     InvalidKey,
     #[error("{0}")]
+    InvalidToken(&'static str),
+    #[error("The credential cannot be checked at the moment. Try again shortly.")]
+    CannotVerify,
+    #[error("You are a member of no tenant. /v1/whoami shows the name to give the operator.")]
+    NoTenant,
+    #[error("That tenant, project or namespace is not yours. /v1/whoami lists those that are.")]
+    ForeignTenant,
+    #[error("Choose with the header X-Sandgate-Tenant or X-Sandgate-Namespace: {0}.")]
+    Ambiguous(String),
+    #[error("This needs the role `{0}`.")]
+    Role(Role),
+    #[error("The gateway does not serve this part of the Kubernetes API.")]
+    NotServed,
+    #[error("The body must be JSON or YAML.")]
+    MediaType,
+    #[error("The Kubernetes API server gave no usable answer. The request may have taken effect.")]
+    ClusterFailed,
+    #[error("{2}")]
+    Cluster(StatusCode, &'static str, String),
+    #[error("Only a key from `api_keys` works here, until the operator turns on derived keys.")]
+    NoServerKey,
+    #[error("{0}")]
     Malformed(&'static str),
     #[error("The gateway has no such route.")]
     UnknownRoute,
     #[error("This route takes only {0}.")]
     WrongMethod(String),
-    #[error("Pools are not available on a shared server, which would show them to every tenant.")]
+    #[error("Pools need the gateway's access to the Kubernetes API. Ask the operator.")]
     SharedPools,
     #[error("{0}")]
     Denied(String),
@@ -81,6 +108,7 @@ pub enum Limit {
     Rate,
     InFlight,
     ServerShare,
+    Bodies,
     Unauthenticated,
 }
 
@@ -94,6 +122,9 @@ impl Limit {
             }
             Self::ServerShare => {
                 ("server_share", "The tenant is using its whole share of the server.")
+            }
+            Self::Bodies => {
+                ("bodies", "The tenant has too many requests with large bodies under way.")
             }
             Self::Unauthenticated => {
                 ("unauthenticated", "This address sent too many requests with no valid key.")
@@ -122,7 +153,23 @@ impl Refusal {
         use StatusCode as S;
         match self {
             Self::MissingKey => (S::UNAUTHORIZED, "MISSING_API_KEY", Some("authentication")),
-            Self::InvalidKey => (S::UNAUTHORIZED, "INVALID_API_KEY", Some("authentication")),
+            Self::InvalidKey | Self::InvalidToken(_) => {
+                (S::UNAUTHORIZED, "INVALID_API_KEY", Some("authentication"))
+            }
+            Self::CannotVerify => {
+                (S::SERVICE_UNAVAILABLE, "AUTHENTICATION_UNAVAILABLE", Some("authentication"))
+            }
+            Self::NoTenant | Self::ForeignTenant => {
+                (S::FORBIDDEN, "FORBIDDEN", Some("foreign-tenant"))
+            }
+            Self::Ambiguous(_) => (S::BAD_REQUEST, "AMBIGUOUS_TENANT", Some("ambiguous")),
+            Self::Role(_) => (S::FORBIDDEN, "FORBIDDEN", Some("role")),
+            Self::NotServed => (S::FORBIDDEN, "FORBIDDEN", Some("kubernetes-api")),
+            Self::MediaType => {
+                (S::UNSUPPORTED_MEDIA_TYPE, "UNSUPPORTED_MEDIA_TYPE", Some("malformed"))
+            }
+            Self::ClusterFailed => (S::BAD_GATEWAY, "UPSTREAM_FAILED", None),
+            Self::Cluster(status, code, _) => (*status, code, None),
             Self::Malformed(_) => (S::BAD_REQUEST, "SANDBOX::INVALID_PARAMETER", Some("malformed")),
             Self::UnknownRoute => (S::NOT_FOUND, "UNKNOWN_ROUTE", Some("route")),
             Self::WrongMethod(_) => (S::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED", Some("route")),
@@ -136,7 +183,9 @@ impl Refusal {
             Self::Limited(_) => (S::TOO_MANY_REQUESTS, "TOO_MANY_REQUESTS", Some("fair-share")),
             Self::AuditDown => (S::SERVICE_UNAVAILABLE, "AUDIT_UNAVAILABLE", Some("audit")),
             Self::Unrecorded => (S::INTERNAL_SERVER_ERROR, "AUDIT_FAILED", None),
-            Self::NoServer => (S::SERVICE_UNAVAILABLE, "NO_UPSTREAM", Some("no-upstream")),
+            Self::NoServer | Self::NoServerKey => {
+                (S::SERVICE_UNAVAILABLE, "NO_UPSTREAM", Some("no-upstream"))
+            }
             Self::UnsafeServer => (S::SERVICE_UNAVAILABLE, "UPSTREAM_UNSAFE", Some("key-check")),
             Self::TenantNotReady => (S::SERVICE_UNAVAILABLE, "TENANT_NOT_READY", None),
             Self::ServerDown => (S::BAD_GATEWAY, "UPSTREAM_UNREACHABLE", None),
@@ -160,19 +209,28 @@ impl Refusal {
         record.decision = if rule.is_some() { Verdict::Deny } else { Verdict::Allow };
     }
 
-    pub fn response(&self) -> Response<Body> {
-        let (status, code, _) = self.parts();
-        let mut response =
-            body::json(status, &json!({ "code": code, "message": self.to_string() }));
+    /// In the shape of the API that was called.
+    pub fn response(&self, kubernetes: bool) -> Response<Body> {
+        let ((status, code, _), message) = (self.parts(), self.to_string());
+        let error = if kubernetes {
+            let reason = status.canonical_reason().unwrap_or_default().replace(' ', "");
+            json!({
+                "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
+                "code": status.as_u16(), "reason": reason, "message": message,
+            })
+        } else {
+            json!({ "code": code, "message": message })
+        };
+        let mut response = body::json(status, &error);
         let header = match self {
-            Self::MissingKey | Self::InvalidKey => {
+            Self::MissingKey | Self::InvalidKey | Self::InvalidToken(_) => {
                 Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
             }
             Self::WrongMethod(allowed) => allowed.parse().ok().map(|value| (ALLOW, value)),
             Self::Limited(_) => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
             // The server reads its tenants file every two seconds.
             Self::TenantNotReady => Some((RETRY_AFTER, HeaderValue::from_static("2"))),
-            Self::UnsafeServer | Self::AuditDown => {
+            Self::UnsafeServer | Self::AuditDown | Self::CannotVerify => {
                 Some((RETRY_AFTER, HeaderValue::from_static("5")))
             }
             _ => None,

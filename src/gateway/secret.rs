@@ -44,6 +44,7 @@ mod tests {
         let tenant = Tenant {
             name,
             namespace,
+            project: None,
             own_server: None,
             policy: Default::default(),
             limits: Default::default(),

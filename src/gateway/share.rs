@@ -87,15 +87,31 @@ pub fn is_fair(own: u32, used: u32, capacity: u32) -> bool {
     if own == 0 { free > 0 } else { own / 4 < free.saturating_sub(capacity.div_ceil(10)) }
 }
 
+/// API bodies are held whole, so those that may be larger than this are rationed too.
+pub const LARGE_BODY_BYTES: u64 = 16 << 10;
+const LARGE_BODIES: u32 = 64;
+
+/// What a request holds until its answer has been streamed.
+pub struct InFlight {
+    _request: Held,
+    _body: Option<[Held; 2]>,
+}
+
 #[derive(Default)]
 pub struct Usage {
     rate: Rate,
     in_flight: Count,
+    large_bodies: Count,
     pub at_server: PerLane<Count>,
 }
 
 impl Usage {
-    pub fn admit(&self, limits: &Limits) -> Result<Held, Refusal> {
+    /// `large_bodies` counts those of all tenants, and is given if this request has one to hold.
+    pub fn admit(
+        &self,
+        limits: &Limits,
+        large_bodies: Option<&Count>,
+    ) -> Result<InFlight, Refusal> {
         let burst = Duration::from_secs(limits.burst_seconds.into());
         let within = |per_second| self.rate.allows(per_second, burst, rate::now());
         if !limits.requests_per_second.0.is_none_or(within) {
@@ -103,7 +119,11 @@ impl Usage {
         }
         let (held, before) = self.in_flight.take();
         let fits = limits.max_in_flight.0.is_none_or(|most| before < most.get());
-        fits.then_some(held).ok_or(Refusal::Limited(Limit::InFlight))
+        fits.then_some(()).ok_or(Refusal::Limited(Limit::InFlight))?;
+        let Some(all) = large_bodies else { return Ok(InFlight { _request: held, _body: None }) };
+        let [(ours, own), (any, used)] = [&self.large_bodies, all].map(Count::take);
+        let admitted = InFlight { _request: held, _body: Some([ours, any]) };
+        is_fair(own, used, LARGE_BODIES).then_some(admitted).ok_or(Refusal::Limited(Limit::Bodies))
     }
 }
 
@@ -127,6 +147,14 @@ impl Usages {
 const STRANGER_RATE: NonZeroU32 = NonZeroU32::new(20).unwrap();
 const STRANGER_BURST: Duration = Duration::from_secs(5);
 const STRANGER_BUCKETS: usize = 4096;
+
+/// Each is by itself, so that a wrong key cannot fail a health check.
+#[derive(Clone, Copy, Hash)]
+pub enum Allowance {
+    Failures,
+    PublicRoutes,
+    TokenReviews,
+}
 
 /// Callers with no valid credential. Addresses share a fixed number of allowances, so that many
 /// addresses take no more memory than one.
@@ -155,9 +183,9 @@ impl Default for Strangers {
 }
 
 impl Strangers {
-    /// Public routes have their own allowance, so that a wrong key cannot fail a health check.
-    pub fn admit(&self, address: IpAddr, public: bool) -> Result<(), Refusal> {
-        let bucket = self.hasher.hash_one((network(address), public)) as usize % STRANGER_BUCKETS;
+    pub fn admit(&self, address: IpAddr, allowance: Allowance) -> Result<(), Refusal> {
+        let bucket =
+            self.hasher.hash_one((network(address), allowance)) as usize % STRANGER_BUCKETS;
         let allowed = self.rates[bucket].allows(STRANGER_RATE, STRANGER_BURST, rate::now());
         allowed.then_some(()).ok_or(Refusal::Limited(Limit::Unauthenticated))
     }

@@ -3,11 +3,18 @@
 use std::{collections::HashMap, sync::Arc};
 
 use http::HeaderValue;
-use sandgate_tenancy::{Directory, KeyDigest, Namespace, Origin, Tenant, TenantName};
+use jiff::Timestamp;
+use sandgate_tenancy::{
+    Directory, Namespace, Origin, Seat, Tenant, TenantName,
+    access::{Basis, Role},
+};
 use secrecy::ExposeSecret;
+use tokio::time::timeout;
 
 use super::{
-    UpstreamSecret, headers,
+    UpstreamSecret,
+    authorize::Grant,
+    headers,
     server::{Server, Servers},
     share::{Usage, Usages},
 };
@@ -83,12 +90,30 @@ pub fn follow(
     snapshot
 }
 
-/// Completes once `key` no longer stands for this tenant in this namespace.
-pub async fn revoked(snapshot: Arc<Live<Snapshot>>, key: KeyDigest, tenant: Arc<Tenant>) {
+/// Completes once the principal no longer has that role in that namespace, or its key expires.
+/// A token's expiry ends nothing: tokens are short-lived by design, and terminals are not.
+pub async fn revoked(snapshot: Arc<Live<Snapshot>>, grant: Grant) {
     let mut changes = snapshot.subscribe();
-    let holds = |now: &Tenant| now.name == tenant.name && now.namespace == tenant.namespace;
-    while snapshot.get().directory.credential(&key).is_some_and(|found| holds(&found.tenant)) {
-        // Cannot fail: `snapshot` keeps the sender alive.
-        let _ = changes.changed().await;
+    let holds = |seat: &Seat| {
+        (&seat.tenant.name, &seat.tenant.namespace) == (&grant.tenant.name, &grant.tenant.namespace)
+            && seat.role >= grant.role.min(Role::Edit)
+    };
+    loop {
+        let (directory, now) = (snapshot.get().directory.clone(), Timestamp::now());
+        if !directory.seats(&grant.principal, now).iter().any(holds) {
+            return;
+        }
+        let expires = match &grant.principal.basis {
+            Basis::Key(digest) => directory.credential(digest).and_then(|it| it.key.expires),
+            _ => None,
+        };
+        drop(directory);
+        match expires {
+            Some(end) => {
+                drop(timeout(end.duration_since(now).unsigned_abs(), changes.changed()).await)
+            }
+            // Cannot fail: `snapshot` keeps the sender alive.
+            None => drop(changes.changed().await),
+        }
     }
 }

@@ -9,7 +9,6 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
-use rustls::ServerConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -24,7 +23,7 @@ use super::{
     Patience, RequestBody,
     body::{self, Body},
     capacity::{Capacity, Seat},
-    tls::Subject,
+    tls::{self, Subject},
     watched::{Activity, Busy, Expiry, Watched},
 };
 use crate::live::Live;
@@ -81,7 +80,7 @@ impl Drain {
 
 pub struct Listener {
     socket: TcpListener,
-    tls: Option<Arc<Live<ServerConfig>>>,
+    tls: Option<Arc<Live<tls::Server>>>,
     capacity: Arc<Capacity>,
     patience: Patience,
 }
@@ -89,7 +88,7 @@ pub struct Listener {
 impl Listener {
     pub async fn bind(
         address: SocketAddr,
-        tls: Option<Arc<Live<ServerConfig>>>,
+        tls: Option<Arc<Live<tls::Server>>>,
         capacity: Arc<Capacity>,
         patience: Patience,
     ) -> io::Result<Self> {
@@ -147,7 +146,7 @@ fn http() -> auto::Builder<TokioExecutor> {
 
 struct Server<H> {
     handler: Arc<H>,
-    tls: Option<Arc<Live<ServerConfig>>>,
+    tls: Option<Arc<Live<tls::Server>>>,
     patience: Patience,
     http: auto::Builder<TokioExecutor>,
     drain: Drain,
@@ -168,10 +167,11 @@ impl<H: Handler> Server<H> {
         let stream = Box::pin(stream);
         match &self.tls {
             Some(tls) => {
-                let handshake = TlsAcceptor::from(tls.get()).accept(stream);
+                let tls = tls.get();
+                let handshake = TlsAcceptor::from(tls.config.clone()).accept(stream);
                 let stream = timeout(self.patience.head, handshake).await??;
-                let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-                peer.client = certificate.and_then(Subject::of).map(Arc::new);
+                let chain = stream.get_ref().1.peer_certificates();
+                peer.client = chain.and_then(|chain| tls.client(chain)).map(Arc::new);
                 self.converse(stream, peer, seat).await;
             }
             None => self.converse(stream, peer, seat).await,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
+    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 
 /// The PEM parser's own errors quote the file, so they are left out.
@@ -32,7 +32,8 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, TlsError>
 }
 
 pub struct ClientCheck {
-    pub roots: RootCertStore,
+    /// Kept apart, because what a certificate proves depends on who signed it.
+    pub authorities: Vec<RootCertStore>,
     pub required: bool,
 }
 
@@ -40,6 +41,9 @@ pub struct ClientCheck {
 #[derive(Debug)]
 pub struct Subject {
     pub common_name: String,
+    pub organisations: Vec<String>,
+    /// For a client, whether each of the listener's authorities signed it.
+    pub signed_by: Vec<bool>,
     /// In seconds since 1970.
     pub expires: i64,
 }
@@ -51,7 +55,32 @@ impl Subject {
             parsed.subject().iter_common_name().last().and_then(|it| it.as_str().ok());
         Some(Self {
             common_name: common_name.unwrap_or_default().to_owned(),
+            organisations: parsed
+                .subject()
+                .iter_organization()
+                .filter_map(|it| Some(it.as_str().ok()?.to_owned()))
+                .collect(),
+            signed_by: Vec::new(),
             expires: parsed.validity().not_after.timestamp(),
+        })
+    }
+}
+
+pub struct Server {
+    pub config: Arc<ServerConfig>,
+    authorities: Vec<Arc<dyn ClientCertVerifier>>,
+}
+
+impl Server {
+    /// `chain` is from a finished handshake, so the client has the key.
+    pub fn client(&self, chain: &[CertificateDer]) -> Option<Subject> {
+        let (own, rest) = chain.split_first()?;
+        let signed = |by: &Arc<dyn ClientCertVerifier>| {
+            by.verify_client_cert(own, rest, UnixTime::now()).is_ok()
+        };
+        Some(Subject {
+            signed_by: self.authorities.iter().map(signed).collect(),
+            ..Subject::of(own)?
         })
     }
 }
@@ -60,22 +89,28 @@ pub fn server(
     chain: Vec<CertificateDer<'static>>,
     key_pem: &str,
     clients: Option<ClientCheck>,
-) -> Result<ServerConfig, TlsError> {
+) -> Result<Server, TlsError> {
     let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).map_err(|_| TlsError::Key)?;
     let builder = ServerConfig::builder_with_provider(provider());
-    let verifier = match clients {
+    let verifier = |roots: RootCertStore, required| {
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+        let verifier = if required { verifier } else { verifier.allow_unauthenticated() };
+        verifier.build().map_err(|_| TlsError::Certificate)
+    };
+    let each = clients.iter().flat_map(|clients| &clients.authorities);
+    let authorities =
+        each.clone().map(|roots| verifier(roots.clone(), true)).collect::<Result<_, _>>()?;
+    let verifier = match &clients {
         None => WebPkiClientVerifier::no_client_auth(),
-        Some(ClientCheck { roots, required }) => {
-            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
-            let verifier = if required { verifier } else { verifier.allow_unauthenticated() };
-            verifier.build().map_err(|_| TlsError::Certificate)?
+        Some(clients) => {
+            verifier(each.flat_map(|it| it.roots.clone()).collect(), clients.required)?
         }
     };
     let builder =
         builder.with_safe_default_protocol_versions()?.with_client_cert_verifier(verifier);
     let mut config = builder.with_single_cert(chain, key).map_err(TlsError::Pair)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(config)
+    Ok(Server { config: Arc::new(config), authorities })
 }
 
 pub fn client(roots: RootCertStore) -> Result<ClientConfig, TlsError> {

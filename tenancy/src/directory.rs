@@ -2,42 +2,63 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use jiff::Timestamp;
 use secrecy::SecretString;
 
-use crate::{KeyDigest, Limits, Namespace, Origin, Policy, PolicyDigest, TenantName};
+use crate::{
+    KeyDigest, Limits, Namespace, Origin, Policy, PolicyDigest, TenantName,
+    access::{Basis, Issuer, Key, Principal, Role, Who},
+};
 
-#[derive(Debug)]
+/// A tenant in one of its namespaces.
+#[derive(Clone, Debug)]
 pub struct Tenant {
     pub name: TenantName,
     pub namespace: Namespace,
+    pub project: Option<Project>,
     /// Set when the tenant does not use the shared server.
     pub own_server: Option<OwnServer>,
     pub policy: Arc<Policy>,
     pub limits: Arc<Limits>,
 }
 
+/// A further namespace, which the keys and members of `home` may use too.
+#[derive(Clone, Debug)]
+pub struct Project {
+    pub name: String,
+    pub home: Namespace,
+}
+
 /// A single-tenant OpenSandbox server and the key that it expects.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct OwnServer {
     pub origin: Origin,
     pub api_key: SecretString,
 }
 
-/// What a valid key stands for.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Credential {
     pub tenant: Arc<Tenant>,
-    /// Names the key in the audit log without revealing anything about it.
-    pub subject: Arc<str>,
+    pub key: Key,
+}
+
+/// A namespace that a principal may act in.
+#[derive(Clone, Debug)]
+pub struct Seat {
+    pub tenant: Arc<Tenant>,
+    pub role: Role,
 }
 
 /// A namespace has at most one tenant, and a key belongs to exactly one. Look-ups take the same
 /// time however many tenants there are.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Directory {
     tenants: Vec<Arc<Tenant>>,
     by_namespace: HashMap<Namespace, Arc<Tenant>>,
     by_key: HashMap<KeyDigest, Credential>,
+    by_member: HashMap<Who, Vec<Seat>>,
+    projects_by_home: HashMap<Namespace, Vec<Arc<Tenant>>>,
+    issuers_by_url: HashMap<String, Vec<Arc<Issuer>>>,
     /// What each tenant starts from, and what holds where no tenant owns the namespace.
     pub default_policy: Arc<Policy>,
     pub default_limits: Arc<Limits>,
@@ -46,13 +67,29 @@ pub struct Directory {
 
 impl Directory {
     /// The caller has checked that the namespace and the keys are not taken.
-    pub(crate) fn add(&mut self, tenant: Tenant, keys: Vec<(KeyDigest, Arc<str>)>) {
+    pub(crate) fn add(&mut self, tenant: Tenant, keys: Vec<Key>, members: Vec<(Who, Role)>) {
         let tenant = Arc::new(tenant);
-        for (digest, subject) in keys {
-            self.by_key.insert(digest, Credential { tenant: tenant.clone(), subject });
+        for key in keys {
+            self.by_key.insert(key.digest, Credential { tenant: tenant.clone(), key });
+        }
+        for (who, role) in members {
+            self.by_member.entry(who).or_default().push(Seat { tenant: tenant.clone(), role });
+        }
+        if let Some(project) = &tenant.project {
+            self.projects_by_home.entry(project.home.clone()).or_default().push(tenant.clone());
         }
         self.by_namespace.insert(tenant.namespace.clone(), tenant.clone());
         self.tenants.push(tenant);
+    }
+
+    pub(crate) fn add_issuer(&mut self, issuer: Issuer) -> Result<(), &'static str> {
+        if self.issuers().any(|known| known.clashes_with(&issuer)) {
+            return Err(
+                "another issuer has this name, or this `url` and `audience`; give each its own",
+            );
+        }
+        self.issuers_by_url.entry(issuer.url.clone()).or_default().push(Arc::new(issuer));
+        Ok(())
     }
 
     pub fn credential(&self, key: &KeyDigest) -> Option<&Credential> {
@@ -66,5 +103,47 @@ impl Directory {
     /// One entry per namespace, in the order of the file. Several may share a tenant name.
     pub fn tenants(&self) -> &[Arc<Tenant>] {
         &self.tenants
+    }
+
+    pub fn issuers(&self) -> impl Iterator<Item = &Arc<Issuer>> {
+        self.issuers_by_url.values().flatten()
+    }
+
+    pub fn issuers_at(&self, url: &str) -> &[Arc<Issuer>] {
+        self.issuers_by_url.get(url).map_or(&[], Vec::as_slice)
+    }
+
+    /// One for each namespace, by tenant and namespace, with the highest role that applies there.
+    pub fn seats(&self, principal: &Principal, now: Timestamp) -> Vec<Seat> {
+        let mut seats = Vec::new();
+        match &principal.basis {
+            Basis::Key(digest) => {
+                let live =
+                    self.credential(digest).filter(|it| it.key.expires.is_none_or(|end| now < end));
+                seats.extend(live.map(|it| Seat { tenant: it.tenant.clone(), role: it.key.role }));
+            }
+            Basis::Issuer(issuer) if !self.issuers_at(&issuer.url).contains(issuer) => {}
+            _ => {
+                let groups = principal.groups.iter().cloned().map(Who::Group);
+                let names = groups.chain([Who::User(principal.subject.to_string())]);
+                seats.extend(names.filter_map(|who| self.by_member.get(&who)).flatten().cloned());
+            }
+        }
+        if let Basis::Issuer(issuer) = &principal.basis {
+            seats
+                .retain(|seat| issuer.tenant.as_ref().is_none_or(|only| *only == seat.tenant.name));
+        }
+        for index in 0..seats.len() {
+            let (projects, role) =
+                (self.projects_by_home.get(&seats[index].tenant.namespace), seats[index].role);
+            seats
+                .extend(projects.into_iter().flatten().map(|it| Seat { tenant: it.clone(), role }));
+        }
+        fn order(seat: &Seat) -> impl Ord + '_ {
+            (&seat.tenant.name, &seat.tenant.namespace, std::cmp::Reverse(seat.role))
+        }
+        seats.sort_by(|one, other| order(one).cmp(&order(other)));
+        seats.dedup_by(|one, other| one.tenant.namespace == other.tenant.namespace);
+        seats
     }
 }

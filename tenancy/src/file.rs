@@ -1,30 +1,42 @@
 //! OpenSandbox's `tenants.toml`, with sandgate's additions.
 
+mod access;
 mod fields;
 mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, hash::Hash, sync::Arc};
+use std::{collections::HashMap, hash::Hash};
 
 use toml::de::DeTable;
 
 use self::fields::{Reader, Table, Value};
 use crate::{
     Directory, KeyDigest, Limits, Namespace, Origin, OwnServer, Policy, Problem, Problems,
-    Settings, Source, Tenant, TenantName,
+    Settings, Source, Tenant, TenantName, access::Issuer,
 };
 
-const TENANT_FIELDS: &[&str] = &["policy", "limits", "name", "namespace", "api_keys", "upstream"];
-
-/// Fields that would restrict a tenant. Ignoring one would grant more than its author meant.
-const UNSUPPORTED_FIELDS: &[&str] = &["keys"];
+const TENANT_FIELDS: &[&str] = &[
+    "policy",
+    "limits",
+    "name",
+    "namespace",
+    "api_keys",
+    "upstream",
+    "keys",
+    "members",
+    "issuers",
+];
 
 /// What the rest of the configuration has claimed, and so no tenant may.
 #[derive(Clone, Debug, Default)]
 pub struct Reserved {
     pub unmanaged_namespaces: Vec<Namespace>,
     pub shared_server: Option<Origin>,
+    /// Those that may vouch for any tenant.
+    pub issuers: Vec<Issuer>,
+    /// The other sources of names that the gateway is set up for. Absent with no gateway.
+    pub sources: Option<Vec<String>>,
 }
 
 #[derive(Debug)]
@@ -48,8 +60,13 @@ pub fn parse(source: &Source, reserved: &Reserved) -> Result<Parsed, Problems> {
         keys: Claims::default(),
         servers: Claims::default(),
         server_keys: Vec::new(),
+        sources: Vec::new(),
     };
+    for issuer in &reserved.issuers {
+        file.directory.add_issuer(issuer.clone()).map_err(|fix| source.problem(0, fix))?;
+    }
     file.root(root);
+    file.warn_of_unknown_sources();
     let warnings = file.reader.finish()?;
     Ok(Parsed { directory: file.directory, warnings })
 }
@@ -62,11 +79,13 @@ struct File<'a> {
     keys: Claims<KeyDigest>,
     servers: Claims<Origin>,
     server_keys: Vec<(KeyDigest, Claimant)>,
+    /// Where each member's name comes from, and its offset.
+    sources: Vec<(String, usize)>,
 }
 
 impl File<'_> {
     fn root(&mut self, root: Table) {
-        self.reader.lenient_fields(root, &["tenants", "defaults"], &[]);
+        self.reader.lenient_fields(root, &["tenants", "defaults"]);
         let entry = &TENANT_FIELDS[2..];
         self.reader.misplaced_fields(root, entry, "put a `[[tenants]]` line above it");
         self.reader.misplaced_fields(root, &["policy"], "write `[defaults.policy]`");
@@ -102,7 +121,7 @@ impl File<'_> {
     }
 
     fn tenant(&mut self, table: Table) -> Option<()> {
-        self.reader.lenient_fields(table, TENANT_FIELDS, UNSUPPORTED_FIELDS);
+        self.reader.lenient_fields(table, TENANT_FIELDS);
         self.reader.misplaced_fields(table, Policy::NAMES, "put `[tenants.policy]` above it");
         self.reader.misplaced_fields(table, Limits::NAMES, "put `[tenants.limits]` above it");
         let Directory { default_policy, default_limits, .. } = &self.directory;
@@ -110,20 +129,31 @@ impl File<'_> {
         let limits = settings::read(&mut self.reader, table, "limits", default_limits);
         let name = self.reader.required(table, "name", r#"name = "team-a""#);
         let namespace = self.reader.required(table, "namespace", r#"namespace = "team-a""#);
-        let keys = self.reader.required(table, "api_keys", r#"api_keys = ["…"]"#);
 
         let name: TenantName = self.reader.parse(name?, "name")?;
         let namespace = namespace.and_then(|value| self.namespace(value, &name));
-        let keys = keys.and_then(|value| self.keys(value, &name));
+        let keys = self.keys(table, &name, namespace.as_ref());
+        let members = self.members(table, &name);
+        self.issuers(table, &name);
+        let is_empty = |field| {
+            table
+                .get(field)
+                .is_none_or(|it| it.get_ref().as_array().is_some_and(|it| it.is_empty()))
+        };
+        if ["api_keys", "keys", "members"].into_iter().all(is_empty) {
+            let message =
+                format!("tenant `{name}` has no keys or members; add one, or remove the tenant");
+            self.reader
+                .error(table.get("api_keys").map_or(table.offset, |it| it.span().start), message);
+        }
         let own_server = match table.get("upstream") {
             Some(value) => Some(self.own_server(value, &name)?),
             None => None,
         };
 
-        let namespace = namespace?;
-        let subject = |position| Arc::from(format!("key:{name}/{namespace}/{position}"));
-        let keys = keys?.into_iter().zip(1..).map(|(key, at)| (key, subject(at))).collect();
-        self.directory.add(Tenant { name, namespace, own_server, policy, limits }, keys);
+        let tenant =
+            Tenant { name, namespace: namespace?, project: None, own_server, policy, limits };
+        self.directory.add(tenant, keys, members);
         Some(())
     }
 
@@ -142,39 +172,6 @@ impl File<'_> {
         let fix = format!("give tenant `{name}` a namespace of its own");
         self.reader.error(offset, format!("namespace `{namespace}` {conflict}; {fix}"));
         None
-    }
-
-    fn keys(&mut self, value: &Value, name: &TenantName) -> Option<Vec<KeyDigest>> {
-        let items = self.reader.array(value, r#"write `api_keys = ["…"]`"#)?;
-        if items.is_empty() {
-            let message = format!("tenant `{name}` has no keys; add one, or remove the tenant");
-            self.reader.error(value.span().start, message);
-        }
-        Some(items.iter().filter_map(|item| self.key(item, name)).collect())
-    }
-
-    fn key(&mut self, value: &Value, name: &TenantName) -> Option<KeyDigest> {
-        let key = self.reader.string(value, "api_keys")?;
-        let offset = value.span().start;
-        if key.trim().is_empty() {
-            self.reader.error(offset, format!("a key of tenant `{name}` is blank; remove it"));
-            return None;
-        }
-        // The server loads such a key, so this cannot be an error.
-        if !fits_a_header(key) {
-            let message = format!("a key of tenant `{name}` may never match: {KEY_CHARACTERS}");
-            self.reader.warn(offset, message);
-        }
-        let digest = KeyDigest::of(key.as_bytes());
-        if let Some(owner) = self.keys.claim(digest, name, offset) {
-            let owner = owner.describe(&self.reader);
-            let message = format!(
-                "a key of tenant `{name}` is already a key of {owner}; replace one of them"
-            );
-            self.reader.error(offset, message);
-            return None;
-        }
-        Some(digest)
     }
 
     fn own_server(&mut self, value: &Value, name: &TenantName) -> Option<OwnServer> {

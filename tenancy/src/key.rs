@@ -19,6 +19,21 @@ impl KeyDigest {
         bytes.copy_from_slice(digest(&SHA256, key).as_ref());
         Self(bytes)
     }
+
+    pub fn to_hex(self) -> String {
+        hex::encode(self.0)
+    }
+}
+
+impl std::str::FromStr for KeyDigest {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut bytes = [0; SHA256_OUTPUT_LEN];
+        let fix = "`sha256` is not 64 hexadecimal digits; use what `sandgate key new` prints";
+        hex::decode_to_slice(text, &mut bytes).map_err(|_| fix)?;
+        Ok(Self(bytes))
+    }
 }
 
 impl PartialEq for KeyDigest {

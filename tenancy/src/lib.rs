@@ -2,6 +2,7 @@
 //!
 //! This crate does no I/O. It turns the text of a tenants file into an immutable [`Directory`].
 
+pub mod access;
 mod digest;
 mod directory;
 pub mod file;
@@ -14,7 +15,7 @@ mod problem;
 mod settings;
 
 pub use digest::PolicyDigest;
-pub use directory::{Credential, Directory, OwnServer, Tenant};
+pub use directory::{Credential, Directory, OwnServer, Project, Seat, Tenant};
 pub use key::KeyDigest;
 pub use limits::Limits;
 pub use names::{InvalidName, Namespace, TenantName};

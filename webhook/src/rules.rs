@@ -15,7 +15,11 @@ use std::{borrow::Cow, collections::HashSet};
 
 use serde_json::Value;
 
-pub use self::{duplicate_id::server_id, storage::claim_class};
+pub use self::{
+    caller_tenant::{GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA},
+    duplicate_id::server_id,
+    storage::claim_class,
+};
 use crate::{
     Violation,
     case::Case,

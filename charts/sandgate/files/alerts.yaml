@@ -24,6 +24,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The tenants file has an error, so changes and revocations do not apply.
+      - alert: SandgateNoTenants
+        expr: sandgate_tenants == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: There are no tenants. The tenants Secret may be missing, or lack the key tenants.toml.
       - alert: SandgateServerUnusable
         expr: sandgate_server_replicas{state="unusable"} > 0
         for: 5m
@@ -61,7 +67,7 @@ groups:
         annotations:
           summary: Requests are refused for lack of capacity.
       - alert: SandgateBoundaryProbed
-        expr: sum by (rule) (increase(sandgate_rule_verdicts_total{rule=~"foreign-sandbox|tenant-label|caller-tenant|controller-fields|duplicate-id"}[15m])) > 0
+        expr: sum by (rule) (increase(sandgate_rule_verdicts_total{rule=~"foreign-sandbox|foreign-tenant|tenant-label|caller-tenant|controller-fields|duplicate-id"}[15m])) > 0
         labels: { severity: info }
         annotations:
           summary: Someone reached beyond their tenant. See `sandgate audit query --rule`.

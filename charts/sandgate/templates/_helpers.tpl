@@ -3,69 +3,96 @@
 app.kubernetes.io/name: sandgate
 {{- end }}
 
+{{/* Not a default in values.yaml, where Helm would merge it with the labels that a user gives. */}}
+{{- define "sandgate.serverLabels" -}}
+{{ .Values.server.podLabels | default (dict "app.kubernetes.io/name" "opensandbox-server") | toYaml }}
+{{- end }}
+
 {{- define "sandgate.names" -}}
 {{- $service := printf "sandgate.%s.svc" .Release.Namespace }}
 {{- concat (list $service (printf "%s.cluster.local" $service)) .Values.gateway.names | toJson }}
 {{- end }}
 
-{{- define "sandgate.config" -}}
-{{- $account := printf "system:serviceaccount:%s:opensandbox-" .Values.server.namespace }}
-{{- $own := `tls = { cert_file = "/etc/sandgate/tls/tls.crt", key_file = "/etc/sandgate/tls/tls.key" }` -}}
-[tenants]
-file = "/etc/sandgate/tenants/tenants.toml"
-optional = true
-
-[gateway]
-listen = "[::]:8443"
-{{- if .Values.gateway.behindTlsProxy }}
-behind_tls_proxy = true
-{{- else if .Values.gateway.tlsSecret }}
-{{ $own | replace "/tls/" "/gateway-tls/" }}
-{{- else if .Values.certManager }}
-{{ $own }}
-{{- else }}
-managed_tls = true
+{{- define "sandgate.files" -}}
+tls: { cert_file: /etc/sandgate/{{ . }}/tls.crt, key_file: /etc/sandgate/{{ . }}/tls.key }
 {{- end }}
 
-[upstream]
-url = "http://sandgate-upstream.{{ .Values.server.namespace }}.svc:{{ .Values.server.port }}"
-publish_secret = "{{ .Values.server.namespace }}/sandgate-server-tenants"
-gateway_replicas = {{ .Values.replicas }}
-
-[webhook]
-listen = "[::]:9443"
-{{- if .Values.certManager }}
-{{ $own }}
-{{- end }}
-mode = {{ toJson .Values.webhook.mode }}
-unmanaged_namespaces = {{ toJson .Values.webhook.unmanagedNamespaces }}
-servers = {{ .Values.webhook.servers | default (list (print $account "server")) | toJson }}
-controllers = {{ .Values.webhook.controllers | default (list (print $account "controller-manager")) | toJson }}
-{{- if .Values.webhook.clientCaConfigMap }}
-client_ca_file = "/etc/sandgate/client-ca/ca.crt"
-client_names = {{ toJson .Values.webhook.clientNames }}
-{{- end }}
-
-[kubernetes]
-namespace = "{{ .Release.Namespace }}"
-state_secret = "sandgate-state"
-lease = "sandgate"
-
-[certificates]
-names = {{ include "sandgate.names" . }}
+{{- define "sandgate.defaults" -}}
+{{- $account := printf "system:serviceaccount:%s:opensandbox-" .Values.server.namespace -}}
+tenants:
+  file: /etc/sandgate/tenants/tenants.toml
+  optional: true
+gateway:
+  listen: "[::]:8443"
+  kubernetes_api: {{ .Values.kubernetesApi.enabled }}
+  {{- if .Values.gateway.behindTlsProxy }}
+  behind_tls_proxy: true
+  {{- else if .Values.gateway.tlsSecret }}
+  {{ include "sandgate.files" "gateway-tls" }}
+  {{- else if .Values.certManager }}
+  {{ include "sandgate.files" "tls" }}
+  {{- else }}
+  managed_tls: true
+  {{- end }}
+upstream:
+  url: http://sandgate-upstream.{{ .Values.server.namespace }}.svc:{{ .Values.server.port }}
+  publish_secret: {{ .Values.server.namespace }}/sandgate-server-tenants
+  gateway_replicas: {{ max 1 .Values.replicas }}
+webhook:
+  listen: "[::]:9443"
+  {{- if .Values.certManager }}
+  {{ include "sandgate.files" "tls" }}
+  {{- end }}
+  mode: {{ .Values.webhook.mode }}
+  unmanaged_namespaces: {{ toJson .Values.webhook.unmanagedNamespaces }}
+  servers: {{ .Values.webhook.servers | default (list (print $account "server")) | toJson }}
+  controllers: {{ .Values.webhook.controllers | default (list (print $account "controller-manager")) | toJson }}
+  {{- if .Values.webhook.clientCaConfigMap }}
+  client_ca_file: /etc/sandgate/client-ca/ca.crt
+  client_names: {{ toJson .Values.webhook.clientNames }}
+  {{- else if .Values.webhook.clientNames }}
+  {{- fail "webhook.clientNames needs webhook.clientCaConfigMap" }}
+  {{- end }}
+kubernetes:
+  namespace: {{ quote .Release.Namespace }}
+  state_secret: sandgate-state
+  lease: sandgate
+certificates:
+  names: {{ include "sandgate.names" . }}
 {{- if .Values.scan.enabled }}
-
-[scan]
-interval_seconds = {{ int .Values.scan.intervalSeconds }}
+scan:
+  interval_seconds: {{ int .Values.scan.intervalSeconds }}
+{{- end }}
+admin:
+  listen: "[::]:9090"
+shutdown:
+  drain_seconds: 90
 {{- end }}
 
-[admin]
-listen = "[::]:9090"
-
-[shutdown]
-drain_seconds = 90
-{{- with .Values.extraConfig }}
-
-{{ . }}
+{{/* toToml would write whole numbers from a values file as floats. */}}
+{{- define "sandgate.toml" -}}
+{{- $parts := list }}
+{{- if kindIs "map" . }}
+{{- range $key, $value := . }}
+{{- $parts = append $parts (printf "%s = %s" $key (include "sandgate.toml" $value)) }}
 {{- end }}
+{{- printf "{ %s }" (join ", " $parts) }}
+{{- else if kindIs "slice" . }}
+{{- range . }}
+{{- $parts = append $parts (include "sandgate.toml" .) }}
+{{- end }}
+{{- printf "[%s]" (join ", " $parts) }}
+{{- else }}
+{{- toJson . }}
+{{- end }}
+{{- end }}
+
+{{- define "sandgate.config" -}}
+{{- range $table, $keys := mergeOverwrite (include "sandgate.defaults" . | fromYaml) .Values.config -}}
+[{{ $table }}]
+{{- range $key, $value := $keys }}
+{{ $key }} = {{ include "sandgate.toml" $value }}
+{{- end }}
+
+{{ end }}
 {{- end }}

@@ -6,7 +6,7 @@ metadata:
   labels: {{- include "sandgate.labels" . | nindent 4 }}
 data:
   sandgate.toml: |
-    {{- include "sandgate.config" . | nindent 4 }}
+    {{- include "sandgate.config" . | trim | nindent 4 }}
 ---
 # sandgate fills this in. It is made here so that sandgate needs no right to create Secrets.
 apiVersion: v1

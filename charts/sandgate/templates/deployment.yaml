@@ -25,6 +25,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        fsGroup: 65532
         seccompProfile: { type: RuntimeDefault }
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
@@ -57,6 +58,7 @@ spec:
       {{- with .Values.webhook.clientCaConfigMap }}
       {{- $_ := set $volumes "client-ca" (dict "configMap" (dict "name" .)) }}
       {{- end }}
+      {{- $_ := merge $volumes .Values.volumes }}
       containers:
         - name: sandgate
           image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
@@ -82,7 +84,7 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             {{- range $name, $_ := $volumes }}
-            - { name: {{ $name }}, mountPath: /etc/sandgate/{{ $name }}, readOnly: true }
+            - { name: {{ $name }}, mountPath: /etc/sandgate/{{ $name }}, readOnly: {{ not (hasKey $.Values.volumes $name) }} }
             {{- end }}
       volumes:
         {{- range $name, $source := $volumes }}
@@ -113,3 +115,24 @@ spec:
   ports:
     - { name: gateway, port: 8443, targetPort: gateway }
     - { name: webhook, port: 9443, targetPort: webhook }
+---
+# Otherwise sandboxes could take up the admin port's connections, and fail the probes.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: sandgate
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "sandgate.labels" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{ port: 8443 }, { port: 9443 }]
+    - ports: [{ port: 9090 }]
+      from:
+        - namespaceSelector:
+            matchExpressions:
+              - key: kubernetes.io/metadata.name
+                operator: In
+                values: {{ append .Values.metricsNamespaces .Release.Namespace | toJson }}

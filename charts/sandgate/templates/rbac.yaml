@@ -17,6 +17,18 @@ rules:
   - apiGroups: [sandbox.opensandbox.io]
     resources: [batchsandboxes]
     verbs: [list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  {{- if .Values.kubernetesApi.enabled }}
+  - apiGroups: [""]
+    resources: [users]
+    resourceNames: ["sandgate:tenant"]
+    verbs: [impersonate]
+  - apiGroups: [authentication.k8s.io]
+    resources: [userextras/sandgate.io/tenant, userextras/sandgate.io/subject]
+    verbs: [impersonate]
+  {{- end }}
   {{- if .Values.scan.enabled }}
   - apiGroups: [sandbox.opensandbox.io]
     resources: [pools, sandboxsnapshots]

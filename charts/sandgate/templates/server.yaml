@@ -38,7 +38,7 @@ metadata:
   labels: {{- include "sandgate.labels" . | nindent 4 }}
 spec:
   clusterIP: None
-  selector: {{- toYaml .Values.server.podLabels | nindent 4 }}
+  selector: {{- include "sandgate.serverLabels" . | nindent 4 }}
   ports:
     - { name: http, port: {{ .Values.server.port }} }
 {{- if .Values.server.networkPolicy }}
@@ -51,7 +51,7 @@ metadata:
   labels: {{- include "sandgate.labels" . | nindent 4 }}
 spec:
   podSelector:
-    matchLabels: {{- toYaml .Values.server.podLabels | nindent 6 }}
+    matchLabels: {{- include "sandgate.serverLabels" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     - from:

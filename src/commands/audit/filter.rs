@@ -1,11 +1,12 @@
 //! Which records a query or a report is about.
 
 use clap::builder::PossibleValuesParser;
-use jiff::{Span, SpanRelativeTo, Timestamp, civil::Date, tz::TimeZone};
+use jiff::Timestamp;
 use sandgate_webhook::{Rule, Verdict};
 
 use crate::{
     audit::{Source, read::Stored},
+    commands::when,
     gateway,
 };
 
@@ -33,10 +34,10 @@ pub struct Filter {
     #[arg(long)]
     request_id: Vec<String>,
     /// From this time on: 2026-01-31T12:00:00Z, 2026-01-31 (in UTC), or a time ago such as 90m or 7d
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = when::past)]
     since: Option<Timestamp>,
     /// Before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = when::past)]
     until: Option<Timestamp>,
 }
 
@@ -66,15 +67,4 @@ fn rules() -> impl Iterator<Item = &'static str> {
 fn verdict(text: &str) -> Result<Verdict, &'static str> {
     let all = [Verdict::Allow, Verdict::Warn, Verdict::Deny];
     all.into_iter().find(|verdict| verdict.as_str() == text).ok_or("use allow, warn or deny")
-}
-
-/// A time of day with no offset is refused: it could be local or UTC.
-fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let day = || Date::strptime("%F", text).ok()?.to_zoned(TimeZone::UTC).ok().map(Timestamp::from);
-    let ago = || {
-        let length = text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours());
-        Timestamp::now().checked_sub(length.ok()?.abs()).ok()
-    };
-    let fix = "write 2026-01-31T12:00:00Z (with Z or an offset), 2026-01-31, 90m or 7d";
-    text.parse().ok().or_else(day).or_else(ago).ok_or(fix)
 }

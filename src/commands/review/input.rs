@@ -7,7 +7,7 @@ use sandgate_tenancy::Namespace;
 use sandgate_webhook::{GROUP, Kind, Request};
 use serde_json::Value;
 
-use crate::config;
+use crate::{config, yaml};
 
 /// What a manifest does not say about the request.
 pub struct Writer<'a> {
@@ -26,28 +26,11 @@ pub fn read(file: &Path, writer: &Writer) -> anyhow::Result<Found> {
     let stdin = file == Path::new("-");
     let text = if stdin { config::read_limited(io::stdin()) } else { config::read_text(file) }?;
     let mut found = Found::default();
-    for (document, number) in documents(&text)?.into_iter().zip(1..) {
+    for (document, number) in yaml::documents(&text, 4 << 20)?.into_iter().zip(1..) {
         found.add(document, writer).with_context(|| format!("document {number}"))?;
     }
     ensure!(found.requests.len() + found.others > 0, "holds no object");
     Ok(found)
-}
-
-/// As kubectl does: a stream of JSON values if it is one, and otherwise YAML 1.1.
-fn documents(text: &str) -> anyhow::Result<Vec<Value>> {
-    let json = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>();
-    // A snippet could show a credential. The size of the input bounds its nodes and documents.
-    let options = serde_saphyr::options! {
-        legacy_octal_numbers: true,
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_documents: usize::MAX,
-            max_events: 8 << 20,
-            max_nodes: 4 << 20,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
-    Ok(json.or_else(|_| serde_saphyr::from_multiple_with_options(text, options))?)
 }
 
 fn is_judged(kind: &str) -> bool {

@@ -17,6 +17,8 @@ impl Loader<'_> {
         &mut self,
         gateway: schema::Gateway,
         upstream: Option<schema::Upstream>,
+        authentication: schema::Authentication,
+        has_webhook: bool,
     ) -> Result<Gateway, Problem> {
         let listen = self.address(&gateway.listen)?;
         let secure = gateway.tls.is_some() || gateway.managed_tls;
@@ -28,9 +30,21 @@ impl Loader<'_> {
         if let Some(files) = gateway.tls.as_ref().filter(|_| gateway.managed_tls) {
             return Err(self.at(&files.cert_file, "`managed_tls` is set too; remove one of them"));
         }
+        if let Some(asked) =
+            gateway.kubernetes_api.as_ref().filter(|it| *it.get_ref() && !self.has_cluster)
+        {
+            return Err(self.at(asked, "there is no cluster to serve; add `[kubernetes]`"));
+        }
+        let mut tls =
+            secure.then(|| self.tls(gateway.tls.as_ref(), &gateway.listen)).transpose()?;
         Ok(Gateway {
+            authentication: self.authentication(authentication, tls.as_mut())?,
+            // With no webhook, it would let a tenant write any pod.
+            kubernetes_api: gateway
+                .kubernetes_api
+                .map_or(self.has_cluster && has_webhook, Spanned::into_inner),
             listen,
-            tls: secure.then(|| self.tls(gateway.tls.as_ref(), &gateway.listen)).transpose()?,
+            tls,
             behind_tls_proxy: gateway.behind_tls_proxy,
             max_connections: gateway.max_connections.map_or(30_000, u32::from),
             max_connections_per_address: gateway.max_connections_per_address.map(u32::from),
@@ -46,7 +60,7 @@ impl Loader<'_> {
     pub fn webhook(&mut self, webhook: schema::Webhook) -> Result<Webhook, Problem> {
         let mut tls = self.tls(webhook.tls.as_ref(), &webhook.listen)?;
         match (&webhook.client_ca_file, &webhook.client_names) {
-            (Some(name), _) => self.trust_clients(&mut tls, name)?,
+            (Some(name), _) => drop(self.trust_clients(&mut tls, name)?),
             (None, Some(names)) => return Err(self.at(names, "set `client_ca_file` too")),
             (None, None) => {}
         }
@@ -79,9 +93,10 @@ impl Loader<'_> {
         Ok(found)
     }
 
-    fn trust_clients(&mut self, tls: &mut Tls, ca_file: &FileName) -> Result<(), Problem> {
+    /// Returns the authority's position.
+    pub fn trust_clients(&mut self, tls: &mut Tls, ca_file: &FileName) -> Result<usize, Problem> {
         tls::roots(&self.read(ca_file)?).map_err(|error| self.at(ca_file, error))?;
         tls.client_cas.push(self.resolve(ca_file));
-        Ok(())
+        Ok(tls.client_cas.len() - 1)
     }
 }

@@ -8,15 +8,11 @@ use super::{Loader, MAKE_ONE};
 use crate::{
     config::{Publish, PublishPlace, Upstream, schema},
     gateway::{PerLane, UpstreamSecret, publish},
-    net::tls,
 };
 
 impl Loader<'_> {
     pub fn upstream(&mut self, upstream: schema::Upstream) -> Result<Upstream, Problem> {
-        let roots = match &upstream.ca_file {
-            Some(name) => tls::roots(&self.read(name)?).map_err(|error| self.at(name, error))?,
-            None => tls::system_roots(),
-        };
+        let tls = self.client_tls(upstream.ca_file.as_ref())?;
         // The defaults are the server's own: its threads, its pool of connections to sandboxes, and
         // most of what is left of its 1,024 connections.
         let gateways = upstream.gateway_replicas.map_or(1, u32::from);
@@ -30,7 +26,7 @@ impl Loader<'_> {
         Ok(Upstream {
             publish: self.publish(&upstream)?,
             shared: upstream.url,
-            tls: tls::client(roots).map_err(|error| self.source.problem(0, error))?,
+            tls,
             capacity,
             request_timeout: upstream.request_timeout_seconds.0,
             long_timeout: upstream.long_timeout_seconds.0,

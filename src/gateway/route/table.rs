@@ -1,6 +1,7 @@
 //! Every route that the gateway lets through. Each is served with and without `/v1`.
 
-use Class::{Api, Endpoint, Long, Pool, Proxy, Public};
+use Class::{Api, Endpoint, Login, Long, Pool, Proxy, Public, Whoami};
+use sandgate_tenancy::access::Role::{self, Admin, Edit, View};
 
 #[derive(Debug)]
 pub struct Route {
@@ -8,6 +9,9 @@ pub struct Route {
     pub pattern: &'static str,
     /// Its name in the audit log.
     pub operation: &'static str,
+    /// The least role that may use it. Whatever can open a sandbox needs `edit`, and that includes
+    /// its events: the controller copies a pod that it cannot create into one, tokens and all.
+    pub role: Role,
     pub class: Class,
     pub mount: Mount,
 }
@@ -16,6 +20,10 @@ pub struct Route {
 pub enum Class {
     /// Needs no key.
     Public,
+    /// Needs none either, and the gateway answers.
+    Login,
+    /// Needs no tenant, and the gateway answers.
+    Whoami,
     Api,
     /// The server may wait for a pod or an image before it answers.
     Long,
@@ -39,9 +47,10 @@ const fn route(
     method: &'static str,
     pattern: &'static str,
     operation: &'static str,
+    role: Role,
     class: Class,
 ) -> Route {
-    Route { method, pattern, operation, class, mount: Mount::Both }
+    Route { method, pattern, operation, role, class, mount: Mount::Both }
 }
 
 impl Route {
@@ -56,61 +65,63 @@ impl Route {
 
 #[rustfmt::skip]
 pub static ROUTES: &[Route] = &[
-    route("GET",    "/sandboxes/{id}/proxy/{port}",     "proxy.get",        Proxy),
-    route("POST",   "/sandboxes/{id}/proxy/{port}",     "proxy.post",       Proxy),
-    route("PUT",    "/sandboxes/{id}/proxy/{port}",     "proxy.put",        Proxy),
-    route("PATCH",  "/sandboxes/{id}/proxy/{port}",     "proxy.patch",      Proxy),
-    route("DELETE", "/sandboxes/{id}/proxy/{port}",     "proxy.delete",     Proxy),
+    route("GET",    "/sandboxes/{id}/proxy/{port}",     "proxy.get",        Edit,  Proxy),
+    route("POST",   "/sandboxes/{id}/proxy/{port}",     "proxy.post",       Edit,  Proxy),
+    route("PUT",    "/sandboxes/{id}/proxy/{port}",     "proxy.put",        Edit,  Proxy),
+    route("PATCH",  "/sandboxes/{id}/proxy/{port}",     "proxy.patch",      Edit,  Proxy),
+    route("DELETE", "/sandboxes/{id}/proxy/{port}",     "proxy.delete",     Edit,  Proxy),
 
-    route("GET",    "/sandboxes",                       "sandbox.list",     Api),
-    route("POST",   "/sandboxes",                       "sandbox.create",   Long),
-    route("GET",    "/sandboxes/{id}",                  "sandbox.get",      Api),
-    route("DELETE", "/sandboxes/{id}",                  "sandbox.delete",   Api),
-    route("PATCH",  "/sandboxes/{id}/metadata",         "sandbox.metadata", Api),
-    route("POST",   "/sandboxes/{id}/pause",            "sandbox.pause",    Long),
-    route("POST",   "/sandboxes/{id}/resume",           "sandbox.resume",   Long),
-    route("POST",   "/sandboxes/{id}/renew-expiration", "sandbox.renew",    Api),
-    route("POST",   "/sandboxes/{id}/snapshots",        "sandbox.snapshot", Long),
-    route("GET",    "/sandboxes/{id}/endpoints/{port}", "sandbox.endpoint", Endpoint),
+    route("GET",    "/sandboxes",                       "sandbox.list",     View,  Api),
+    route("POST",   "/sandboxes",                       "sandbox.create",   Edit,  Long),
+    route("GET",    "/sandboxes/{id}",                  "sandbox.get",      View,  Api),
+    route("DELETE", "/sandboxes/{id}",                  "sandbox.delete",   Edit,  Api),
+    route("PATCH",  "/sandboxes/{id}/metadata",         "sandbox.metadata", Edit,  Api),
+    route("POST",   "/sandboxes/{id}/pause",            "sandbox.pause",    Edit,  Long),
+    route("POST",   "/sandboxes/{id}/resume",           "sandbox.resume",   Edit,  Long),
+    route("POST",   "/sandboxes/{id}/renew-expiration", "sandbox.renew",    Edit,  Api),
+    route("POST",   "/sandboxes/{id}/snapshots",        "sandbox.snapshot", Edit,  Long),
+    route("GET",    "/sandboxes/{id}/endpoints/{port}", "sandbox.endpoint", Edit,  Endpoint),
 
-    route("GET",    "/sandboxes/{id}/diagnostics/context", "diagnostics.context", Api),
-    route("GET",    "/sandboxes/{id}/diagnostics/logs",    "diagnostics.logs",    Api),
-    route("GET",    "/sandboxes/{id}/diagnostics/events",  "diagnostics.events",  Api),
+    route("GET",    "/sandboxes/{id}/diagnostics/context", "diagnostics.context", Edit,  Api),
+    route("GET",    "/sandboxes/{id}/diagnostics/logs",    "diagnostics.logs",    View,  Api),
+    route("GET",    "/sandboxes/{id}/diagnostics/events",  "diagnostics.events",  Edit,  Api),
     // Servers 0.1.14 and 0.2.3 have these two.
-    route("GET",    "/sandboxes/{id}/diagnostics/inspect", "diagnostics.inspect", Api),
-    route("GET",    "/sandboxes/{id}/diagnostics/summary", "diagnostics.summary", Api),
+    route("GET",    "/sandboxes/{id}/diagnostics/inspect", "diagnostics.inspect", Edit,  Api),
+    route("GET",    "/sandboxes/{id}/diagnostics/summary", "diagnostics.summary", Edit,  Api),
 
-    route("GET",    "/sandboxes/{id}/networkpolicy", "networkpolicy.get",     Api),
-    route("PUT",    "/sandboxes/{id}/networkpolicy", "networkpolicy.replace", Api),
-    route("PATCH",  "/sandboxes/{id}/networkpolicy", "networkpolicy.patch",   Api),
-    route("DELETE", "/sandboxes/{id}/networkpolicy", "networkpolicy.delete",  Api),
+    route("GET",    "/sandboxes/{id}/networkpolicy", "networkpolicy.get",     View,  Api),
+    route("PUT",    "/sandboxes/{id}/networkpolicy", "networkpolicy.replace", Edit,  Api),
+    route("PATCH",  "/sandboxes/{id}/networkpolicy", "networkpolicy.patch",   Edit,  Api),
+    route("DELETE", "/sandboxes/{id}/networkpolicy", "networkpolicy.delete",  Edit,  Api),
 
-    route("GET",    "/sandboxes/{id}/credential-vault",                    "vault.get",         Api),
-    route("POST",   "/sandboxes/{id}/credential-vault",                    "vault.create",      Api),
-    route("PATCH",  "/sandboxes/{id}/credential-vault",                    "vault.patch",       Api),
-    route("DELETE", "/sandboxes/{id}/credential-vault",                    "vault.delete",      Api),
-    route("GET",    "/sandboxes/{id}/credential-vault/credentials",        "vault.credentials", Api),
-    route("GET",    "/sandboxes/{id}/credential-vault/credentials/{name}", "vault.credential",  Api),
-    route("GET",    "/sandboxes/{id}/credential-vault/bindings",           "vault.bindings",    Api),
-    route("GET",    "/sandboxes/{id}/credential-vault/bindings/{name}",    "vault.binding",     Api),
+    route("GET",    "/sandboxes/{id}/credential-vault",                    "vault.get",         Edit,  Api),
+    route("POST",   "/sandboxes/{id}/credential-vault",                    "vault.create",      Edit,  Api),
+    route("PATCH",  "/sandboxes/{id}/credential-vault",                    "vault.patch",       Edit,  Api),
+    route("DELETE", "/sandboxes/{id}/credential-vault",                    "vault.delete",      Edit,  Api),
+    route("GET",    "/sandboxes/{id}/credential-vault/credentials",        "vault.credentials", Edit,  Api),
+    route("GET",    "/sandboxes/{id}/credential-vault/credentials/{name}", "vault.credential",  Edit,  Api),
+    route("GET",    "/sandboxes/{id}/credential-vault/bindings",           "vault.bindings",    Edit,  Api),
+    route("GET",    "/sandboxes/{id}/credential-vault/bindings/{name}",    "vault.binding",     Edit,  Api),
 
-    route("GET",    "/snapshots",      "snapshot.list",   Api),
-    route("GET",    "/snapshots/{id}", "snapshot.get",    Api),
-    route("DELETE", "/snapshots/{id}", "snapshot.delete", Api),
+    route("GET",    "/snapshots",      "snapshot.list",   View,  Api),
+    route("GET",    "/snapshots/{id}", "snapshot.get",    View,  Api),
+    route("DELETE", "/snapshots/{id}", "snapshot.delete", Edit,  Api),
 
-    route("GET",    "/templates",      "template.list",   Api),
-    route("POST",   "/templates",      "template.create", Long),
-    route("GET",    "/templates/{id}", "template.get",    Api),
-    route("DELETE", "/templates/{id}", "template.delete", Api),
+    route("GET",    "/templates",      "template.list",   View,  Api),
+    route("POST",   "/templates",      "template.create", Admin, Long),
+    route("GET",    "/templates/{id}", "template.get",    View,  Api),
+    route("DELETE", "/templates/{id}", "template.delete", Admin, Api),
 
-    route("GET",    "/pools",      "pool.list",   Pool),
-    route("POST",   "/pools",      "pool.create", Pool),
-    route("GET",    "/pools/{id}", "pool.get",    Pool),
-    route("PUT",    "/pools/{id}", "pool.update", Pool),
-    route("DELETE", "/pools/{id}", "pool.delete", Pool),
+    route("GET",    "/pools",      "pool.list",   View,  Pool),
+    route("POST",   "/pools",      "pool.create", Admin, Pool),
+    route("GET",    "/pools/{id}", "pool.get",    View,  Pool),
+    route("PUT",    "/pools/{id}", "pool.update", Admin, Pool),
+    route("DELETE", "/pools/{id}", "pool.delete", Admin, Pool),
 
-    route("POST",   "/metrics/events",             "metrics.report", Api).only(Mount::V1),
-    route("GET",    "/health",                     "health",         Public).only(Mount::Bare),
-    route("GET",    "/version",                    "version",        Public).only(Mount::Bare),
-    route("GET",    "/credential-vault/jwks/{id}", "jwks.get",       Public),
+    route("GET",    "/whoami",                     "whoami",         View,  Whoami),
+    route("GET",    "/login",                      "login",          View,  Login),
+    route("POST",   "/metrics/events",             "metrics.report", Edit,  Api).only(Mount::V1),
+    route("GET",    "/health",                     "health",         View,  Public).only(Mount::Bare),
+    route("GET",    "/version",                    "version",        View,  Public).only(Mount::Bare),
+    route("GET",    "/credential-vault/jwks/{id}", "jwks.get",       View,  Public),
 ];

@@ -64,18 +64,11 @@ impl<'a> Reader<'a> {
 
     /// For tables that the server reads too. It ignores fields that it does not know, so a file in
     /// use may hold notes such as `owner`. Only a near miss of a real field is an error.
-    pub fn lenient_fields(&mut self, table: Table, known: &[&str], unsupported: &[&str]) {
+    pub fn lenient_fields(&mut self, table: Table, known: &[&str]) {
         for (field, offset) in table.others(known) {
-            let mut candidates = known.iter().chain(unsupported);
-            match candidates.find(|candidate| resembles(field, candidate)) {
-                Some(meant) if known.contains(meant) => {
-                    self.error(offset, format!("unknown field; did you mean `{meant}`?"));
-                }
+            match known.iter().find(|known| resembles(field, known)) {
                 Some(meant) => {
-                    self.error(
-                        offset,
-                        format!("this sandgate does not enforce `{meant}`; remove it"),
-                    );
+                    self.error(offset, format!("unknown field; did you mean `{meant}`?"))
                 }
                 None => self.warn(offset, "this field means nothing to sandgate and is ignored"),
             }

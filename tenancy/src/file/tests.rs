@@ -1,6 +1,7 @@
 use secrecy::ExposeSecret;
 
 use super::*;
+use crate::access::{Basis, Principal};
 
 const TEAM_A: &str = r#"[[tenants]]
 name = "team-a"
@@ -12,6 +13,8 @@ fn read(text: &str) -> Result<Parsed, Problems> {
     let reserved = Reserved {
         unmanaged_namespaces: vec!["legacy".parse().unwrap()],
         shared_server: Some("http://shared".parse().unwrap()),
+        issuers: Vec::new(),
+        sources: Some(vec!["cert".into(), "system".into()]),
     };
     parse(&Source::new("tenants.toml", text), &reserved)
 }
@@ -30,7 +33,7 @@ fn assert_refused(text: &str, expected: &str) {
 #[test]
 fn keys_and_namespaces_lead_to_their_tenant() {
     let Parsed { directory, warnings } = read(&team_b("ns-b", r#"api_keys = ["b"]"#)).unwrap();
-    let subject = |key: &[u8]| directory.credential(&KeyDigest::of(key)).map(|c| &*c.subject);
+    let subject = |key: &[u8]| directory.credential(&KeyDigest::of(key)).map(|c| &*c.key.subject);
     assert_eq!(subject(b"SECRET-2"), Some("key:team-a/ns-a/2"));
     assert_eq!(subject(b"b"), Some("key:team-b/ns-b/1"));
     assert_eq!(subject(b"SECRET-"), None);
@@ -172,5 +175,56 @@ fn a_mistake_in_a_policy_is_an_error() {
         ("[[tenants.policy]]", "expected table, found array"),
     ] {
         assert_refused(&format!("{TEAM_A}{lines}"), expected);
+    }
+}
+
+#[test]
+fn seats_come_from_keys_users_and_groups_with_the_highest_role() {
+    let digest = KeyDigest::of(b"named");
+    let access = format!(
+        "keys = [{{ name = 'ci', sha256 = '{}', role = 'view', expires = 2027-01-01T00:00:00Z }}]
+        members = [{{ user = 'cert:ann', role = 'view' }}, {{ group = 'cert:dev', role = 'edit' }}]",
+        digest.to_hex()
+    );
+    let Parsed { directory, warnings } = read(&team_b("ns-b", &access)).unwrap();
+    let seats = |subject: &str, groups: &[&str], basis, now: &str| {
+        let groups = groups.iter().map(ToString::to_string).collect();
+        let seats = directory
+            .seats(&Principal { subject: subject.into(), groups, basis }, now.parse().unwrap());
+        seats
+            .iter()
+            .map(|seat| format!("{} {}", seat.tenant.namespace, seat.role))
+            .collect::<String>()
+    };
+    let (before, after) = ("2026-12-31T23:59:59Z", "2027-01-01T00:00:00Z");
+    assert_eq!(seats("", &[], Basis::Key(digest), before), "ns-b view");
+    assert_eq!(seats("", &[], Basis::Key(digest), after), "");
+    assert_eq!(seats("cert:ann", &["cert:dev"], Basis::Configuration, after), "ns-b edit");
+    assert_eq!(seats("cert:dev", &["cert:ann", "proxy:dev"], Basis::Configuration, after), "");
+    assert_eq!(warnings, []);
+    let typo =
+        read(&format!("{TEAM_A}members = [{{ user = 'crop:ann', role = 'view' }}]")).unwrap();
+    assert!(typo.warnings[0].message.contains("makes such names"));
+}
+
+#[test]
+fn a_mistake_in_keys_members_or_issuers_is_an_error() {
+    let key = format!("name = 'k', role = 'view', sha256 = '{}'", "a".repeat(64));
+    let issuer = "{ name = 'own', url = 'https://id.example', audience = 'x' }";
+    for (line, expected) in [
+        ("keys = [{ name = 'k', role = 'view', sha256 = 'SECRET' }]".into(), "not 64 hexadecimal"),
+        (format!("keys = [{{ {key}, expires = 2027-01-01 }}]"), "no exact time"),
+        (format!("keys = [{{ {key}, expiry = 1 }}]"), "did you mean `expires`?"),
+        (format!("keys = [{{ {key} }}, {{ {key} }}]"), "already a key"),
+        ("members = [{ user = 'cert:ann' }]".into(), "`role` is missing"),
+        ("members = [{ user = 'cert:ann', role = 'owner' }]".into(), "no such role"),
+        ("members = [{ user = 'ann', role = 'view' }]".into(), "start the name with its source"),
+        ("members = [{ user = 'team-b/own:ann', role = 'view' }]".into(), "another tenant's"),
+        ("members = [{ service_account = 'ci', role = 'view' }]".into(), "namespace/name"),
+        (format!("issuers = [{issuer}, {}]", issuer.replace("own", "two")), "another issuer has"),
+        (format!("issuers = [{}]", issuer.replace("https", "http")), "https://"),
+        (format!("issuers = [{}]", issuer.replace("own", "cert")), "name the issuer"),
+    ] {
+        assert_refused(&format!("{TEAM_A}{line}"), expected);
     }
 }

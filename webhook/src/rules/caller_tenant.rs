@@ -7,9 +7,20 @@ use crate::{Rule, Violation, case::Case, violation::quoted};
 /// The key among a user's extras under which the gateway names the caller's tenant.
 pub const TENANT_EXTRA: &str = "sandgate.io/tenant";
 
+pub const SUBJECT_EXTRA: &str = "sandgate.io/subject";
+
+/// The one user that the gateway impersonates.
+pub const GATEWAY_USER: &str = "sandgate:tenant";
+
 pub fn check(case: &Case) -> Vec<Violation> {
     if case.by_controller() {
         return Vec::new();
+    }
+    if case.user.username == GATEWAY_USER
+        && case.user.extra.get(TENANT_EXTRA).is_none_or(Vec::is_empty)
+    {
+        let message = "is the gateway's user with no tenant; write through the gateway";
+        return vec![Violation::new(Rule::CallerTenant, "request.userInfo", message)];
     }
     let account = case.user.username.strip_prefix("system:serviceaccount:");
     let home = account.and_then(|account| account.split_once(':')).map(|(namespace, _)| namespace);
@@ -55,5 +66,7 @@ mod tests {
             request.user_info.extra.insert(TENANT_EXTRA.into(), vec![tenant.into()]);
             World::default().expect(request, expected);
         }
+        let unnamed = by(super::GATEWAY_USER, create("ns-a", pod(json!({}))));
+        World::default().expect(unnamed, &["[caller-tenant]"]);
     }
 }

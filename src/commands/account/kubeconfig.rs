@@ -1,0 +1,74 @@
+//! `sandgate kubeconfig`.
+
+use std::{
+    env, fs,
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, ensure};
+use k8s_openapi::ByteString;
+use sandgate_tenancy::Namespace;
+use serde_json::{Value, json};
+
+use super::{Account, Where, key, seats, store::write_private};
+
+pub const EXEC_VERSION: &str = "client.authentication.k8s.io/v1";
+const HEADER: &str = "# Written by `sandgate kubeconfig`, which may overwrite it.\n";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    gateway: Where,
+    /// Where to write it, with mode 0600 [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<()> {
+    let account = Account::open(&args.gateway)?;
+    let gateway = &account.gateway;
+    let host = gateway
+        .strip_prefix("https://")
+        .context("kubectl sends a credential only to an https:// gateway")?;
+    let me = account.whoami().await?;
+    let namespaces =
+        seats(&me).map(|(_, namespace)| serde_json::from_value(namespace["name"].clone()));
+    let namespaces: Vec<Namespace> = namespaces.collect::<Result<_, _>>()?;
+    let name = |namespace: &Namespace| format!("{namespace}@{host}");
+    let first = namespaces.first().context("you are a member of no tenant")?;
+
+    let user = match key() {
+        Some(key) => json!({ "token": key }),
+        None => json!({ "exec": {
+            "apiVersion": EXEC_VERSION,
+            "command": env::current_exe()?,
+            "args": ["token", "--exec", "--gateway", gateway],
+            "interactiveMode": "Never",
+        } }),
+    };
+    let cluster = |namespace: &Namespace| {
+        let mut cluster = json!({ "server": format!("{gateway}/k8s/@{namespace}") });
+        if let Some(pem) = &account.ca {
+            cluster["certificate-authority-data"] = json!(ByteString(pem.clone().into()));
+        }
+        json!({ "name": name(namespace), "cluster": cluster })
+    };
+    let context = |it: &Namespace| json!({ "name": name(it), "context": { "cluster": name(it), "user": host, "namespace": it } });
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": namespaces.iter().map(cluster).collect::<Value>(),
+        "contexts": namespaces.iter().map(context).collect::<Value>(),
+        "users": [{ "name": host, "user": user }],
+        "current-context": name(first),
+    });
+    let text = format!("{HEADER}{}", serde_saphyr::to_string(&config)?);
+    let Some(path) = &args.out else { return Ok(io::stdout().write_all(text.as_bytes())?) };
+    let replaceable = match fs::read(path) {
+        Ok(old) => old.is_empty() || old.starts_with(HEADER.as_bytes()),
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    };
+    ensure!(replaceable, "{} may hold other credentials; name a new file", path.display());
+    write_private(path, text.as_bytes())
+}

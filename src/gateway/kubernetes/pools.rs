@@ -1,0 +1,157 @@
+//! The lifecycle API's `/pools`, on Pool objects in the tenant's namespace. The shared server would
+//! keep them in its own, where every tenant sees them and no `poolRef` finds them.
+
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE};
+use sandgate_webhook::{GROUP, VERSION};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value, json};
+
+use super::{Kubernetes, rewrite};
+use crate::{
+    gateway::{admit, authorize::Grant, refusal::Refusal},
+    net::{
+        RequestBody,
+        body::{self, Body},
+    },
+};
+
+const MAX_ANSWER_BYTES: usize = 16 << 20;
+const INVALID: &str = "SANDBOX::INVALID_PARAMETER";
+
+#[derive(Deserialize)]
+struct Create {
+    name: String,
+    template: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct Update {
+    #[serde(rename = "capacitySpec", alias = "capacity_spec")]
+    capacity: Capacity,
+}
+
+/// The server takes both spellings.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Capacity {
+    #[serde(alias = "buffer_max")]
+    buffer_max: u32,
+    #[serde(alias = "buffer_min")]
+    buffer_min: u32,
+    #[serde(alias = "pool_max")]
+    pool_max: u32,
+    #[serde(alias = "pool_min")]
+    pool_min: u32,
+}
+
+impl Kubernetes {
+    pub async fn pools(
+        &self,
+        name: Option<&str>,
+        grant: &Grant,
+        request: Request<RequestBody>,
+    ) -> Result<Response<Body>, Refusal> {
+        let (head, body) = request.into_parts();
+        let body = self.read(body).await?;
+        let (method, media, object) = match head.method {
+            Method::POST => (Method::POST, "application/json", Some(new_pool(&body, grant)?)),
+            Method::PUT => {
+                let patch = json!({ "spec": { "capacitySpec": capacity(&body)? } });
+                (Method::PATCH, "application/merge-patch+json", Some(patch))
+            }
+            ref other => (other.clone(), "application/json", None),
+        };
+        let one = name.map(|name| format!("/{name}")).unwrap_or_default();
+        let path =
+            format!("/apis/{GROUP}/{VERSION}/namespaces/{}/pools{one}", grant.tenant.namespace);
+        let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(media))]);
+        let sent = object.as_ref().map(Value::to_string).unwrap_or_default();
+        let (answer, stored) =
+            self.send(method, &path, headers, sent.into(), grant).await?.into_parts();
+        let stored = body::read(stored, MAX_ANSWER_BYTES, self.request_timeout).await.ok();
+        let stored: Value =
+            stored.and_then(|it| serde_json::from_slice(&it).ok()).ok_or(Refusal::ClusterFailed)?;
+        if !answer.status.is_success() {
+            let name = name.or(object.as_ref().and_then(|pool| pool["metadata"]["name"].as_str()));
+            return Err(refusal(answer.status, &stored, name.unwrap_or_default()));
+        }
+        Ok(match (head.method, stored["items"].as_array()) {
+            (Method::DELETE, _) => {
+                let mut response = Response::new(body::whole(""));
+                *response.status_mut() = StatusCode::NO_CONTENT;
+                response
+            }
+            (_, Some(pools)) => body::json(
+                answer.status,
+                &json!({ "items": pools.iter().map(describe).collect::<Vec<_>>() }),
+            ),
+            (_, None) => body::json(answer.status, &describe(&stored)),
+        })
+    }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8], needs: &'static str) -> Result<T, Refusal> {
+    serde_json::from_slice(body).map_err(|_| Refusal::Malformed(needs))
+}
+
+fn capacity(body: &[u8]) -> Result<Capacity, Refusal> {
+    let needs =
+        "The body needs capacitySpec, with bufferMax, bufferMin, poolMax and poolMin of 0 or more.";
+    let Update { capacity } = parse(body, needs)?;
+    // The controller would create and delete idle pods for ever.
+    if capacity.buffer_min > capacity.buffer_max {
+        return Err(Refusal::Malformed(
+            "capacitySpec.bufferMin must not exceed capacitySpec.bufferMax.",
+        ));
+    }
+    Ok(capacity)
+}
+
+fn new_pool(body: &[u8], grant: &Grant) -> Result<Value, Refusal> {
+    let Create { name, template } = parse(body, "The body needs a name and a template.")?;
+    let mut template = Value::Object(template);
+    rewrite::label(&mut template, &grant.tenant)?;
+    let mut pool = json!({
+        "apiVersion": format!("{GROUP}/{VERSION}"),
+        "kind": "Pool",
+        "metadata": { "name": name },
+        "spec": { "template": template, "capacitySpec": capacity(body)? },
+    });
+    rewrite::label(&mut pool, &grant.tenant)?;
+    Ok(pool)
+}
+
+fn describe(pool: &Value) -> Value {
+    let numbers = |from: &Value, names: &[&str]| -> Value {
+        names.iter().map(|name| (*name, from[name].as_i64().unwrap_or(0))).collect()
+    };
+    let mut described = json!({
+        "name": pool["metadata"]["name"],
+        "capacitySpec": numbers(&pool["spec"]["capacitySpec"], &["bufferMax", "bufferMin", "poolMax", "poolMin"]),
+        "createdAt": pool["metadata"]["creationTimestamp"],
+    });
+    if pool["status"].as_object().is_some_and(|status| !status.is_empty()) {
+        described["status"] = numbers(&pool["status"], &["total", "allocated", "available"]);
+        described["status"]["revision"] =
+            pool["status"]["revision"].as_str().unwrap_or_default().into();
+    }
+    described
+}
+
+fn refusal(status: StatusCode, answer: &Value, name: &str) -> Refusal {
+    let message = answer["message"].as_str().unwrap_or_default();
+    let (status, code, message) = match status.as_u16() {
+        404 => (status, "KUBERNETES::POOL_NOT_FOUND", format!("Pool '{name}' not found.")),
+        409 => {
+            (status, "KUBERNETES::POOL_ALREADY_EXISTS", format!("Pool '{name}' already exists."))
+        }
+        400 | 422 => (StatusCode::BAD_REQUEST, INVALID, message.to_owned()),
+        403 => (status, "KUBERNETES::POOL_API_ERROR", message.to_owned()),
+        _ => (
+            StatusCode::BAD_GATEWAY,
+            "KUBERNETES::POOL_API_ERROR",
+            format!("The API server answered {status}."),
+        ),
+    };
+    admit::denial(answer).unwrap_or(Refusal::Cluster(status, code, message))
+}

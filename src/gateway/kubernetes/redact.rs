@@ -1,0 +1,138 @@
+//! Takes out of objects whatever would let the role `view` into a sandbox.
+//!
+//! It goes by field names at any depth, so it covers lists, watches, tables and shard patches alike.
+
+use std::{
+    net::IpAddr,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::HeaderValue;
+use hyper::body::{Body as HttpBody, Frame};
+use serde_json::Value;
+
+use crate::net::body::{self, Body, BodyError};
+
+const HIDDEN: &str = "(hidden)";
+
+/// A page of a list, or one event of a watch, is held whole.
+const MAX_DOCUMENT_BYTES: usize = 16 << 20;
+
+/// Keeps a client's wish for tables or metadata, and drops other encodings.
+pub fn json_only(accept: Option<&HeaderValue>) -> HeaderValue {
+    let wishes =
+        accept.and_then(|it| it.to_str().ok()).unwrap_or_default().split(',').map(str::trim);
+    let json = wishes.filter(|wish| wish.starts_with("application/json;as="));
+    let accept = json.chain(["application/json"]).collect::<Vec<_>>().join(",");
+    accept.parse().unwrap_or(HeaderValue::from_static("application/json"))
+}
+
+pub fn redact(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(redact),
+        // The controller puts a whole pod into the event that says it could not be created.
+        Value::String(text) => text.truncate(text.find(", pod: {").unwrap_or(text.len())),
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                match (name.as_str(), &mut *value) {
+                    ("annotations", Value::Object(annotations)) => {
+                        annotations.retain(|key, _| !opens_a_sandbox(key))
+                    }
+                    // The same tokens stand in variables and in the headers of probes.
+                    ("env" | "httpHeaders", Value::Array(items)) => {
+                        items.iter_mut().filter_map(|item| item.get_mut("value")).for_each(hide);
+                    }
+                    ("podIP", _) => hide(value),
+                    // Managed fields name list items by their keys, addresses among them.
+                    ("podIPs" | "managedFields", _) => *value = Value::Null,
+                    ("cells", Value::Array(cells)) => {
+                        let is_address = |cell: &&mut Value| {
+                            cell.as_str().is_some_and(|it| it.parse::<IpAddr>().is_ok())
+                        };
+                        cells.iter_mut().filter(is_address).for_each(hide);
+                    }
+                    _ => {}
+                }
+                redact(value);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn hide(value: &mut Value) {
+    *value = HIDDEN.into();
+}
+
+fn opens_a_sandbox(annotation: &str) -> bool {
+    let annotation = annotation.to_ascii_lowercase();
+    ["token", "endpoints", "podip", "network-status", "last-applied-configuration"]
+        .iter()
+        .any(|it| annotation.contains(it))
+}
+
+/// The API server ends each JSON document with a newline, and unless asked to, puts none inside.
+/// What is not JSON ends the stream with an error, and is never passed on.
+pub fn stream(body: impl HttpBody<Data = Bytes> + Send + Unpin + 'static) -> Body {
+    body::stream(Redacted { body, buffer: Vec::new() })
+}
+
+struct Redacted<B> {
+    body: B,
+    buffer: Vec<u8>,
+}
+
+impl<B> Redacted<B> {
+    /// Takes the whole documents from the buffer.
+    fn take(&mut self) -> Result<Vec<u8>, BodyError> {
+        let mut documents = serde_json::Deserializer::from_slice(&self.buffer).into_iter::<Value>();
+        let mut out = Vec::new();
+        for document in documents.by_ref() {
+            match document {
+                Ok(mut json) => {
+                    redact(&mut json);
+                    out.extend(format!("{json}\n").into_bytes());
+                }
+                Err(error) if error.is_eof() => break,
+                Err(_) => return Err(BodyError::Broken),
+            }
+        }
+        let used = documents.byte_offset();
+        self.buffer.drain(..used);
+        Ok(out)
+    }
+}
+
+impl<B: HttpBody<Data = Bytes> + Unpin> HttpBody for Redacted<B> {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        loop {
+            let frame = ready!(Pin::new(&mut self.body).poll_frame(cx))
+                .transpose()
+                .map_err(|_| BodyError::Broken)?;
+            let ended = frame.is_none();
+            let data = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+            self.buffer.extend(&data);
+            if self.buffer.len() > MAX_DOCUMENT_BYTES {
+                return Poll::Ready(Some(Err(BodyError::TooLarge)));
+            }
+            let out = if ended || data.contains(&b'\n') { self.take()? } else { Vec::new() };
+            match (out.is_empty(), ended) {
+                (false, _) => return Poll::Ready(Some(Ok(Frame::data(out.into())))),
+                (true, true) => {
+                    return Poll::Ready(
+                        (!self.buffer.is_empty()).then_some(Err(BodyError::Broken)),
+                    );
+                }
+                (true, false) => {}
+            }
+        }
+    }
+}
