@@ -1,5 +1,748 @@
 # Made from charts/sandgate by hack/manifests. Change it with an overlay.
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tenants.sandgate.io
+spec:
+  group: sandgate.io
+  names:
+    categories:
+    - sandgate
+    kind: Tenant
+    plural: tenants
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.displayName
+      name: Display name
+      type: string
+    - jsonPath: .status.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          metadata:
+            properties:
+              name:
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+            type: object
+          spec:
+            default: {}
+            properties:
+              adoptNamespace:
+                description: Takes the namespace even if it exists
+                type: boolean
+              deletionPolicy:
+                default: Retain
+                description: Of the namespace
+                enum:
+                - Retain
+                - Delete
+                type: string
+              displayName:
+                description: For people
+                type: string
+              inherit:
+                properties:
+                  configMaps:
+                    items:
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    type: array
+                  secrets:
+                    items:
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    type: array
+                type: object
+              issuers:
+                items:
+                  properties:
+                    audience:
+                      description: The client id
+                      type: string
+                    groups_claim:
+                      description: By default, groups
+                      type: string
+                    name:
+                      description: Its users are <tenant>/<name>:<user>
+                      maxLength: 512
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                    url:
+                      description: Exactly as in its tokens
+                      type: string
+                    user_claim:
+                      description: By default, sub
+                      type: string
+                  required:
+                  - name
+                  - url
+                  - audience
+                  type: object
+                type: array
+              keys:
+                items:
+                  properties:
+                    expires:
+                      format: date-time
+                      type: string
+                    name:
+                      description: What the audit log calls it
+                      maxLength: 512
+                      pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    project:
+                      description: The one project that the key is for
+                      maxLength: 512
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                    role:
+                      enum:
+                      - view
+                      - edit
+                      - admin
+                      type: string
+                    sha256:
+                      description: The key's digest, from `sandgate key new`
+                      maxLength: 512
+                      pattern: ^[0-9a-f]{64}$
+                      type: string
+                  required:
+                  - name
+                  - sha256
+                  - role
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              limits:
+                description: As in tenants.toml
+                properties:
+                  burst_seconds:
+                    minimum: 0
+                    pattern: ^unlimited$
+                    x-kubernetes-int-or-string: true
+                  max_in_flight:
+                    minimum: 0
+                    pattern: ^unlimited$
+                    x-kubernetes-int-or-string: true
+                  requests_per_second:
+                    minimum: 0
+                    pattern: ^unlimited$
+                    x-kubernetes-int-or-string: true
+                type: object
+              maxProjects:
+                default: 10
+                description: How many the tenant's admins may make
+                minimum: 0
+                type: integer
+              members:
+                items:
+                  properties:
+                    group:
+                      description: With its source, as in corp:staff
+                      maxLength: 512
+                      pattern: ^[^:]+:.+$
+                      type: string
+                    role:
+                      enum:
+                      - view
+                      - edit
+                      - admin
+                      type: string
+                    serviceAccount:
+                      description: namespace/name
+                      maxLength: 512
+                      pattern: ^[^/:]+/[^/:]+$
+                      type: string
+                    user:
+                      description: With its source, as in corp:ann
+                      maxLength: 512
+                      pattern: ^[^:]+:.+$
+                      type: string
+                  required:
+                  - role
+                  type: object
+                  x-kubernetes-validations:
+                  - message: name one user, group or serviceAccount
+                    rule: "(has(self.user) ? 1 : 0) + (has(self.group) ? 1 : 0) + (has(self.serviceAccount) ? 1 : 0) == 1"
+                maxItems: 1000
+                type: array
+              namespace:
+                description: By default, the tenant's name, or <tenant>-<project>
+                maxLength: 512
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot change
+                  rule: self == oldSelf
+              policy:
+                description: As in tenants.toml
+                properties:
+                  allow_default_storage_class:
+                    type: boolean
+                  allow_privileged:
+                    type: boolean
+                  allow_service_account_token:
+                    type: boolean
+                  allow_unconfined:
+                    type: boolean
+                  capabilities:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  csi_drivers:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  dedicated_nodes:
+                    type: boolean
+                  host_paths:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  max_cpu:
+                    minimum: 0
+                    pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$|^unlimited$
+                    x-kubernetes-int-or-string: true
+                  max_lifetime_seconds:
+                    minimum: 0
+                    pattern: ^unlimited$
+                    x-kubernetes-int-or-string: true
+                  max_memory:
+                    minimum: 0
+                    pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$|^unlimited$
+                    x-kubernetes-int-or-string: true
+                  max_replicas:
+                    minimum: 0
+                    pattern: ^unlimited$
+                    x-kubernetes-int-or-string: true
+                  pod_security:
+                    enum:
+                    - baseline
+                    - restricted
+                    type: string
+                  priority_classes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  registries:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  runtime_class:
+                    pattern: ^[-a-z0-9.]*$
+                    type: string
+                  secrets:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  service_accounts:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  storage_classes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  volume_types:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  warn:
+                    items:
+                      enum:
+                      - "*"
+                      - unclear-pod
+                      - tenant-label
+                      - unowned-namespace
+                      - caller-tenant
+                      - controller-fields
+                      - duplicate-id
+                      - pod-security
+                      - scheduling
+                      - images
+                      - storage
+                      - resources
+                      - fence
+                      type: string
+                    type: array
+                type: object
+              quota:
+                additionalProperties:
+                  minimum: 0
+                  pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$
+                  x-kubernetes-int-or-string: true
+                description: As in a ResourceQuota, and `sandboxes`
+                type: object
+              upstream:
+                properties:
+                  url:
+                    description: The tenant's own OpenSandbox server
+                    type: string
+                required:
+                - url
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: namespace cannot change
+              rule: has(self.__namespace__) == has(oldSelf.__namespace__)
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+              keys:
+                description: The digests that this tenant holds
+                items:
+                  type: string
+                type: array
+              namespace:
+                description: Set once it is provisioned
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: projects.sandgate.io
+spec:
+  group: sandgate.io
+  names:
+    categories:
+    - sandgate
+    kind: Project
+    plural: projects
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.tenant
+      name: Tenant
+      type: string
+    - jsonPath: .status.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          metadata:
+            type: object
+          spec:
+            properties:
+              adoptNamespace:
+                description: Takes the namespace even if it exists
+                type: boolean
+              deletionPolicy:
+                default: Retain
+                description: Of the namespace
+                enum:
+                - Retain
+                - Delete
+                type: string
+              inherit:
+                properties:
+                  configMaps:
+                    items:
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    type: array
+                  secrets:
+                    items:
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    type: array
+                type: object
+              limits:
+                description: As in tenants.toml
+                properties:
+                  burst_seconds:
+                    minimum: 0
+                    pattern: ^unlimited$
+                    x-kubernetes-int-or-string: true
+                  max_in_flight:
+                    minimum: 0
+                    pattern: ^unlimited$
+                    x-kubernetes-int-or-string: true
+                  requests_per_second:
+                    minimum: 0
+                    pattern: ^unlimited$
+                    x-kubernetes-int-or-string: true
+                type: object
+              name:
+                description: Within the tenant
+                maxLength: 512
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot change
+                  rule: self == oldSelf
+              namespace:
+                description: By default, the tenant's name, or <tenant>-<project>
+                maxLength: 512
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot change
+                  rule: self == oldSelf
+              policy:
+                description: As in tenants.toml
+                properties:
+                  allow_default_storage_class:
+                    type: boolean
+                  allow_privileged:
+                    type: boolean
+                  allow_service_account_token:
+                    type: boolean
+                  allow_unconfined:
+                    type: boolean
+                  capabilities:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  csi_drivers:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  dedicated_nodes:
+                    type: boolean
+                  host_paths:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  max_cpu:
+                    minimum: 0
+                    pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$|^unlimited$
+                    x-kubernetes-int-or-string: true
+                  max_lifetime_seconds:
+                    minimum: 0
+                    pattern: ^unlimited$
+                    x-kubernetes-int-or-string: true
+                  max_memory:
+                    minimum: 0
+                    pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$|^unlimited$
+                    x-kubernetes-int-or-string: true
+                  max_replicas:
+                    minimum: 0
+                    pattern: ^unlimited$
+                    x-kubernetes-int-or-string: true
+                  pod_security:
+                    enum:
+                    - baseline
+                    - restricted
+                    type: string
+                  priority_classes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  registries:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  runtime_class:
+                    pattern: ^[-a-z0-9.]*$
+                    type: string
+                  secrets:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  service_accounts:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  storage_classes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  volume_types:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  warn:
+                    items:
+                      enum:
+                      - "*"
+                      - unclear-pod
+                      - tenant-label
+                      - unowned-namespace
+                      - caller-tenant
+                      - controller-fields
+                      - duplicate-id
+                      - pod-security
+                      - scheduling
+                      - images
+                      - storage
+                      - resources
+                      - fence
+                      type: string
+                    type: array
+                type: object
+              quota:
+                additionalProperties:
+                  minimum: 0
+                  pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$
+                  x-kubernetes-int-or-string: true
+                description: As in a ResourceQuota, and `sandboxes`
+                type: object
+              tenant:
+                description: The Tenant's name
+                maxLength: 512
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot change
+                  rule: self == oldSelf
+            required:
+            - tenant
+            - name
+            type: object
+            x-kubernetes-validations:
+            - message: namespace cannot change
+              rule: has(self.__namespace__) == has(oldSelf.__namespace__)
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+              keys:
+                description: The digests that this tenant holds
+                items:
+                  type: string
+                type: array
+              namespace:
+                description: Set once it is provisioned
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: memberships.sandgate.io
+spec:
+  group: sandgate.io
+  names:
+    categories:
+    - sandgate
+    kind: Membership
+    plural: memberships
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.tenant
+      name: Tenant
+      type: string
+    - jsonPath: .spec.project
+      name: Project
+      type: string
+    - jsonPath: .spec.user
+      name: User
+      type: string
+    - jsonPath: .spec.group
+      name: Group
+      type: string
+    - jsonPath: .spec.serviceAccount
+      name: Account
+      type: string
+    - jsonPath: .spec.role
+      name: Role
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          metadata:
+            type: object
+          spec:
+            properties:
+              group:
+                description: With its source, as in corp:staff
+                maxLength: 512
+                pattern: ^[^:]+:.+$
+                type: string
+              invited:
+                description: Made by the tenant's own admin
+                type: boolean
+              project:
+                description: The one project that it is for
+                maxLength: 512
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot change
+                  rule: self == oldSelf
+              role:
+                enum:
+                - view
+                - edit
+                - admin
+                type: string
+              serviceAccount:
+                description: namespace/name
+                maxLength: 512
+                pattern: ^[^/:]+/[^/:]+$
+                type: string
+              tenant:
+                description: The Tenant's name
+                maxLength: 512
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot change
+                  rule: self == oldSelf
+              user:
+                description: With its source, as in corp:ann
+                maxLength: 512
+                pattern: ^[^:]+:.+$
+                type: string
+            required:
+            - tenant
+            - role
+            type: object
+            x-kubernetes-validations:
+            - message: name one user, group or serviceAccount
+              rule: "(has(self.user) ? 1 : 0) + (has(self.group) ? 1 : 0) + (has(self.serviceAccount) ? 1 : 0) == 1"
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+              keys:
+                description: The digests that this tenant holds
+                items:
+                  type: string
+                type: array
+              namespace:
+                description: Set once it is provisioned
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
 # Otherwise sandboxes could take up the admin port's connections, and fail the probes.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -118,6 +861,10 @@ data:
     namespace = "sandgate-system"
     state_secret = "sandgate-state"
 
+    [provisioning]
+    file_tenants = false
+    platform_namespaces = ["opensandbox-system", "sandgate-system"]
+
     [scan]
     interval_seconds = 3600
 
@@ -127,6 +874,7 @@ data:
     [tenants]
     file = "/etc/sandgate/tenants/tenants.toml"
     optional = true
+    resources = true
 
     [upstream]
     gateway_replicas = 2
@@ -137,6 +885,7 @@ data:
     controllers = ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"]
     listen = "[::]:9443"
     mode = "enforce"
+    own_user = "system:serviceaccount:sandgate-system:sandgate"
     servers = ["system:serviceaccount:opensandbox-system:opensandbox-server"]
     unmanaged_namespaces = []
 ---
@@ -163,6 +912,46 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [userextras/sandgate.io/tenant, userextras/sandgate.io/subject]
     verbs: [impersonate]
+  - apiGroups: [sandgate.io]
+    resources: [tenants]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [sandgate.io]
+    resources: [projects, memberships]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [sandgate.io]
+    resources: [tenants/status, projects/status, memberships/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [create, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: ["resourcequotas","limitranges"]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: ["resourcequotas","limitranges"]
+    resourceNames: [sandgate, sandgate-inherit]
+    verbs: [get, list, watch, update, delete]
+  - apiGroups: ["networking.k8s.io"]
+    resources: ["networkpolicies"]
+    verbs: [create]
+  - apiGroups: ["networking.k8s.io"]
+    resources: ["networkpolicies"]
+    resourceNames: [sandgate, sandgate-inherit]
+    verbs: [get, list, watch, update, delete]
+  - apiGroups: ["rbac.authorization.k8s.io"]
+    resources: ["rolebindings"]
+    verbs: [create]
+  - apiGroups: ["rbac.authorization.k8s.io"]
+    resources: ["rolebindings"]
+    resourceNames: [sandgate, sandgate-inherit]
+    verbs: [get, list, watch, update, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [sandgate-tenant]
+    verbs: [bind]
   - apiGroups: [sandbox.opensandbox.io]
     resources: [pools, sandboxsnapshots]
     verbs: [list]
@@ -323,7 +1112,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "769ea1b09d724466"
+        sandgate.io/config: "b9787eca8d4f8627"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:
@@ -431,7 +1220,45 @@ webhooks:
     - batchsandboxes
     - pools
     - sandboxsnapshots
-    scope: Namespaced
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      path: /mutate
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: request.operation != 'UPDATE' || object.?spec != oldObject.?spec ||
+      object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
+      != oldObject.metadata.?annotations
+    name: changes
+  name: workloads.mutate.sandgate.io
+  namespaceSelector:
+    matchExpressions:
+    - key: sandgate.io/tenant-id
+      operator: Exists
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    resources:
+    - pods
+  - apiGroups:
+    - batch
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    resources:
+    - jobs
   sideEffects: None
   timeoutSeconds: 10
 ---
@@ -469,7 +1296,137 @@ webhooks:
     - batchsandboxes
     - pools
     - sandboxsnapshots
-    scope: Namespaced
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      path: /validate
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: request.operation != 'UPDATE' || object.?spec != oldObject.?spec ||
+      object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
+      != oldObject.metadata.?annotations
+    name: changes
+  name: workloads.validate.sandgate.io
+  namespaceSelector:
+    matchExpressions:
+    - key: sandgate.io/tenant-id
+      operator: Exists
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - pods
+    - pods/ephemeralcontainers
+    - pods/resize
+    - persistentvolumeclaims
+  - apiGroups:
+    - batch
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jobs
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      path: /validate
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: '!(request.userInfo.username in [''system:apiserver'', ''system:kube-controller-manager'',
+      ''system:serviceaccount:kube-system:namespace-controller'', ''system:serviceaccount:kube-system:resourcequota-controller''])'
+    name: not-kubernetes-itself
+  - expression: 'request.resource.resource == ''networkpolicies'' || (request.operation
+      == ''DELETE'' ? oldObject : object).metadata.name in [''sandgate'', ''sandgate-inherit'']'
+    name: provisioned
+  name: fence.validate.sandgate.io
+  namespaceSelector:
+    matchExpressions:
+    - key: sandgate.io/tenant-id
+      operator: Exists
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    - DELETE
+    resources:
+    - resourcequotas
+    - resourcequotas/status
+    - limitranges
+  - apiGroups:
+    - networking.k8s.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    - DELETE
+    resources:
+    - networkpolicies
+  - apiGroups:
+    - rbac.authorization.k8s.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    - DELETE
+    resources:
+    - rolebindings
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      path: /validate
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: '(oldObject == null ? object.metadata.?labels[?''opensandbox.io/tenant''].hasValue()
+      : object.metadata.?labels[?''opensandbox.io/tenant''] != oldObject.metadata.?labels[?''opensandbox.io/tenant''])
+      || (oldObject == null ? object.metadata.?labels[?''sandgate.io/tenant-id''].hasValue()
+      : object.metadata.?labels[?''sandgate.io/tenant-id''] != oldObject.metadata.?labels[?''sandgate.io/tenant-id''])
+      || (oldObject == null ? object.metadata.?labels[?''sandgate.io/owner''].hasValue()
+      : object.metadata.?labels[?''sandgate.io/owner''] != oldObject.metadata.?labels[?''sandgate.io/owner''])'
+    name: relabels
+  name: namespaces.validate.sandgate.io
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - namespaces
+    - namespaces/status
+    - namespaces/finalize
   sideEffects: None
   timeoutSeconds: 10
 

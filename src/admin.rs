@@ -3,6 +3,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
+use sandgate_tenancy::Directory;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -19,6 +20,7 @@ use crate::{
 pub struct Admin {
     pub stopping: CancellationToken,
     pub audit: Audit,
+    pub directory: Arc<Live<Directory>>,
     /// Present when sandgate needs to know them.
     pub namespaces: Option<Arc<Live<Namespaces>>>,
     pub sandboxes: Option<Arc<Sandboxes>>,
@@ -43,6 +45,9 @@ impl Handler for Admin {
             "/audit/head" => return Response::new(body::whole(format!("{}\n", self.audit.head()))),
             "/readyz" if self.stopping.is_cancelled() => {
                 (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+            }
+            "/readyz" if self.directory.get().partial => {
+                (StatusCode::SERVICE_UNAVAILABLE, "waiting for the cluster's tenants\n")
             }
             "/readyz" if syncing() => {
                 (StatusCode::SERVICE_UNAVAILABLE, "waiting for the cluster's namespaces\n")

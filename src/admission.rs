@@ -139,10 +139,17 @@ impl Admission {
                 other => Unanswerable::Body(other),
             })?;
         let mut judge = |review: Review| {
-            let decision = self.rulebook.now(|context| {
+            let (decision, partial) = self.rulebook.now(|context| {
                 record.policy = Some(context.directory.digest);
-                decide(stage, &review, context)
+                (decide(stage, &review, context), context.directory.partial)
             });
+            if partial && !review.is_clean_up() {
+                let message = "sandgate has not loaded its tenants yet; try again shortly";
+                note_decision(record, &review, &Decision::default());
+                (record.decision, record.rules) = (Verdict::Deny, vec!["not-ready"]);
+                let response = body::json(StatusCode::OK, &unavailable(&review.uid, message));
+                return Judged { uid: review.uid, response, needs_record: false };
+            }
             note_decision(record, &review, &decision);
             Judged {
                 response: body::json(StatusCode::OK, &review.answer(&decision)),

@@ -1,5 +1,6 @@
 //! What sandgate watches in the cluster. While the API server is away, the last known state stands.
 
+mod mirror;
 mod namespaces;
 mod sandboxes;
 
@@ -13,11 +14,13 @@ use kube::{
     config::KubeConfigOptions,
     runtime::{WatchStreamExt, watcher},
 };
+use sandgate_tenancy::resources;
 use sandgate_webhook::{GROUP, Kind, VERSION};
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
 pub use self::{
+    mirror::{Items, Mirror},
     namespaces::{Namespaces, watch_namespaces},
     sandboxes::Sandboxes,
 };
@@ -43,6 +46,11 @@ pub async fn client(cluster: Cluster) -> anyhow::Result<Client> {
 pub fn resource(kind: Kind) -> ApiResource {
     let gvk = GroupVersionKind::gvk(GROUP, VERSION, kind.name());
     ApiResource::from_gvk_with_plural(&gvk, kind.plural())
+}
+
+/// `kind` is Tenant, Project or Membership.
+pub fn own_resource(kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(resources::GROUP, resources::VERSION, kind))
 }
 
 /// Visits every object, holding one page of them at a time.

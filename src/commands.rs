@@ -7,10 +7,17 @@ pub mod key;
 pub mod review;
 pub mod scan;
 pub mod serve;
+pub mod tenancy;
 pub mod webhook_config;
 mod when;
 
-use std::path::PathBuf;
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use serde_json::{Value, json};
 
 #[derive(clap::Args)]
 pub struct ConfigArg {
@@ -23,4 +30,23 @@ pub struct ConfigArg {
 pub enum Output {
     Text,
     Json,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Manifests {
+    Yaml,
+    Json,
+}
+
+impl Manifests {
+    pub fn print(self, objects: &[Value]) -> anyhow::Result<ExitCode> {
+        let text = match self {
+            Self::Yaml => serde_saphyr::to_string_multiple(objects)?,
+            Self::Json => {
+                format!("{:#}\n", json!({ "apiVersion": "v1", "kind": "List", "items": objects }))
+            }
+        };
+        io::stdout().write_all(text.as_bytes())?;
+        Ok(ExitCode::SUCCESS)
+    }
 }

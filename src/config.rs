@@ -14,13 +14,14 @@ use std::{
 
 use kube::config::Kubeconfig;
 use rustls::ClientConfig;
-use sandgate_tenancy::{Origin, access::Issuer};
+use sandgate_tenancy::{Namespace, Origin, access::Issuer};
 use sandgate_webhook::Settings;
 
 pub use self::load::{load, load_cluster, load_rules};
 use crate::{
     audit::chain::Key,
     certs::authority::Plan,
+    controller::Provisioning,
     gateway::{PerLane, UpstreamSecret},
     net::Patience,
 };
@@ -34,6 +35,8 @@ pub struct Config {
     pub webhook: Option<Webhook>,
     pub cluster: Option<Cluster>,
     pub sharing: Sharing,
+    /// Present if there are namespaces to provision.
+    pub provisioning: Option<Provisioning>,
     pub audit: Audit,
     pub scan_interval: Option<Duration>,
     pub admin: Option<SocketAddr>,
@@ -46,6 +49,10 @@ pub struct Config {
 pub struct Rules {
     pub tenants_file: PathBuf,
     pub tenants_file_optional: bool,
+    pub resources: bool,
+    /// A directory with a file for each Tenant resource that has its own server.
+    pub server_keys: Option<PathBuf>,
+    pub platform_namespaces: Vec<Namespace>,
     pub settings: Arc<Settings>,
     pub shared_server: Option<Origin>,
     pub has_gateway: bool,

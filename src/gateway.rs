@@ -20,6 +20,7 @@ mod refusal;
 mod replica;
 mod route;
 mod secret;
+mod self_service;
 mod server;
 mod share;
 mod snapshot;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 
 use http::{Request, Response, StatusCode};
 use hyper::body::Body as _;
-use sandgate_tenancy::{KeyDigest, Seat};
+use sandgate_tenancy::{KeyDigest, Seat, access::Role};
 use sandgate_webhook::Verdict;
 
 use self::{
@@ -41,6 +42,7 @@ use self::{
     kubernetes::{Kubernetes, path::What},
     refusal::Refusal,
     route::{Class, Effect},
+    self_service::SelfService,
     server::Servers,
     share::{Allowance, Count, InFlight, LARGE_BODY_BYTES, Usage},
     snapshot::Snapshot,
@@ -55,6 +57,7 @@ use crate::{
         body::{self, Body},
     },
     rulebook::Rulebook,
+    tenants::resources::Views,
 };
 
 pub struct Gateway {
@@ -62,6 +65,7 @@ pub struct Gateway {
     authenticator: Authenticator,
     forwarder: Forwarder,
     kubernetes: Option<Kubernetes>,
+    self_service: Option<SelfService>,
     audit: Audit,
     large_bodies: Count,
     /// Whether callers reach us, or the proxy in front of us, over TLS.
@@ -86,6 +90,7 @@ impl Gateway {
         config: config::Gateway,
         secret: Option<UpstreamSecret>,
         cluster: Option<kube::Client>,
+        views: Option<Views>,
         rulebook: Rulebook,
         audit: Audit,
         drain: Drain,
@@ -100,6 +105,10 @@ impl Gateway {
         let served = cluster.clone().filter(|_| config.kubernetes_api);
         Ok(Self {
             kubernetes: served.map(|client| Kubernetes { client, client_timeout, request_timeout }),
+            self_service: cluster
+                .clone()
+                .zip(views)
+                .map(|(client, views)| SelfService::new(client, views, client_timeout)),
             authenticator: Authenticator::new(config.authentication, cluster)?,
             forwarder: Forwarder {
                 rulebook,
@@ -125,7 +134,8 @@ impl Gateway {
         effect: &mut Effect,
     ) -> Result<Response<Body>, Refusal> {
         let snapshot = self.snapshot.get();
-        let directory = &snapshot.directory;
+        let directory =
+            Some(&snapshot.directory).filter(|it| !it.partial).ok_or(Refusal::Loading)?;
         let identity =
             self.authenticator.identify(request.headers(), &envelope.peer, directory).await;
         let caller = identity.map(|identity| Caller::new(identity, directory));
@@ -194,6 +204,11 @@ impl Gateway {
                 record.decision = Verdict::Allow;
                 Box::pin(kubernetes.pools(target.name, &grant, request)).await
             }
+            Outcome::SelfService(target, grant) => {
+                let service = self.self_service.as_ref().ok_or(Refusal::UnknownRoute)?;
+                record.decision = Verdict::Allow;
+                Box::pin(service.serve(&target, &grant, request, record)).await
+            }
             Outcome::Answer(json) => {
                 record.decision = Verdict::Allow;
                 Ok(body::json(StatusCode::OK, &json))
@@ -223,6 +238,16 @@ impl Gateway {
             };
             visit.note(target.operation, name, target.effect);
             visit.record.kind = resource.map(Into::into);
+            // An answer that is redacted is held whole. Those of a watch are single objects.
+            let watches = uri.query().is_some_and(|query| {
+                query
+                    .split('&')
+                    .find(|it| it.starts_with("watch="))
+                    .is_some_and(|it| matches!(&it[6..], "1" | "true" | "True"))
+            });
+            visit.large_body |= resource.is_some()
+                && !watches
+                && seat.as_ref().is_ok_and(|it| it.role == Role::View);
             let foreign = visit
                 .caller
                 .as_ref()
@@ -239,7 +264,17 @@ impl Gateway {
         self.require_audit(&visit)?;
 
         visit.record.decision = Verdict::Allow;
-        let revoked = snapshot::revoked(self.snapshot.clone(), grant.clone());
+        // A list of namespaces shows them all, so the loss of any ends it.
+        let seats = caller.seats.iter().filter(|it| {
+            target.what == What::Namespaces || it.tenant.namespace == grant.tenant.namespace
+        });
+        let grants = seats
+            .map(|seat| Grant::new(caller, seat, Role::View))
+            .collect::<Result<Vec<_>, _>>()?;
+        let revoked = grants
+            .into_iter()
+            .map(|grant| Box::pin(snapshot::revoked(self.snapshot.clone(), grant)));
+        let revoked = futures_util::future::select_all(revoked);
         let cut = async move {
             let _held = in_flight;
             revoked.await;
@@ -264,9 +299,7 @@ impl Gateway {
         }
         visit.record.namespace = seat.map(|seat| seat.tenant.namespace.as_str().into());
         let strangers = &self.authenticator.strangers;
-        let (usage, limits) = match tenant
-            .and_then(|it| Some((visit.snapshot.usage(it)?, &*it.limits)))
-        {
+        let (usage, limits) = match tenant.and_then(|it| visit.snapshot.usage(it)) {
             Some(own) => own,
             None => {
                 let allowance = if public { Allowance::PublicRoutes } else { Allowance::Failures };
@@ -274,7 +307,12 @@ impl Gateway {
                 (&strangers.usage, &strangers.limits)
             }
         };
-        Ok((usage.admit(limits, visit.large_body.then_some(&self.large_bodies))?, usage.clone()))
+        let own =
+            tenant.and_then(|it| Some(visit.snapshot.project_usage(it)?.admit(&it.limits, None)));
+        let own = own.transpose()?.map(Box::new);
+        let mut in_flight = usage.admit(limits, visit.large_body.then_some(&self.large_bodies))?;
+        in_flight.of_project = own;
+        Ok((in_flight, usage.clone()))
     }
 
     fn require_audit(&self, visit: &Visit) -> Result<(), Refusal> {

@@ -7,12 +7,14 @@ mod certs;
 mod cluster;
 mod commands;
 mod config;
+mod controller;
 mod gateway;
 mod leader;
 mod live;
 mod metrics;
 mod net;
 mod oidc;
+mod registry;
 mod rulebook;
 mod scan;
 mod state;
@@ -39,6 +41,8 @@ enum Command {
     /// Read audit logs
     #[command(subcommand)]
     Audit(commands::audit::Command),
+    #[command(flatten)]
+    Tenancy(commands::tenancy::Command),
     /// Make API keys
     #[command(subcommand)]
     Key(commands::key::Command),
@@ -57,6 +61,7 @@ fn main() -> ExitCode {
         Command::Review(args) => commands::review::run(&args),
         Command::Scan(args) => commands::scan::run(&args),
         Command::Audit(command) => commands::audit::run(&command),
+        Command::Tenancy(command) => commands::tenancy::run(&command),
         Command::Key(command) => commands::key::run(&command),
         Command::Account(command) => commands::account::run(&command),
         Command::WebhookConfig(args) => commands::webhook_config::run(&args),

@@ -1,6 +1,7 @@
 //! The tenants file on disk.
 
 mod reload;
+pub mod resources;
 
 use std::{io, path::PathBuf, sync::Arc};
 
@@ -16,8 +17,9 @@ use crate::config::{Rules, read_text};
 pub struct TenantsFile {
     path: PathBuf,
     optional: bool,
-    reserved: Reserved,
+    pub reserved: Reserved,
     settings: Arc<Settings>,
+    server_keys: Option<PathBuf>,
     /// The gateway runs with no `[upstream] url`.
     lacks_shared_server: bool,
 }
@@ -28,6 +30,7 @@ impl TenantsFile {
             unmanaged_namespaces: rules.settings.unmanaged_namespaces.clone(),
             shared_server: rules.shared_server.clone(),
             issuers: rules.issuers.clone(),
+            platform_namespaces: rules.platform_namespaces.clone(),
             sources: rules.has_gateway.then(|| rules.sources.clone()),
         };
         let lacks_shared_server = rules.has_gateway && reserved.shared_server.is_none();
@@ -35,6 +38,7 @@ impl TenantsFile {
             path: rules.tenants_file.clone(),
             optional: rules.tenants_file_optional,
             reserved,
+            server_keys: rules.server_keys.clone(),
             settings: rules.settings.clone(),
             lacks_shared_server,
         }

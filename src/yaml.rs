@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-/// Aliases may expand the text to no more than about `size` nodes.
-pub fn documents(text: &str, size: usize) -> Result<Vec<Value>, serde_saphyr::Error> {
+/// A node of a few bytes takes hundreds in memory, so YAML may have only `nodes` of them, aliases
+/// expanded.
+pub fn documents(text: &str, nodes: usize) -> Result<Vec<Value>, serde_saphyr::Error> {
     let json = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>();
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
@@ -11,9 +12,9 @@ pub fn documents(text: &str, size: usize) -> Result<Vec<Value>, serde_saphyr::Er
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_documents: usize::MAX,
-            max_events: 2 * size + 100,
-            max_nodes: size + 100,
-            max_total_scalar_bytes: 16 * size,
+            max_events: 2 * nodes + 100,
+            max_nodes: nodes + 100,
+            max_total_scalar_bytes: (16 * text.len()).min(text.len() + 64 * nodes),
             enforce_alias_anchor_ratio: false,
         },
     };

@@ -3,7 +3,9 @@
 import json
 import subprocess
 
+import kubernetes
 import pytest
+import urllib3
 
 from lab.cluster import API
 from lab.process import Process, eventually
@@ -93,6 +95,22 @@ def test_kubectl_gets_applies_watches_and_deletes(stack, cluster, kubectl, tmp_p
     )
 
 
+def test_python_client_and_the_end_of_a_watch(roles, provider, kubectl, cluster):
+    config = kubectl.command(provider.token("both"))[1].removeprefix("--kubeconfig=")
+    context = f"ns-a@{roles.urls['gateway'].removeprefix('https://')}"
+    with kubernetes.config.new_client_from_config(config, context) as api:
+        core, tenants = kubernetes.client.CoreV1Api(api), roles.tenants_file.read_text()
+        assert [it.metadata.name for it in core.list_namespace().items] == ["ns-a", "ns-b"]
+        watch = core.list_namespace(watch=True, resource_version="0", timeout_seconds=20, _preload_content=False)
+        roles.tenants_file.write_text("corp:other".join(tenants.rsplit("corp:both", 1)))
+        try:
+            with pytest.raises(urllib3.exceptions.ProtocolError):
+                watch.read()
+        finally:
+            roles.tenants_file.write_text(tenants)
+        eventually(lambda: len(core.list_namespace().items) == 2, 5)
+
+
 def test_a_context_for_each_namespace(kubectl, roles, provider):
     token, host = provider.token("both"), roles.urls["gateway"].removeprefix("https://")
     assert (
@@ -125,6 +143,7 @@ def test_matrix(holding, role):
             )
             allowed = method == "GET" or role in writers.get(resource, [])
             assert (own.status_code != 403) == allowed, (method, resource)
+            assert own.status_code in (400, 403, 404, 405, 415), own.text
             assert (theirs.status_code, theirs.text) == (403, nobodys.text)
             assert theirs.json()["kind"] == "Status"
 
@@ -166,6 +185,7 @@ def test_everything_else_is_refused(holding):
 def test_bodies_and_headers_cannot_choose_a_namespace_or_a_user(stack, holding):
     http, path = holding("a-edit"), f"/k8s{collection('default')}?dryRun=All"
     assert http.post(path, json=manifest("x", namespace="ns-b")).status_code == 403
+    assert "50,000" in http.post(path, json={"a": [{"": 0}] * 30_000}).text
     assert "[tenant-label]" in denial(http.post(path, json=manifest("x", "b")))
     assert (
         http.post(path, content=b"\0", headers={"Content-Type": "application/cbor"}).status_code
@@ -196,7 +216,7 @@ def test_view_gets_nothing_that_opens_a_sandbox(stack, cluster, a, holding, kube
     event = {"metadata": {"name": "failed"}, "involvedObject": {"namespace": "ns-a"}}
     cluster.create(
         "/api/v1/namespaces/ns-a/events",
-        event | {"message": f"failed to create pod: x, pod: {json.dumps(pod)}"},
+        event | {"message": f"dial tcp {stack.pod.address}:80: x, pod: {json.dumps(pod)}"},
     )
 
     def shown(role):

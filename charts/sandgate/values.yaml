@@ -59,6 +59,14 @@ monitoring: false
 # The only namespaces whose pods may reach the admin port, which also answers the kubelet's probes.
 metricsNamespaces: [monitoring]
 
+# Reads Tenant, Project and Membership resources, and provisions their namespaces.
+tenantResources:
+  enabled: true
+  # Provisions the namespaces of the tenants file too.
+  fileTenants: false
+  # Lets projects inherit Secrets and ConfigMaps. sandgate can then give itself access to Secrets.
+  inherit: false
+
 # Serves /k8s, and /pools for the shared server.
 kubernetesApi:
   enabled: true

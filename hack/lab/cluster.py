@@ -24,8 +24,10 @@ USERS = {
 
 
 class Cluster(ExitStack):
-    def __init__(self, directory: Path, pki: Pki) -> None:
+    def __init__(self, directory: Path, pki: Pki, managed: bool = False) -> None:
+        """`managed` adds kube-controller-manager."""
         super().__init__()
+        self.managed = managed
         self.directory, self.pki = directory, pki
         self.services = f"127.64.{random.randrange(256)}.0/24"
         self.audit_log = directory / "kube-audit.jsonl"
@@ -45,6 +47,22 @@ class Cluster(ExitStack):
         self.start_api_server()
         for kind, plural in PLURALS.items():
             self.define(GROUP, "v1alpha1", kind, plural)
+
+    def start_controller_manager(self) -> None:
+        """It finds new kinds only every few minutes, so define them first."""
+        controllers = "namespace,resourcequota,garbagecollector,serviceaccount,job,replicaset"
+        command = [
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig()}",
+            f"--controllers={controllers}",
+            "--use-service-account-credentials",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+        ]
+        self.enter_context(Process(command, self.directory / "kube-controller-manager.log"))
+        eventually(lambda: self.http.get("/api/v1/namespaces/default/serviceaccounts/default").is_success)
 
     def _start_etcd(self) -> str:
         client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -76,13 +94,14 @@ class Cluster(ExitStack):
             f"--service-account-signing-key-file={self.pki.key}",
             "--service-account-issuer=https://127.0.0.1",
             f"--service-cluster-ip-range={self.services}",
-            "--disable-admission-plugins=ServiceAccount",
+            f"--disable-admission-plugins={'' if self.managed else 'ServiceAccount'}",
             "--allow-privileged=true",
             "--audit-policy-file=audit-policy.json",
             f"--audit-log-path={self.audit_log}",
         ]
         writes = {"level": "Metadata", "verbs": ["create"], "resources": [{"group": GROUP}]}
-        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [writes]}
+        ours = {"level": "Metadata", "verbs": ["create", "update", "patch", "delete"], "userGroups": ["system:serviceaccounts:sandgate-system"]}
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [writes, ours]}
         (self.directory / "audit-policy.json").write_text(json.dumps(policy))
         self.api_server = self.enter_context(
             Process(command, self.directory / "kube-apiserver.log")

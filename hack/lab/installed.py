@@ -30,13 +30,15 @@ PUBLISHED = "/api/v1/namespaces/opensandbox-system/secrets/sandgate-server-tenan
 
 
 class Installed(ExitStack):
-    def __init__(self, directory: Path, tenants: list[dict[str, Any]], **changes: Any) -> None:
+    def __init__(self, directory: Path, tenants: list[dict[str, Any]], managed: bool = False, **changes: Any) -> None:
         """`changes` are merged into the configuration's tables."""
         super().__init__()
         self.directory, self.changes, self.numbers = directory, changes, itertools.count()
-        self.cluster = cluster = self.enter_context(Cluster(directory, Pki(directory)))
+        self.cluster = cluster = self.enter_context(Cluster(directory, Pki(directory), managed))
         cluster.add_namespaces("opensandbox-system", *(tenant["namespace"] for tenant in tenants))
         cluster.kubectl("apply", "--kustomize", str(ROOT / "manifests")).check_returncode()
+        if managed:
+            cluster.start_controller_manager()
         token = cluster.kubectl("create", "token", "sandgate", "--namespace=sandgate-system").stdout
         self.kubeconfig = cluster.kubeconfig("sandgate", token.strip())
         self.tenants_file = directory / "tenants.toml"
@@ -73,7 +75,7 @@ class Installed(ExitStack):
         return replica
 
     def start_server(self) -> Server:
-        eventually(lambda: self.published.exists() and "api_keys" in self.published.read_text())
+        eventually(lambda: self.published.exists() and self.published.read_text())
         settings: dict[str, Any] = {"port": self.server_port, "tenants_file": self.published}
         return self.enter_context(Server(self.directory, self.cluster, **settings))
 

@@ -5,11 +5,17 @@ use std::{
     process::ExitCode,
 };
 
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
-use sandgate_tenancy::{KeyDigest, TenantName, access::Role};
+use sandgate_tenancy::{
+    KeyDigest, Namespace, TenantName,
+    access::Role,
+    resources::{KeySpec, ProjectSpec, TenantSpec},
+};
 use serde_json::json;
+use tokio::runtime::Runtime;
 
-use super::{Output, when};
+use super::{Output, tenancy::Access, when};
 use crate::text::random_hex;
 
 #[derive(clap::Subcommand)]
@@ -25,6 +31,14 @@ pub enum Command {
         /// 2027-06-30T00:00:00Z, 2027-06-30 (in UTC), or a time from now such as 90d
         #[arg(long, value_name = "TIME", value_parser = when::future)]
         expires: Option<Timestamp>,
+        /// Add it to this Tenant resource, in place of printing an entry
+        #[arg(long)]
+        tenant: Option<Namespace>,
+        /// Bind it to this project of the tenant
+        #[arg(long, requires = "tenant")]
+        project: Option<String>,
+        #[command(flatten)]
+        access: Access,
         /// The form of the answer
         #[arg(short, long, value_enum, default_value = "text")]
         output: Output,
@@ -42,8 +56,23 @@ pub fn new_key() -> anyhow::Result<(String, String)> {
     Ok((key, digest))
 }
 
-pub fn run(Command::New { name, role, expires, output }: &Command) -> anyhow::Result<ExitCode> {
+pub fn run(
+    Command::New { name, role, expires, tenant, project, access, output }: &Command,
+) -> anyhow::Result<ExitCode> {
     let (key, sha256) = new_key()?;
+    if let Some(tenant) = tenant {
+        let expires = expires.map(|time| time.to_string());
+        let spec =
+            KeySpec { name: name.clone(), sha256, role: *role, expires, project: project.clone() };
+        Runtime::new()?.block_on(add(access, tenant.as_str(), spec))?;
+        match output {
+            Output::Json => {
+                writeln!(io::stdout(), "{:#}", json!({ "key": key, "name": name, "role": role }))?
+            }
+            Output::Text => writeln!(io::stdout(), "{key}")?,
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
     let expiry = expires.map(|time| format!("expires = {time}\n")).unwrap_or_default();
     let entry = format!(
         "[[tenants.keys]]\nname = \"{name}\"\nsha256 = \"{sha256}\"\nrole = \"{role}\"\n{expiry}"
@@ -63,4 +92,29 @@ pub fn run(Command::New { name, role, expires, output }: &Command) -> anyhow::Re
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn add(access: &Access, name: &str, key: KeySpec) -> anyhow::Result<()> {
+    let registry = access.registry().await?;
+    if let Some(project) = &key.project {
+        let projects = registry.list::<ProjectSpec>("Project").await?;
+        ensure!(
+            projects.iter().any(|it| it.spec.tenant == name && it.spec.name == *project),
+            "the tenant has no such project"
+        );
+    }
+    let tenant = registry
+        .get::<TenantSpec>("Tenant", name)
+        .await?
+        .with_context(|| format!("there is no Tenant {name}"))?;
+    ensure!(
+        tenant.spec.keys.iter().all(|it| it.name != key.name),
+        "the tenant has a key of this name; choose another"
+    );
+    registry.set_keys(&tenant, &[&tenant.spec.keys[..], &[key]].concat()).await?;
+    // The key is stored by now, and this is the only chance to show it.
+    if let Err(error) = registry.wait("Tenant", name, access.patience()).await {
+        eprintln!("warning: {error:#}");
+    }
+    Ok(())
 }

@@ -38,10 +38,15 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (rules, cluster) = config::load_cluster(&args.config.path)?;
-    let directory = Live::new(TenantsFile::of(&rules).load()?.directory);
+    let file = TenantsFile::of(&rules);
     let (found, fixed) = Runtime::new()?.block_on(async {
         let client = cluster::client(cluster).await.context("cannot use `[kubernetes]`")?;
         let sandboxes = Sandboxes::list(&client).await.context("cannot list batchsandboxes")?;
+        let directory = Live::new(if rules.resources {
+            file.load_with_resources(&client).await?
+        } else {
+            file.load()?.directory
+        });
         let rulebook = Rulebook { directory, settings: rules.settings, sandboxes: Some(sandboxes) };
         let found = scan(&client, &rulebook).await?;
         let fixed = if args.fix { fix(&client, &found).await } else { 0 };

@@ -29,11 +29,12 @@ use crate::{
     certs,
     cluster::{self, Sandboxes},
     config::{self, Config, Tls},
+    controller::Controller,
     gateway::{Gateway, publish},
     net::{Capacity, Drain, Listener, Patience},
     rulebook::Rulebook,
     scan,
-    tenants::{self, TenantsFile},
+    tenants::{self, TenantsFile, resources},
 };
 
 #[derive(clap::Args)]
@@ -85,13 +86,35 @@ async fn serve(
     mut signals: Signals,
     stopping: CancellationToken,
 ) -> anyhow::Result<()> {
-    let directory = tenants::keep_current(TenantsFile::of(&config.rules), audit.clone())?;
+    let file = tenants::keep_current(TenantsFile::of(&config.rules), audit.clone())?;
+    let (directory, views) = match shared.client.as_ref().filter(|_| config.rules.resources) {
+        Some(client) => {
+            let (directory, views) = resources::follow(
+                client,
+                TenantsFile::of(&config.rules),
+                file.clone(),
+                audit.clone(),
+            );
+            (directory, Some(views))
+        }
+        None => (file.clone(), None),
+    };
+    if let Some((client, provisioning)) = shared.client.clone().zip(config.provisioning) {
+        let (reserved, own_user) =
+            (TenantsFile::of(&config.rules).reserved, config.rules.settings.own_user.clone());
+        let (leader, directory, views) = (shared.leader.clone(), directory.clone(), views.clone());
+        tokio::spawn(
+            Controller { client, leader, provisioning, reserved, own_user, file, directory, views }
+                .run(),
+        );
+    }
     let sandboxes = shared.client.clone().map(Sandboxes::watch);
     let rulebook =
         Rulebook { directory: directory.clone(), settings: config.rules.settings, sandboxes };
     let mut admin = Admin {
         stopping: stopping.clone(),
         audit: audit.clone(),
+        directory: directory.clone(),
         namespaces: None,
         sandboxes: None,
     };
@@ -148,6 +171,7 @@ async fn serve(
             gateway,
             derives_from,
             shared.client.clone(),
+            views,
             rulebook,
             audit,
             gateway_tasks.clone(),

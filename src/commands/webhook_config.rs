@@ -1,7 +1,6 @@
 //! `sandgate webhook-config`: prints the objects to give to `kubectl apply`.
 
 use std::{
-    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -9,9 +8,8 @@ use std::{
 use anyhow::{Context, ensure};
 use http::Uri;
 use sandgate_webhook::Address;
-use serde_json::json;
 
-use super::ConfigArg;
+use super::{ConfigArg, Manifests};
 use crate::{config, net::tls};
 
 #[derive(clap::Args)]
@@ -27,22 +25,22 @@ pub struct Args {
     /// The PEM certificate of the CA that signed the webhook's certificate. Not for a managed one
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
+    /// Add the webhooks that guard provisioned namespaces. With --url, the configuration decides too
+    #[arg(long)]
+    fence: bool,
     /// The form of the objects
     #[arg(short, long, value_enum, default_value = "yaml")]
-    output: Output,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
-    Yaml,
-    Json,
+    output: Manifests,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     // For a Service, as in the manifests, the objects do not depend on the configuration.
+    let mut fence = args.fence;
     if args.url.is_some() {
         let path = &args.config.path;
-        let webhook = config::load(path)?.webhook.with_context(|| {
+        let config = config::load(path)?;
+        fence |= config.provisioning.is_some();
+        let webhook = config.webhook.with_context(|| {
             format!("{}: nothing would answer the API server; add `[webhook]`", path.display())
         })?;
         ensure!(
@@ -53,15 +51,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let ca = |file: &PathBuf| ca_bundle(file).with_context(|| file.display().to_string());
     let ca = args.ca_file.as_ref().map(ca).transpose()?;
     let address = args.url.as_ref().or(args.service.as_ref()).context("pass --url or --service")?;
-    let objects = sandgate_webhook::configurations(address, ca.as_deref());
-    let text = match args.output {
-        Output::Yaml => serde_saphyr::to_string_multiple(&objects)?,
-        Output::Json => {
-            format!("{:#}\n", json!({ "apiVersion": "v1", "kind": "List", "items": objects }))
-        }
-    };
-    io::stdout().write_all(text.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
+    let objects = sandgate_webhook::configurations(address, ca.as_deref(), fence);
+    args.output.print(&objects)
 }
 
 fn ca_bundle(path: &Path) -> anyhow::Result<String> {

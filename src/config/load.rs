@@ -44,8 +44,8 @@ pub fn load_rules(path: &Path) -> Result<Rules, Problem> {
 pub fn load_cluster(path: &Path) -> Result<(Rules, Cluster), Problem> {
     read(path, |loader, mut root| {
         let missing = || Problem::in_file(path, "names no cluster; add `[kubernetes]`");
-        let cluster = loader.cluster(root.kubernetes.take().ok_or_else(missing)?)?;
-        Ok((loader.rules(&root)?, cluster))
+        let rules = loader.rules(&root)?;
+        Ok((rules, loader.cluster(root.kubernetes.take().ok_or_else(missing)?)?))
     })
 }
 
@@ -95,13 +95,32 @@ impl Loader<'_> {
                 unmanaged_namespaces: webhook.unmanaged_namespaces.clone(),
                 servers: webhook.servers.clone().unwrap_or(settings.servers),
                 controllers: webhook.controllers.clone().unwrap_or(settings.controllers),
+                administrators: webhook.administrators.clone().unwrap_or(settings.administrators),
+                own_user: webhook.own_user.clone().unwrap_or(settings.own_user),
             };
+        }
+        let asked = root.tenants.resources.as_ref().filter(|it| *it.get_ref()).map(Spanned::span);
+        let resources = asked.is_some();
+        if let (Some(span), None) =
+            (asked.or(root.provisioning.as_ref().map(Spanned::span)), &root.kubernetes)
+        {
+            return Err(self
+                .source
+                .problem(span.start, "this needs a cluster; add `[kubernetes]`"));
         }
         Ok(Rules {
             issuers: self.issuers(&root.authentication)?,
             sources: authentication::sources(root),
             tenants_file,
-            tenants_file_optional: root.tenants.optional,
+            tenants_file_optional: root.tenants.optional
+                || (resources && root.tenants.file.is_none()),
+            resources,
+            server_keys: root.tenants.server_keys.as_ref().map(|name| self.resolve(name)),
+            platform_namespaces: root
+                .provisioning
+                .iter()
+                .flat_map(|it| it.get_ref().platform_namespaces.clone())
+                .collect(),
             settings: Arc::new(settings),
             shared_server: root.upstream.as_ref().and_then(|it| it.get_ref().url.clone()),
             has_gateway: root.gateway.is_some(),
@@ -146,7 +165,9 @@ impl Loader<'_> {
         });
         // With no admin port nobody probes, and so nobody would notice the delay.
         let delay = root.shutdown.delay_seconds.unwrap_or(if root.admin.is_some() { 5 } else { 0 });
+        let provisioning = root.provisioning.map(Spanned::into_inner).unwrap_or_default();
         Ok(Config {
+            provisioning: (rules.resources || provisioning.file_tenants).then_some(provisioning),
             sharing,
             stop_delay: Duration::from_secs(delay.into()),
             rules,

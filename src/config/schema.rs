@@ -12,6 +12,8 @@ use sandgate_webhook::Mode;
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
+use crate::controller::Provisioning;
+
 pub type FileName = Spanned<PathBuf>;
 
 #[derive(Deserialize)]
@@ -27,6 +29,7 @@ pub struct Root {
     pub audit: Audit,
     pub scan: Option<Spanned<Scan>>,
     pub admin: Option<Admin>,
+    pub provisioning: Option<Spanned<Provisioning>>,
     #[serde(default)]
     pub authentication: Authentication,
     #[serde(default)]
@@ -41,6 +44,8 @@ pub struct Tenants {
     pub file: Option<FileName>,
     #[serde(default)]
     pub optional: bool,
+    pub resources: Option<Spanned<bool>>,
+    pub server_keys: Option<FileName>,
 }
 
 #[derive(Default, Deserialize)]
@@ -108,6 +113,8 @@ pub struct Webhook {
     pub unmanaged_namespaces: Vec<Namespace>,
     pub servers: Option<Vec<String>>,
     pub controllers: Option<Vec<String>>,
+    pub administrators: Option<Vec<String>>,
+    pub own_user: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -24,6 +24,7 @@ pub enum Outcome<'a> {
     Forward(Permit<'a>),
     /// The gateway serves the shared server's pools itself.
     Pools(Target<'a>, Grant),
+    SelfService(Target<'a>, Grant),
     Answer(Value),
 }
 
@@ -80,6 +81,9 @@ pub fn authorize<'a>(
         return Ok(Outcome::Answer(caller.describe()));
     }
     let grant = Grant::new(caller, seat?, target.route.role)?;
+    if target.route.class == Class::SelfService {
+        return Ok(Outcome::SelfService(target, grant));
+    }
     if target.route.class == Class::Pool && grant.tenant.own_server.is_none() {
         return Ok(Outcome::Pools(target, grant));
     }

@@ -39,7 +39,11 @@ impl Caller {
                 && all(PROJECT, tenant.project.as_ref().map_or("", |project| &project.name))
                 && in_path.is_none_or(|namespace| namespace == tenant.namespace.as_str())
         };
-        let fitting: Vec<_> = self.seats.iter().filter(fits).collect();
+        let mut fitting: Vec<_> = self.seats.iter().filter(fits).collect();
+        // Or a tenant could make another's calls ambiguous, by inviting its users.
+        if fitting.iter().any(|seat| !seat.invited) {
+            fitting.retain(|seat| !seat.invited);
+        }
         // A tenant's own namespace goes before its projects.
         let is_project_of = |seat: &Seat, home: &Seat| {
             seat.tenant
@@ -68,7 +72,7 @@ impl Caller {
     }
 
     pub fn describe(&self) -> Value {
-        let namespace = |Seat { tenant, role }: &Seat| json!({ "name": tenant.namespace, "project": tenant.project.as_ref().map(|it| &it.name), "role": role });
+        let namespace = |Seat { tenant, role, .. }: &Seat| json!({ "name": tenant.namespace, "project": tenant.project.as_ref().map(|it| &it.name), "role": role });
         let tenants = self.seats.chunk_by(|one, other| one.tenant.name == other.tenant.name).map(|seats| {
             json!({ "name": seats[0].tenant.name, "namespaces": seats.iter().map(namespace).collect::<Vec<_>>() })
         });

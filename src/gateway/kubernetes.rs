@@ -61,15 +61,19 @@ impl Kubernetes {
         let mut headers = only(&head.headers, FROM_CALLER);
         let mut body = self.read(body).await?;
         if matches!(head.method, Method::POST | Method::PUT | Method::PATCH) {
-            body = rewrite::body(&mut headers, &body, &grant.tenant, &|name| {
-                path::is_alias(name, caller)
-            })?
-            .into();
+            let (is_alias, creates) =
+                (|name: &str| path::is_alias(name, caller), head.method == Method::POST);
+            body = rewrite::body(&mut headers, &body, &grant.tenant, &is_alias, creates)?.into();
         }
         let redacted =
             grant.role == Role::View && matches!(target.what, What::Objects { log: false, .. });
         let mut query = head.uri.query().map(str::to_owned);
         if redacted {
+            let mut parameters =
+                form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+            if parameters.any(|(_, value)| value.contains("podIP")) {
+                return Err(Refusal::Role(Role::Edit));
+            }
             headers.insert(ACCEPT, redact::json_only(headers.get(ACCEPT)));
             query = Some(format!("pretty=false&{}", query.unwrap_or_default()));
         }

@@ -78,7 +78,7 @@ pub fn start(
         let exists = |tenant: &Tenant| {
             existing.is_none_or(|names| names.contains(tenant.namespace.as_str()))
         };
-        Some(plan(&directory.get(), &secret, exists))
+        Some(plan(&*Some(directory.get()).filter(|it| !it.partial)?, &secret, exists))
     };
     let mut planned = wanted();
     if let Target::File(path) = &target {

@@ -18,8 +18,9 @@ use crate::{
 };
 
 /// Every rule that a gateway record can name.
-pub const RULES: [&str; 15] = [
+pub const RULES: [&str; 16] = [
     "admission",
+    "not-ready",
     "ambiguous",
     "foreign-tenant",
     "role",
@@ -53,9 +54,14 @@ pub enum Refusal {
     ForeignTenant,
     #[error("Choose with the header X-Sandgate-Tenant or X-Sandgate-Namespace: {0}.")]
     Ambiguous(String),
+    #[error("The gateway has not loaded its tenants yet. Try again shortly.")]
+    Loading,
     #[error("This needs the role `{0}`.")]
     Role(Role),
-    #[error("The gateway does not serve this part of the Kubernetes API.")]
+    #[error(
+        "The gateway serves only BatchSandboxes, Pools and SandboxSnapshots, and for reading pods, \
+         their logs, events, resource quotas and your namespaces."
+    )]
     NotServed,
     #[error("The body must be JSON or YAML.")]
     MediaType,
@@ -163,6 +169,7 @@ impl Refusal {
                 (S::FORBIDDEN, "FORBIDDEN", Some("foreign-tenant"))
             }
             Self::Ambiguous(_) => (S::BAD_REQUEST, "AMBIGUOUS_TENANT", Some("ambiguous")),
+            Self::Loading => (S::SERVICE_UNAVAILABLE, "NOT_READY", Some("not-ready")),
             Self::Role(_) => (S::FORBIDDEN, "FORBIDDEN", Some("role")),
             Self::NotServed => (S::FORBIDDEN, "FORBIDDEN", Some("kubernetes-api")),
             Self::MediaType => {
@@ -229,7 +236,9 @@ impl Refusal {
             Self::WrongMethod(allowed) => allowed.parse().ok().map(|value| (ALLOW, value)),
             Self::Limited(_) => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
             // The server reads its tenants file every two seconds.
-            Self::TenantNotReady => Some((RETRY_AFTER, HeaderValue::from_static("2"))),
+            Self::TenantNotReady | Self::Loading => {
+                Some((RETRY_AFTER, HeaderValue::from_static("2")))
+            }
             Self::UnsafeServer | Self::AuditDown | Self::CannotVerify => {
                 Some((RETRY_AFTER, HeaderValue::from_static("5")))
             }

@@ -12,7 +12,7 @@ use std::{
 };
 
 use dashmap::DashMap;
-use sandgate_tenancy::{Limits, TenantName, policy::Ceiling};
+use sandgate_tenancy::{Limits, policy::Ceiling};
 
 use super::{
     rate::{self, Rate},
@@ -95,6 +95,8 @@ const LARGE_BODIES: u32 = 64;
 pub struct InFlight {
     _request: Held,
     _body: Option<[Held; 2]>,
+    /// A project with tighter limits counts by itself too.
+    pub of_project: Option<Box<InFlight>>,
 }
 
 #[derive(Default)]
@@ -120,20 +122,22 @@ impl Usage {
         let (held, before) = self.in_flight.take();
         let fits = limits.max_in_flight.0.is_none_or(|most| before < most.get());
         fits.then_some(()).ok_or(Refusal::Limited(Limit::InFlight))?;
-        let Some(all) = large_bodies else { return Ok(InFlight { _request: held, _body: None }) };
+        let Some(all) = large_bodies else {
+            return Ok(InFlight { _request: held, _body: None, of_project: None });
+        };
         let [(ours, own), (any, used)] = [&self.large_bodies, all].map(Count::take);
-        let admitted = InFlight { _request: held, _body: Some([ours, any]) };
+        let admitted = InFlight { _request: held, _body: Some([ours, any]), of_project: None };
         is_fair(own, used, LARGE_BODIES).then_some(admitted).ok_or(Refusal::Limited(Limit::Bodies))
     }
 }
 
 /// A tenant keeps its usage across reloads, and across its namespaces.
 #[derive(Default)]
-pub struct Usages(DashMap<TenantName, Weak<Usage>>);
+pub struct Usages(DashMap<String, Weak<Usage>>);
 
 impl Usages {
-    pub fn of(&self, tenant: &TenantName) -> Arc<Usage> {
-        let mut entry = self.0.entry(tenant.clone()).or_default();
+    pub fn of(&self, who: String) -> Arc<Usage> {
+        let mut entry = self.0.entry(who).or_default();
         let usage = entry.upgrade().unwrap_or_default();
         *entry = Arc::downgrade(&usage);
         usage

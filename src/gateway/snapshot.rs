@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use http::HeaderValue;
 use jiff::Timestamp;
 use sandgate_tenancy::{
-    Directory, Namespace, Origin, Seat, Tenant, TenantName,
+    Directory, Limits, Namespace, Origin, Seat, Tenant, TenantName,
     access::{Basis, Role},
 };
 use secrecy::ExposeSecret;
@@ -25,6 +25,7 @@ pub struct Snapshot {
     pub shared: Option<Arc<Server>>,
     landings: HashMap<Namespace, Landing>,
     usages: HashMap<TenantName, Arc<Usage>>,
+    projects: HashMap<Namespace, Arc<Usage>>,
 }
 
 pub struct Landing {
@@ -54,13 +55,24 @@ impl Snapshot {
         };
         let landings = directory.tenants().iter().filter_map(land).collect();
         usages.forget_unused();
-        let usage = |tenant: &Arc<Tenant>| (tenant.name.clone(), usages.of(&tenant.name));
+        let usage =
+            |tenant: &Arc<Tenant>| (tenant.name.clone(), usages.of(tenant.name.to_string()));
+        let projects = directory.tenants().iter().filter(|tenant| tenant.project.is_some());
+        let projects = projects
+            .map(|it| (it.namespace.clone(), usages.of(format!("/{}", it.namespace))))
+            .collect();
         let usages = directory.tenants().iter().map(usage).collect();
-        Self { directory, shared, landings, usages }
+        Self { directory, shared, landings, usages, projects }
     }
 
-    pub fn usage(&self, tenant: &Tenant) -> Option<&Arc<Usage>> {
-        self.usages.get(&tenant.name)
+    /// Those of the whole tenant, also for a project.
+    pub fn usage<'a>(&'a self, tenant: &'a Tenant) -> Option<(&'a Arc<Usage>, &'a Limits)> {
+        let home = tenant.project.as_ref().and_then(|it| self.directory.owner(it.home.as_str()));
+        Some((self.usages.get(&tenant.name)?, home.map_or(&tenant.limits, |home| &home.limits)))
+    }
+
+    pub fn project_usage(&self, tenant: &Tenant) -> Option<&Arc<Usage>> {
+        tenant.project.as_ref().and_then(|_| self.projects.get(&tenant.namespace))
     }
 
     pub fn landing(&self, tenant: &Tenant) -> Option<&Landing> {

@@ -31,7 +31,7 @@ pub async fn keep_reporting(
 ) {
     let listed = || rulebook.sandboxes.as_ref().is_none_or(|sandboxes| sandboxes.is_listed());
     loop {
-        while !leader.is_leader() || !listed() {
+        while !leader.is_leader() || !listed() || rulebook.directory.get().partial {
             sleep(Duration::from_millis(200)).await;
         }
         if let Err(error) = scan_and_publish(&client, &rulebook).await {

@@ -100,6 +100,13 @@ impl Who {
     }
 }
 
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub who: Who,
+    pub role: Role,
+    pub invited: bool,
+}
+
 /// An OpenID Connect provider whose tokens are believed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,13 +1,16 @@
 //! The immutable snapshot that every decision is made against.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use secrecy::SecretString;
 
 use crate::{
     KeyDigest, Limits, Namespace, Origin, Policy, PolicyDigest, TenantName,
-    access::{Basis, Issuer, Key, Principal, Role, Who},
+    access::{Basis, Issuer, Key, Member, Principal, Role, Who},
 };
 
 /// A tenant in one of its namespaces.
@@ -47,6 +50,8 @@ pub struct Credential {
 pub struct Seat {
     pub tenant: Arc<Tenant>,
     pub role: Role,
+    /// Granted by the tenant's own admin, who may add anyone without asking.
+    pub invited: bool,
 }
 
 /// A namespace has at most one tenant, and a key belongs to exactly one. Look-ups take the same
@@ -63,23 +68,44 @@ pub struct Directory {
     pub default_policy: Arc<Policy>,
     pub default_limits: Arc<Limits>,
     pub digest: PolicyDigest,
+    /// The cluster's resources have not arrived yet. Nothing may be decided on half a directory.
+    pub partial: bool,
 }
 
 impl Directory {
     /// The caller has checked that the namespace and the keys are not taken.
-    pub(crate) fn add(&mut self, tenant: Tenant, keys: Vec<Key>, members: Vec<(Who, Role)>) {
+    pub(crate) fn add(&mut self, tenant: Tenant, keys: Vec<Key>, members: Vec<Member>) {
         let tenant = Arc::new(tenant);
         for key in keys {
             self.by_key.insert(key.digest, Credential { tenant: tenant.clone(), key });
         }
-        for (who, role) in members {
-            self.by_member.entry(who).or_default().push(Seat { tenant: tenant.clone(), role });
+        for Member { who, role, invited } in members {
+            self.by_member.entry(who).or_default().push(Seat {
+                tenant: tenant.clone(),
+                role,
+                invited,
+            });
         }
         if let Some(project) = &tenant.project {
             self.projects_by_home.entry(project.home.clone()).or_default().push(tenant.clone());
         }
         self.by_namespace.insert(tenant.namespace.clone(), tenant.clone());
         self.tenants.push(tenant);
+    }
+
+    /// The same, less these namespaces' entries and these keys.
+    pub(crate) fn without(
+        &self,
+        namespaces: &HashSet<&Namespace>,
+        keys: &HashSet<KeyDigest>,
+    ) -> Self {
+        let mut rest = self.clone();
+        let stays = |tenant: &Tenant| !namespaces.contains(&tenant.namespace);
+        rest.tenants.retain(|tenant| stays(tenant));
+        rest.by_namespace.retain(|_, tenant| stays(tenant));
+        rest.by_key.retain(|digest, it| stays(&it.tenant) && !keys.contains(digest));
+        rest.by_member.values_mut().for_each(|seats| seats.retain(|seat| stays(&seat.tenant)));
+        rest
     }
 
     pub(crate) fn add_issuer(&mut self, issuer: Issuer) -> Result<(), &'static str> {
@@ -120,7 +146,11 @@ impl Directory {
             Basis::Key(digest) => {
                 let live =
                     self.credential(digest).filter(|it| it.key.expires.is_none_or(|end| now < end));
-                seats.extend(live.map(|it| Seat { tenant: it.tenant.clone(), role: it.key.role }));
+                seats.extend(live.map(|it| Seat {
+                    tenant: it.tenant.clone(),
+                    role: it.key.role,
+                    invited: false,
+                }));
             }
             Basis::Issuer(issuer) if !self.issuers_at(&issuer.url).contains(issuer) => {}
             _ => {
@@ -134,13 +164,12 @@ impl Directory {
                 .retain(|seat| issuer.tenant.as_ref().is_none_or(|only| *only == seat.tenant.name));
         }
         for index in 0..seats.len() {
-            let (projects, role) =
-                (self.projects_by_home.get(&seats[index].tenant.namespace), seats[index].role);
-            seats
-                .extend(projects.into_iter().flatten().map(|it| Seat { tenant: it.clone(), role }));
+            let home = seats[index].clone();
+            let projects = self.projects_by_home.get(&home.tenant.namespace).into_iter().flatten();
+            seats.extend(projects.map(|it| Seat { tenant: it.clone(), ..home }));
         }
         fn order(seat: &Seat) -> impl Ord + '_ {
-            (&seat.tenant.name, &seat.tenant.namespace, std::cmp::Reverse(seat.role))
+            (&seat.tenant.name, &seat.tenant.namespace, std::cmp::Reverse(seat.role), seat.invited)
         }
         seats.sort_by(|one, other| order(one).cmp(&order(other)));
         seats.dedup_by(|one, other| one.tenant.namespace == other.tenant.namespace);

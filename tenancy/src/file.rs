@@ -32,11 +32,21 @@ const TENANT_FIELDS: &[&str] = &[
 #[derive(Clone, Debug, Default)]
 pub struct Reserved {
     pub unmanaged_namespaces: Vec<Namespace>,
+    /// Where sandgate and OpenSandbox run, if not in the usual namespaces.
+    pub platform_namespaces: Vec<Namespace>,
     pub shared_server: Option<Origin>,
     /// Those that may vouch for any tenant.
     pub issuers: Vec<Issuer>,
     /// The other sources of names that the gateway is set up for. Absent with no gateway.
     pub sources: Option<Vec<String>>,
+}
+
+impl Reserved {
+    pub fn allows(&self, namespace: &Namespace) -> bool {
+        !namespace.is_system()
+            && !self.unmanaged_namespaces.contains(namespace)
+            && !self.platform_namespaces.contains(namespace)
+    }
 }
 
 #[derive(Debug)]
@@ -160,15 +170,16 @@ impl File<'_> {
     fn namespace(&mut self, value: &Value, name: &TenantName) -> Option<Namespace> {
         let namespace: Namespace = self.reader.parse(value, "namespace")?;
         let offset = value.span().start;
-        let conflict = if namespace.is_system() {
-            "is a system namespace".to_owned()
-        } else if self.reserved.unmanaged_namespaces.contains(&namespace) {
-            "is listed in `unmanaged_namespaces`".to_owned()
-        } else if let Some(owner) = self.namespaces.claim(namespace.clone(), name, offset) {
-            format!("already belongs to {}", owner.describe(&self.reader))
-        } else {
-            return Some(namespace);
-        };
+        let conflict =
+            if namespace.is_system() || self.reserved.platform_namespaces.contains(&namespace) {
+                "is a system namespace".to_owned()
+            } else if self.reserved.unmanaged_namespaces.contains(&namespace) {
+                "is listed in `unmanaged_namespaces`".to_owned()
+            } else if let Some(owner) = self.namespaces.claim(namespace.clone(), name, offset) {
+                format!("already belongs to {}", owner.describe(&self.reader))
+            } else {
+                return Some(namespace);
+            };
         let fix = format!("give tenant `{name}` a namespace of its own");
         self.reader.error(offset, format!("namespace `{namespace}` {conflict}; {fix}"));
         None

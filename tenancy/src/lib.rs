@@ -12,6 +12,7 @@ mod names;
 mod origin;
 pub mod policy;
 mod problem;
+pub mod resources;
 mod settings;
 
 pub use digest::PolicyDigest;

@@ -1,6 +1,7 @@
 //! What a tenant's sandboxes may do. docs/rules.md describes each setting.
 
 mod image;
+mod narrow;
 mod quantity;
 mod rule;
 mod values;

@@ -23,6 +23,10 @@ pub struct Settings {
     pub servers: Vec<String>,
     /// The user names of the OpenSandbox controller.
     pub controllers: Vec<String>,
+    /// The users and groups that may change what was provisioned.
+    pub administrators: Vec<String>,
+    /// sandgate's own user, which may too.
+    pub own_user: String,
 }
 
 impl Default for Settings {
@@ -33,6 +37,8 @@ impl Default for Settings {
             unmanaged_namespaces: Vec::new(),
             servers: account("opensandbox-server"),
             controllers: account("opensandbox-controller-manager"),
+            administrators: vec!["system:masters".into(), "kubeadm:cluster-admins".into()],
+            own_user: "system:serviceaccount:sandgate-system:sandgate".into(),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     Context, Operation, Request, Rule, Violation,
     case::Case,
     object::{Kind, Object},
-    rules,
+    rules::{self, fence},
     stamp::stamp,
 };
 
@@ -72,7 +72,19 @@ impl Decision {
 pub fn decide(stage: Stage, request: &Request, context: Context) -> Decision {
     let tenant = request.namespace.as_deref().and_then(|name| context.directory.owner(name));
     let mut decision = Decision { tenant: tenant.cloned(), ..Decision::default() };
-    if request.operation == Operation::Delete {
+    let policy = tenant.map_or(&context.directory.default_policy, |tenant| &tenant.policy);
+    if let Some(guarded) = fence::Guarded::of(&request.kind) {
+        match stage {
+            Stage::Mutate => decision.patch = fence::stamp(guarded, request, context),
+            Stage::Validate => {
+                let found = fence::check(guarded, request, policy, context).into_iter();
+                (decision.denials, decision.warnings) =
+                    found.partition(|it| context.settings.enforces(it.rule, policy));
+            }
+        }
+        return decision;
+    }
+    if request.operation == Operation::Delete || fence::is_controllers_pod(request, context) {
         return decision;
     }
     match (understand(request, tenant.map(Arc::as_ref), context), stage) {
@@ -141,7 +153,7 @@ mod tests {
     #[test]
     fn what_is_not_understood_is_denied_even_in_warn_mode() {
         let breaks: [fn(&mut Request); 7] = [
-            |request| request.kind.kind = "Pod".into(),
+            |request| request.kind.kind = "Other".into(),
             |request| request.kind.version = "v2".into(),
             |request| request.namespace = None,
             |request| request.object = None,

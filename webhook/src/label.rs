@@ -3,7 +3,7 @@
 use sandgate_tenancy::TENANT_LABEL;
 use serde_json::Value;
 
-use crate::object::Object;
+use crate::object::{Kind, Object};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
@@ -42,7 +42,7 @@ impl Place {
     /// `None` when the object has no such place.
     pub fn label(self, object: Object<'_>) -> Option<Label<'_>> {
         if self == Self::Template {
-            object.template()?;
+            object.template().filter(|_| object.kind != Kind::Pod)?;
         }
         let mut value = object.json;
         for (depth, step) in self.path().iter().enumerate() {

@@ -16,12 +16,18 @@ pub enum Kind {
     BatchSandbox,
     Pool,
     SandboxSnapshot,
+    /// Made directly, in a provisioned namespace. It is its own template.
+    Pod,
 }
 
 impl Kind {
+    /// OpenSandbox's own.
     pub const ALL: [Self; 3] = [Self::BatchSandbox, Self::Pool, Self::SandboxSnapshot];
 
     pub fn of(gvk: &GroupVersionKind) -> Option<Self> {
+        if gvk.is("", "Pod") {
+            return Some(Self::Pod);
+        }
         let known = gvk.group == GROUP && gvk.version == VERSION;
         Self::ALL.into_iter().find(|kind| known && kind.name() == gvk.kind)
     }
@@ -30,6 +36,7 @@ impl Kind {
         match self {
             Self::BatchSandbox => "BatchSandbox",
             Self::Pool => "Pool",
+            Self::Pod => "Pod",
             Self::SandboxSnapshot => "SandboxSnapshot",
         }
     }
@@ -38,6 +45,7 @@ impl Kind {
         match self {
             Self::BatchSandbox => "batchsandboxes",
             Self::Pool => "pools",
+            Self::Pod => "pods",
             Self::SandboxSnapshot => "sandboxsnapshots",
         }
     }
@@ -56,8 +64,12 @@ impl<'a> Object<'a> {
 
     /// A snapshot has no pod template, and that of a sandbox taken from a pool is null.
     pub fn template(self) -> Option<&'a Value> {
-        let template = &self.json["spec"]["template"];
+        let template = self.template_path().iter().fold(self.json, |json, step| &json[step]);
         (self.kind != Kind::SandboxSnapshot && !template.is_null()).then_some(template)
+    }
+
+    pub fn template_path(self) -> &'static [&'static str] {
+        if self.kind == Kind::Pod { &[] } else { &["spec", "template"] }
     }
 
     /// Null unless this is a BatchSandbox that has some.

@@ -3,7 +3,12 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use crate::object::{GROUP, Kind};
+use sandgate_tenancy::resources::TENANT_ID_LABEL;
+
+use crate::{
+    object::{GROUP, Kind},
+    rules::fence::NAMESPACE_LABELS,
+};
 
 /// Keeps the one write that ends a deletion, the removal of a finalizer, away from the webhooks, so
 /// that clean-up completes while sandgate is down. The rules read only the three fields compared
@@ -23,14 +28,26 @@ pub enum Address {
     Service { namespace: String, name: String, port: u16 },
 }
 
+/// Kubernetes' own work on what was provisioned: keeping a quota's count, and tearing a namespace
+/// down. It must go on while sandgate is away.
+const NOT_KUBERNETES_ITSELF: &str = "!(request.userInfo.username in ['system:apiserver', \
+    'system:kube-controller-manager', 'system:serviceaccount:kube-system:namespace-controller', \
+    'system:serviceaccount:kube-system:resourcequota-controller'])";
+
+const CHANGES_WHAT_RULES_READ: &str = "request.operation != 'UPDATE' \
+    || object.?spec != oldObject.?spec \
+    || object.metadata.?labels != oldObject.metadata.?labels \
+    || object.metadata.?annotations != oldObject.metadata.?annotations";
+
+const IS_PROVISIONED: &str = "request.resource.resource == 'networkpolicies' \
+    || (request.operation == 'DELETE' ? oldObject : object).metadata.name in ['sandgate', 'sandgate-inherit']";
+
 /// The mutating and the validating configuration. With no `ca_pem`, the bundle is left to sandgate
-/// or cert-manager.
-pub fn configurations(address: &Address, ca_pem: Option<&str>) -> [Value; 2] {
-    let client = |stage| {
+/// or cert-manager. `fence` adds the webhooks for provisioned namespaces.
+pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [Value; 2] {
+    [("MutatingWebhookConfiguration", "mutate"), ("ValidatingWebhookConfiguration", "validate")].map(|(kind, stage)| {
         let mut client = match address {
-            Address::Url(base) => {
-                json!({ "url": format!("{}/{stage}", base.trim_end_matches('/')) })
-            }
+            Address::Url(base) => json!({ "url": format!("{}/{stage}", base.trim_end_matches('/')) }),
             Address::Service { namespace, name, port } => {
                 let path = format!("/{stage}");
                 json!({ "service": { "namespace": namespace, "name": name, "port": port, "path": path } })
@@ -39,37 +56,91 @@ pub fn configurations(address: &Address, ca_pem: Option<&str>) -> [Value; 2] {
         if let Some(pem) = ca_pem {
             client["caBundle"] = json!(STANDARD.encode(pem));
         }
-        client
-    };
-    let mut mutating = configuration("MutatingWebhookConfiguration", "mutate", client("mutate"));
-    // A later webhook may add a pod template, which then needs its label.
-    mutating["webhooks"][0]["reinvocationPolicy"] = json!("IfNeeded");
-    [mutating, configuration("ValidatingWebhookConfiguration", "validate", client("validate"))]
+        let mut webhooks = vec![sandboxes(stage)];
+        if fence {
+            webhooks.extend(provisioned(stage));
+        }
+        for webhook in &mut webhooks {
+            let mut common = json!({
+                "admissionReviewVersions": ["v1"],
+                "clientConfig": client,
+                "failurePolicy": "Fail",
+                "sideEffects": "None",
+                "timeoutSeconds": 10,
+            });
+            if stage == "mutate" {
+                // A later webhook may add a pod template, which then needs its label.
+                common["reinvocationPolicy"] = json!("IfNeeded");
+            }
+            json_patch::merge(webhook, &common);
+        }
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": kind,
+            "metadata": { "name": CONFIGURATION_NAME },
+            "webhooks": webhooks,
+        })
+    })
 }
 
-/// No namespace is exempt, and none needs to be: only OpenSandbox's kinds are matched, and neither
-/// the cluster nor sandgate needs one of those to start.
-fn configuration(kind: &str, stage: &str, client: Value) -> Value {
+/// No namespace is exempt, and none needs to be: neither the cluster nor sandgate needs one of
+/// OpenSandbox's kinds to start.
+fn sandboxes(stage: &str) -> Value {
     json!({
-        "apiVersion": "admissionregistration.k8s.io/v1",
-        "kind": kind,
-        "metadata": { "name": CONFIGURATION_NAME },
-        "webhooks": [{
-            "name": format!("{stage}.sandgate.io"),
-            "admissionReviewVersions": ["v1"],
-            "clientConfig": client,
-            "failurePolicy": "Fail",
-            "sideEffects": "None",
-            "timeoutSeconds": 10,
-            "matchConditions": [{ "name": "not-just-finalizing", "expression": NOT_JUST_FINALIZING }],
-            "rules": [{
-                "apiGroups": [GROUP],
-                // A version that sandgate does not know must reach it, to be refused.
-                "apiVersions": ["*"],
-                "operations": ["CREATE", "UPDATE"],
-                "resources": Kind::ALL.map(Kind::plural),
-                "scope": "Namespaced",
-            }],
-        }],
+        "name": format!("{stage}.sandgate.io"),
+        "matchConditions": [{ "name": "not-just-finalizing", "expression": NOT_JUST_FINALIZING }],
+        "rules": [rule(GROUP, &Kind::ALL.map(Kind::plural), &["CREATE", "UPDATE"])],
     })
+}
+
+/// These see only provisioned namespaces, and writes that would make one.
+fn provisioned(stage: &str) -> Vec<Value> {
+    let selector =
+        json!({ "matchExpressions": [{ "key": TENANT_ID_LABEL, "operator": "Exists" }] });
+    let (writes, all) = (&["CREATE", "UPDATE"][..], &["CREATE", "UPDATE", "DELETE"][..]);
+    let mutates = stage == "mutate";
+    let pods = ["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims"];
+    let [pods, operations] = if mutates { [&pods[..1], &writes[..1]] } else { [&pods[..], writes] };
+    let workloads = json!({
+        "name": format!("workloads.{stage}.sandgate.io"),
+        "namespaceSelector": selector,
+        "matchConditions": [{ "name": "changes", "expression": CHANGES_WHAT_RULES_READ }],
+        "rules": [rule("", pods, operations), rule("batch", &["jobs"], operations)],
+    });
+    if mutates {
+        return vec![workloads];
+    }
+    let fence = json!({
+        "name": "fence.validate.sandgate.io",
+        "namespaceSelector": selector,
+        "matchConditions": [
+            { "name": "not-kubernetes-itself", "expression": NOT_KUBERNETES_ITSELF },
+            { "name": "provisioned", "expression": IS_PROVISIONED },
+        ],
+        "rules": [
+            rule("", &["resourcequotas", "resourcequotas/status", "limitranges"], all),
+            rule("networking.k8s.io", &["networkpolicies"], all),
+            rule("rbac.authorization.k8s.io", &["rolebindings"], all),
+        ],
+    });
+    let differs = NAMESPACE_LABELS.map(|key| {
+        let label = |of| format!("{of}.metadata.?labels[?'{key}']");
+        format!(
+            "(oldObject == null ? {}.hasValue() : {} != {})",
+            label("object"),
+            label("object"),
+            label("oldObject")
+        )
+    });
+    let namespaces = json!({
+        "name": "namespaces.validate.sandgate.io",
+        "matchConditions": [{ "name": "relabels", "expression": differs.join(" || ") }],
+        "rules": [rule("", &["namespaces", "namespaces/status", "namespaces/finalize"], writes)],
+    });
+    vec![workloads, fence, namespaces]
+}
+
+/// A version that sandgate does not know must reach it, to be refused.
+fn rule(group: &str, resources: &[&str], operations: &[&str]) -> Value {
+    json!({ "apiGroups": [group], "apiVersions": ["*"], "operations": operations, "resources": resources })
 }

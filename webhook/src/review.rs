@@ -61,10 +61,18 @@ pub struct GroupVersionKind {
     pub kind: String,
 }
 
+impl GroupVersionKind {
+    /// For Kubernetes' own kinds, which are all at v1.
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        (&*self.group, &*self.version, &*self.kind) == (group, "v1", kind)
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct UserInfo {
     pub username: String,
+    pub groups: Vec<String>,
     pub extra: BTreeMap<String, Vec<String>>,
 }
 

@@ -3,6 +3,7 @@
 mod caller_tenant;
 mod controller_fields;
 mod duplicate_id;
+pub mod fence;
 mod images;
 mod pod_security;
 mod resources;
@@ -86,8 +87,10 @@ fn of_pods(case: &Case) -> Result<Vec<Violation>, Violation> {
         OF_EACH_POD.iter().flat_map(|check| check(pod, case)).chain(frozen.check(pod)).collect()
     };
     let of_template = template.as_ref().map(judge).unwrap_or_default();
-    let mut found: Vec<_> =
-        of_template.iter().map(|it| it.clone().under("spec.template")).collect();
+    let mut found: Vec<_> = of_template
+        .iter()
+        .map(|it| it.clone().under(&case.object.template_path().join(".")))
+        .collect();
 
     // What a shard merely inherits is reported once, for the template.
     let inherited: HashSet<_> = of_template.into_iter().collect();

@@ -11,7 +11,7 @@ use crate::{
     case::Case,
     evidence::means_the_same,
     label::{Label, Place},
-    object::Object,
+    object::{Kind, Object},
 };
 
 pub fn stamp(case: &Case) -> Patch {
@@ -24,7 +24,10 @@ pub fn stamp(case: &Case) -> Patch {
     if template_changes {
         patch.extend(label(Place::Template));
     }
-    if case.old.is_none_or(|old| !means_the_same(pod_spec(old), pod_spec(case.object))) {
+    let may_change = |old: Object| {
+        old.kind != Kind::Pod && !means_the_same(pod_spec(old), pod_spec(case.object))
+    };
+    if case.old.is_none_or(may_change) {
         patch.extend(pod::stamp(case, tenant));
     }
     Patch(patch)
@@ -46,7 +49,7 @@ fn pod_spec(object: Object<'_>) -> Option<&Value> {
 }
 
 /// Sets `value` at `path`, of which only the first `depth` steps exist.
-fn add(path: &[&str], depth: usize, value: Value) -> PatchOperation {
+pub fn add(path: &[&str], depth: usize, value: Value) -> PatchOperation {
     let (existing, missing) = path.split_at(depth + 1);
     PatchOperation::Add(AddOperation {
         path: PointerBuf::from_tokens(existing.iter().copied()),

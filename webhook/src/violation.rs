@@ -27,7 +27,7 @@ impl Violation {
 
     /// Puts a field of a pod in terms of the object that holds the pod.
     pub(crate) fn under(self, parent: &str) -> Self {
-        let dot = if self.field.is_empty() { "" } else { "." };
+        let dot = if self.field.is_empty() || parent.is_empty() { "" } else { "." };
         Self { field: format!("{parent}{dot}{}", self.field), ..self }
     }
 }

@@ -22,6 +22,12 @@ tls: { cert_file: /etc/sandgate/{{ . }}/tls.crt, key_file: /etc/sandgate/{{ . }}
 tenants:
   file: /etc/sandgate/tenants/tenants.toml
   optional: true
+{{- if .Values.tenantResources.enabled }}
+  resources: true
+provisioning:
+  file_tenants: {{ .Values.tenantResources.fileTenants }}
+  platform_namespaces: {{ list .Values.server.namespace .Release.Namespace | uniq | toJson }}
+{{- end }}
 gateway:
   listen: "[::]:8443"
   kubernetes_api: {{ .Values.kubernetesApi.enabled }}
@@ -43,6 +49,7 @@ webhook:
   {{- if .Values.certManager }}
   {{ include "sandgate.files" "tls" }}
   {{- end }}
+  own_user: system:serviceaccount:{{ .Release.Namespace }}:sandgate
   mode: {{ .Values.webhook.mode }}
   unmanaged_namespaces: {{ toJson .Values.webhook.unmanagedNamespaces }}
   servers: {{ .Values.webhook.servers | default (list (print $account "server")) | toJson }}

@@ -29,6 +29,36 @@ rules:
     resources: [userextras/sandgate.io/tenant, userextras/sandgate.io/subject]
     verbs: [impersonate]
   {{- end }}
+  {{- if .Values.tenantResources.enabled }}
+  - apiGroups: [sandgate.io]
+    resources: [tenants]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [sandgate.io]
+    resources: [projects, memberships]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [sandgate.io]
+    resources: [tenants/status, projects/status, memberships/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [create, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  {{- range $group, $resources := dict "" (list "resourcequotas" "limitranges") "networking.k8s.io" (list "networkpolicies") "rbac.authorization.k8s.io" (list "rolebindings") }}
+  - apiGroups: [{{ quote $group }}]
+    resources: {{ toJson $resources }}
+    verbs: [create]
+  - apiGroups: [{{ quote $group }}]
+    resources: {{ toJson $resources }}
+    resourceNames: [sandgate, sandgate-inherit]
+    verbs: [get, list, watch, update, delete]
+  {{- end }}
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [sandgate-tenant{{ if .Values.tenantResources.inherit }}, sandgate-inherit{{ end }}]
+    verbs: [bind]
+  {{- end }}
   {{- if .Values.scan.enabled }}
   - apiGroups: [sandbox.opensandbox.io]
     resources: [pools, sandboxsnapshots]

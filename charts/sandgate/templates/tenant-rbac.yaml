@@ -1,4 +1,16 @@
-{{- if .Values.kubernetesApi.enabled }}
+{{- if .Values.tenantResources.inherit }}
+# sandgate binds this to itself in the namespaces of tenants that inherit something.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sandgate-inherit
+  labels: {{- include "sandgate.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get, list, create, update, delete]
+---
+{{- end }}
 # What the gateway may do for a tenant, in each namespace where this is bound to `sandgate:tenant`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -12,6 +24,7 @@ rules:
   - apiGroups: ["", events.k8s.io]
     resources: [pods, pods/log, events, resourcequotas]
     verbs: [get, list, watch]
+{{- if .Values.kubernetesApi.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

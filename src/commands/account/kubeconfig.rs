@@ -14,7 +14,6 @@ use serde_json::{Value, json};
 use super::{Account, Where, key, seats, store::write_private};
 
 pub const EXEC_VERSION: &str = "client.authentication.k8s.io/v1";
-const HEADER: &str = "# Written by `sandgate kubeconfig`, which may overwrite it.\n";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,12 +60,24 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         "clusters": namespaces.iter().map(cluster).collect::<Value>(),
         "contexts": namespaces.iter().map(context).collect::<Value>(),
         "users": [{ "name": host, "user": user }],
-        "current-context": name(first),
+        // With several tenants, one of them may be a stranger's who has invited this user.
+        "current-context": if me["tenants"][1].is_null() { name(first) } else { String::new() },
     });
-    let text = format!("{HEADER}{}", serde_saphyr::to_string(&config)?);
+    let text = serde_saphyr::to_string(&config)?;
     let Some(path) = &args.out else { return Ok(io::stdout().write_all(text.as_bytes())?) };
-    let replaceable = match fs::read(path) {
-        Ok(old) => old.is_empty() || old.starts_with(HEADER.as_bytes()),
+    let is_ours = |old: &Value| {
+        let server = |it: &Value| {
+            it["cluster"]["server"]
+                .as_str()
+                .is_some_and(|at| at.starts_with(&format!("{gateway}/k8s/")))
+        };
+        let all = |list: &str, test: &dyn Fn(&Value) -> bool| {
+            old[list].as_array().is_some_and(|it| it.iter().all(test))
+        };
+        all("clusters", &server) && all("users", &|user| user["name"] == host)
+    };
+    let replaceable = match fs::read_to_string(path) {
+        Ok(old) => crate::yaml::documents(&old, 1 << 20).is_ok_and(|old| old.iter().all(is_ours)),
         Err(error) => error.kind() == io::ErrorKind::NotFound,
     };
     ensure!(replaceable, "{} may hold other credentials; name a new file", path.display());

@@ -69,6 +69,7 @@ impl Store {
 /// Replaces the file in one step, with mode 0600.
 pub fn write_private(path: &Path, content: &[u8]) -> anyhow::Result<()> {
     let write = || -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory_of(path))?;
         let mut file = NamedTempFile::new_in(directory_of(path))?;
         file.write_all(content)?;
         file.persist(path)?;

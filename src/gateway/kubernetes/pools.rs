@@ -53,6 +53,7 @@ impl Kubernetes {
     ) -> Result<Response<Body>, Refusal> {
         let (head, body) = request.into_parts();
         let body = self.read(body).await?;
+        rewrite::check_size(&body)?;
         let (method, media, object) = match head.method {
             Method::POST => (Method::POST, "application/json", Some(new_pool(&body, grant)?)),
             Method::PUT => {

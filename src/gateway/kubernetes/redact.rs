@@ -3,6 +3,7 @@
 //! It goes by field names at any depth, so it covers lists, watches, tables and shard patches alike.
 
 use std::{
+    collections::BTreeMap,
     net::IpAddr,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -11,14 +12,17 @@ use std::{
 use bytes::Bytes;
 use http::HeaderValue;
 use hyper::body::{Body as HttpBody, Frame};
-use serde_json::Value;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
 use crate::net::body::{self, Body, BodyError};
 
 const HIDDEN: &str = "(hidden)";
 
 /// A page of a list, or one event of a watch, is held whole.
-const MAX_DOCUMENT_BYTES: usize = 16 << 20;
+const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 
 /// Keeps a client's wish for tables or metadata, and drops other encodings.
 pub fn json_only(accept: Option<&HeaderValue>) -> HeaderValue {
@@ -47,12 +51,8 @@ pub fn redact(json: &mut Value) {
                     ("podIP", _) => hide(value),
                     // Managed fields name list items by their keys, addresses among them.
                     ("podIPs" | "managedFields", _) => *value = Value::Null,
-                    ("cells", Value::Array(cells)) => {
-                        let is_address = |cell: &&mut Value| {
-                            cell.as_str().is_some_and(|it| it.parse::<IpAddr>().is_ok())
-                        };
-                        cells.iter_mut().filter(is_address).for_each(hide);
-                    }
+                    ("cells", Value::Array(cells)) => cells.iter_mut().for_each(hide_addresses),
+                    ("message" | "note", _) => hide_addresses(value),
                     _ => {}
                 }
                 redact(value);
@@ -64,6 +64,47 @@ pub fn redact(json: &mut Value) {
 
 fn hide(value: &mut Value) {
     *value = HIDDEN.into();
+}
+
+/// As in "Readiness probe failed: dial tcp 10.1.2.3:80".
+fn hide_addresses(value: &mut Value) {
+    let Value::String(text) = value else { return };
+    let word = |part: &str| {
+        let word = part.trim_end_matches(|c: char| !c.is_ascii_hexdigit());
+        let host = word.rsplit_once(':').map_or(word, |(host, _)| host);
+        if [word, host].iter().any(|it| it.parse::<IpAddr>().is_ok()) {
+            format!("{HIDDEN}{}", &part[word.len()..])
+        } else {
+            part.to_owned()
+        }
+    };
+    *text = text
+        .split_inclusive(|c: char| !c.is_ascii_hexdigit() && !".:".contains(c))
+        .map(word)
+        .collect();
+}
+
+/// A list's items are parsed one at a time, since parsing takes many times a text's size.
+fn redact_document(document: &RawValue) -> serde_json::Result<Box<RawValue>> {
+    let whole = |raw: &RawValue| {
+        let mut json = serde_json::from_str(raw.get())?;
+        redact(&mut json);
+        to_raw_value(&json)
+    };
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(document.get())?;
+    let field = |(name, raw): (String, &RawValue)| {
+        let redacted = match serde_json::from_str::<Vec<&RawValue>>(raw.get()) {
+            Ok(items) => {
+                to_raw_value(&items.into_iter().map(whole).collect::<Result<Vec<_>, _>>()?)
+            }
+            Err(_) => whole(raw),
+        };
+        Ok((name, redacted?))
+    };
+    if !fields.contains_key("items") && !fields.contains_key("rows") {
+        return whole(document);
+    }
+    to_raw_value(&fields.into_iter().map(field).collect::<serde_json::Result<BTreeMap<_, _>>>()?)
 }
 
 fn opens_a_sandbox(annotation: &str) -> bool {
@@ -87,13 +128,14 @@ struct Redacted<B> {
 impl<B> Redacted<B> {
     /// Takes the whole documents from the buffer.
     fn take(&mut self) -> Result<Vec<u8>, BodyError> {
-        let mut documents = serde_json::Deserializer::from_slice(&self.buffer).into_iter::<Value>();
+        let mut documents =
+            serde_json::Deserializer::from_slice(&self.buffer).into_iter::<&RawValue>();
         let mut out = Vec::new();
         for document in documents.by_ref() {
             match document {
-                Ok(mut json) => {
-                    redact(&mut json);
-                    out.extend(format!("{json}\n").into_bytes());
+                Ok(raw) => {
+                    out.extend(redact_document(raw).map_err(|_| BodyError::Broken)?.get().bytes());
+                    out.push(b'\n');
                 }
                 Err(error) if error.is_eof() => break,
                 Err(_) => return Err(BodyError::Broken),

@@ -8,12 +8,21 @@ use crate::{gateway::refusal::Refusal, yaml};
 
 type IsAlias<'a> = &'a dyn Fn(&str) -> bool;
 
+const MAX_NODES: usize = 50_000;
+
+/// Every JSON value but the first follows one of these bytes, so this bounds what parsing takes.
+pub fn check_size(body: &[u8]) -> Result<(), Refusal> {
+    let too_many = body.iter().filter(|byte| b"{[,".contains(byte)).count() > MAX_NODES;
+    if too_many { Err(Refusal::Malformed("The body has more than 50,000 values.")) } else { Ok(()) }
+}
+
 /// The result is always JSON that we wrote, so the API server cannot read it another way.
 pub fn body(
     headers: &mut HeaderMap,
     body: &[u8],
     tenant: &Tenant,
     is_alias: IsAlias,
+    creates: bool,
 ) -> Result<Vec<u8>, Refusal> {
     let media =
         headers.get(CONTENT_TYPE).map_or("application/json", |it| it.to_str().unwrap_or_default());
@@ -26,8 +35,10 @@ pub fn body(
         _ => return Err(Refusal::MediaType),
     };
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(media));
-    let documents =
-        str::from_utf8(body).ok().and_then(|text| yaml::documents(text, body.len()).ok());
+    check_size(body)?;
+    let documents = str::from_utf8(body)
+        .ok()
+        .and_then(|text| yaml::documents(text, body.len().min(MAX_NODES)).ok());
     let Some([mut json]) = documents.and_then(|all| <[Value; 1]>::try_from(all).ok()) else {
         return Err(Refusal::Malformed("The body is not one JSON or YAML document in UTF-8."));
     };
@@ -46,10 +57,13 @@ pub fn body(
         }
         object => {
             own_namespace(object.pointer_mut("/metadata/namespace"), tenant, is_alias)?;
-            label(object, tenant)?;
-            object
-                .pointer_mut("/spec/template")
-                .map_or(Ok(()), |template| label(template, tenant))?;
+            let own = label(object, tenant);
+            let of_pods =
+                object.pointer_mut("/spec/template").map_or(Ok(()), |it| label(it, tenant));
+            // An older object may have a wrong label, and must still be able to lose a finalizer.
+            if creates {
+                own.and(of_pods)?;
+            }
         }
     }
     Ok(json.to_string().into_bytes())

@@ -1,6 +1,6 @@
 //! Every route that the gateway lets through. Each is served with and without `/v1`.
 
-use Class::{Api, Endpoint, Login, Long, Pool, Proxy, Public, Whoami};
+use Class::{Api, Endpoint, Login, Long, Pool, Proxy, Public, SelfService, Whoami};
 use sandgate_tenancy::access::Role::{self, Admin, Edit, View};
 
 #[derive(Debug)]
@@ -24,6 +24,8 @@ pub enum Class {
     Login,
     /// Needs no tenant, and the gateway answers.
     Whoami,
+    /// The gateway writes the tenant's own resources.
+    SelfService,
     Api,
     /// The server may wait for a pod or an image before it answers.
     Long,
@@ -117,6 +119,16 @@ pub static ROUTES: &[Route] = &[
     route("GET",    "/pools/{id}", "pool.get",    View,  Pool),
     route("PUT",    "/pools/{id}", "pool.update", Admin, Pool),
     route("DELETE", "/pools/{id}", "pool.delete", Admin, Pool),
+
+    route("GET",    "/projects",      "project.list",   Admin, SelfService),
+    route("POST",   "/projects",      "project.create", Admin, SelfService),
+    route("DELETE", "/projects/{id}", "project.delete", Admin, SelfService),
+    route("GET",    "/members",       "member.list",    Admin, SelfService),
+    route("POST",   "/members",       "member.grant",   Admin, SelfService),
+    route("DELETE", "/members/{id}",  "member.revoke",  Admin, SelfService),
+    route("GET",    "/keys",          "key.list",       Admin, SelfService),
+    route("POST",   "/keys",          "key.create",     Admin, SelfService),
+    route("DELETE", "/keys/{id}",     "key.delete",     Admin, SelfService),
 
     route("GET",    "/whoami",                     "whoami",         View,  Whoami),
     route("GET",    "/login",                      "login",          View,  Login),

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     KeyDigest, Namespace, TenantName,
-    access::{Issuer, Key, Role, Who},
+    access::{Issuer, Key, Member, Role, Who},
 };
 
 const MEMBER_KINDS: [&str; 3] = ["user", "group", "service_account"];
@@ -120,14 +120,14 @@ impl File<'_> {
         self.reader.parse(role, "role")
     }
 
-    pub(super) fn members(&mut self, entry: Table, tenant: &TenantName) -> Vec<(Who, Role)> {
+    pub(super) fn members(&mut self, entry: Table, tenant: &TenantName) -> Vec<Member> {
         self.tables(entry, "members")
             .into_iter()
             .filter_map(|table| self.member(table, tenant))
             .collect()
     }
 
-    fn member(&mut self, table: Table, tenant: &TenantName) -> Option<(Who, Role)> {
+    fn member(&mut self, table: Table, tenant: &TenantName) -> Option<Member> {
         self.reader.strict_fields(table, &[&MEMBER_KINDS[..], &["role"]].concat());
         let role = self.role(table);
         let mut named = MEMBER_KINDS.into_iter().filter_map(|kind| Some((kind, table.get(kind)?)));
@@ -139,7 +139,7 @@ impl File<'_> {
         let who = Who::of(kind, self.reader.string(value, kind)?, tenant);
         let who = who.map_err(|fix| self.reader.error(value.span().start, fix)).ok()?;
         self.sources.push((who.source().to_owned(), value.span().start));
-        Some((who, role?))
+        Some(Member { who, role: role?, invited: false })
     }
 
     pub(super) fn issuers(&mut self, entry: Table, tenant: &TenantName) {

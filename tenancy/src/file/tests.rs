@@ -14,6 +14,7 @@ fn read(text: &str) -> Result<Parsed, Problems> {
         unmanaged_namespaces: vec!["legacy".parse().unwrap()],
         shared_server: Some("http://shared".parse().unwrap()),
         issuers: Vec::new(),
+        platform_namespaces: Vec::new(),
         sources: Some(vec!["cert".into(), "system".into()]),
     };
     parse(&Source::new("tenants.toml", text), &reserved)

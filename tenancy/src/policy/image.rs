@@ -68,6 +68,15 @@ pub enum Registries {
 }
 
 impl Registries {
+    pub fn narrowed(&self, own: &Self) -> Self {
+        match (self, own) {
+            (Self::Only(parent), Self::Only(own)) => {
+                Self::Only(super::narrow::overlap(parent, own, |wide, it| it.is_under(wide)))
+            }
+            (Self::Any, other) | (other, Self::Any) => other.clone(),
+        }
+    }
+
     /// With a list, a reference that cannot be parsed is not on it.
     pub fn allow(&self, reference: &str) -> bool {
         let Self::Only(prefixes) = self else { return true };

@@ -17,10 +17,11 @@ pub enum Rule {
     Images,
     Storage,
     Resources,
+    Fence,
 }
 
 impl Rule {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::NotUnderstood,
         Self::UnclearPod,
         Self::TenantLabel,
@@ -33,6 +34,7 @@ impl Rule {
         Self::Images,
         Self::Storage,
         Self::Resources,
+        Self::Fence,
     ];
 
     pub fn id(self) -> &'static str {
@@ -49,6 +51,7 @@ impl Rule {
             Self::Images => "images",
             Self::Storage => "storage",
             Self::Resources => "resources",
+            Self::Fence => "fence",
         }
     }
 }
@@ -59,6 +62,10 @@ impl Rule {
 pub struct Rules(Vec<Rule>);
 
 impl Rules {
+    pub fn narrowed(&self, own: &Self) -> Self {
+        Self(super::narrow::overlap(&self.0, &own.0, Rule::eq))
+    }
+
     pub fn contains(&self, rule: Rule) -> bool {
         self.0.contains(&rule)
     }

@@ -31,6 +31,13 @@ impl Names {
         })
     }
 
+    pub fn narrowed(&self, own: &Self) -> Self {
+        let covers = |wide: &String, entry: &String| {
+            wide.strip_suffix('*').map_or(wide == entry, |it| entry.starts_with(it))
+        };
+        Self(super::narrow::overlap(&self.0, &own.0, covers))
+    }
+
     pub fn is_any(&self) -> bool {
         self.0.iter().any(|entry| entry == "*")
     }

@@ -24,7 +24,11 @@ const ITEM_BYTES: usize = 256;
 /// The pod of the template alone.
 pub fn template(object: Object) -> Option<Result<Pod, Violation>> {
     let json = object.template()?;
-    Some(decode(json).map_err(|violation| violation.under("spec.template").because_of(json)))
+    Some(
+        decode(json).map_err(|violation| {
+            violation.under(&object.template_path().join(".")).because_of(json)
+        }),
+    )
 }
 
 /// Each shard patch's field, and what becomes of `template` under it.

@@ -68,7 +68,7 @@ fn replicas(case: &Case) -> Option<Violation> {
     let pointer = match case.object.kind {
         Kind::BatchSandbox => "/spec/replicas",
         Kind::Pool => "/spec/capacitySpec/poolMax",
-        Kind::SandboxSnapshot => return None,
+        Kind::SandboxSnapshot | Kind::Pod => return None,
     };
     let count = |object: Object| match object.json.pointer(pointer) {
         Some(count) if !count.is_null() => count.as_i64().unwrap_or(i64::MAX),

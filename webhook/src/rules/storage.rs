@@ -25,7 +25,7 @@ pub const LOCAL_TYPES: [&str; 8] = [
 ];
 
 /// Deprecated, but it still wins over `storageClassName`.
-const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
     let mut found = Vec::new();

@@ -1,6 +1,6 @@
 //! What is stamped into a template's pod spec.
 
-use json_patch::PatchOperation;
+use json_patch::{PatchOperation, RemoveOperation};
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, Toleration};
 use sandgate_tenancy::Tenant;
 use serde::Deserialize;
@@ -10,6 +10,7 @@ use super::add;
 use crate::{
     Rule,
     case::Case,
+    object::{Kind, Object},
     placement::{self, NODE_LABEL},
     pod::items,
 };
@@ -31,32 +32,57 @@ pub fn stamp(case: &Case, tenant: &Tenant) -> Vec<PatchOperation> {
     let no_token = !policy.allow_service_account_token && case.enforces(Rule::PodSecurity);
     let runtime = !policy.runtime_class.is_empty() && case.enforces(Rule::Scheduling);
     let stamps = [
-        edit(spec, &["automountServiceAccountToken"], |old| {
+        edit(case.object, &["automountServiceAccountToken"], |old| {
             (no_token && old.is_null()).then_some(json!(false))
         }),
-        edit(spec, &["runtimeClassName"], |old| {
+        edit(case.object, &["runtimeClassName"], |old| {
             (runtime && (old.is_null() || old == "")).then(|| json!(policy.runtime_class))
         }),
-        edit(spec, TERMS, |old| confined(old, case, tenant)),
-        edit(spec, &["tolerations"], |old| tolerant(old, case.dedicated_to()?.as_str())),
+        edit(case.object, TERMS, |old| confined(old, case, tenant)),
+        edit(case.object, &["tolerations"], |old| tolerant(old, case.dedicated_to()?.as_str())),
     ];
-    stamps.into_iter().flatten().collect()
+    let injected =
+        no_token && case.object.kind == Kind::Pod && spec["automountServiceAccountToken"].is_null();
+    stamps
+        .into_iter()
+        .flatten()
+        .chain(injected.then(|| without_token(spec)).into_iter().flatten())
+        .collect()
+}
+
+/// The API server has mounted the token in a Pod before any webhook sees it.
+fn without_token(spec: &Value) -> Vec<PatchOperation> {
+    let containers = ["containers", "initContainers"].into_iter().flat_map(|list| {
+        (0..spec[list].as_array().map_or(0, Vec::len))
+            .map(move |index| format!("/{list}/{index}/volumeMounts"))
+    });
+    let remove = |list: String| {
+        let is_token = |item: &Value| {
+            item["name"].as_str().is_some_and(|it| it.starts_with("kube-api-access-"))
+        };
+        let index = spec.pointer(&list)?.as_array()?.iter().position(is_token)?;
+        Some(PatchOperation::Remove(RemoveOperation {
+            path: format!("/spec{list}/{index}").parse().ok()?,
+        }))
+    };
+    containers.chain(["/volumes".into()]).filter_map(remove).collect()
 }
 
 /// Sets the value at `path` to what `change` makes of it. Where the spec has the wrong shape it
 /// does nothing, and validation refuses.
 fn edit(
-    spec: &Value,
+    object: Object,
     path: &[&str],
     change: impl FnOnce(&Value) -> Option<Value>,
 ) -> Option<PatchOperation> {
-    let (mut value, mut depth) = (spec, 0);
+    let (mut value, mut depth) = (&object.template()?["spec"], 0);
     for (index, step) in path.iter().enumerate() {
         if index == 0 || !value.is_null() {
             (value, depth) = (value.as_object()?.get(*step).unwrap_or(&Value::Null), index);
         }
     }
-    Some(add(&[&["spec", "template", "spec"], path].concat(), 3 + depth, change(value)?))
+    let root = object.template_path();
+    Some(add(&[root, &["spec"], path].concat(), root.len() + 1 + depth, change(value)?))
 }
 
 /// Terms are alternatives, so each needs the requirement. One that was stamped before the tenant

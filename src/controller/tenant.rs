@@ -1,0 +1,345 @@
+//! Brings one tenant's namespaces to what they should be.
+
+use std::{collections::BTreeMap, hash::Hash};
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1;
+use kube::{
+    Api,
+    api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams},
+};
+use sandgate_tenancy::{
+    Namespace, TENANT_LABEL,
+    resources::{
+        DeletionPolicy, GROUP, OWNER_LABEL, PROVISIONED, Site, TENANT_ID_LABEL, Trouble, VERSION,
+    },
+};
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::{
+    Controller, Seen,
+    claim::FILE_PREFIX,
+    fence::{Part, amount, is_same},
+    quota::{Share, divide},
+};
+
+const SANDBOXES: &str = "count/batchsandboxes.sandbox.opensandbox.io";
+
+pub struct Outcome {
+    pub uid: String,
+    /// Set if the site may be used, even with some trouble.
+    pub namespace: Option<Namespace>,
+    pub trouble: Option<Trouble>,
+}
+
+type Claim = Result<Namespace, Trouble>;
+
+/// Everything that [`Controller::reconcile`] depends on.
+pub fn inputs<'a>(sites: &[&'a Site], claims: &'a [Claim], seen: &'a Seen) -> impl Hash + use<'a> {
+    let claimed = claims.iter().flatten().map(Namespace::as_str);
+    let names =
+        claimed.chain(seen.namespaces.of_tenant(&sites[0].tenant_uid).iter().map(String::as_str));
+    let copies = || seen.parts.iter().chain([&seen.namespaces.by_name]);
+    let versions = names.flat_map(|name| {
+        copies().map(move |items| items.get(name)?["metadata"]["resourceVersion"].as_str())
+    });
+    let site = |it: &&'a Site| {
+        let quota: Vec<_> =
+            it.quota.iter().map(|(name, amount)| (name, amount.thousandths)).collect();
+        (
+            &it.uid,
+            &it.held,
+            quota,
+            &it.inherit,
+            it.space.deletion_policy,
+            it.policy.storage_classes.to_string(),
+        )
+    };
+    (
+        sites.iter().map(site).collect::<Vec<_>>(),
+        claims,
+        versions.collect::<Vec<_>>(),
+        &seen.storage_classes,
+    )
+}
+
+impl Controller {
+    pub(super) async fn reconcile(
+        &self,
+        sites: &[&Site],
+        claims: Vec<Claim>,
+        seen: &Seen,
+    ) -> Vec<Outcome> {
+        let quotas = self.quotas(sites, &claims, seen).await;
+        let mut outcomes: Vec<Outcome> = Vec::new();
+        for (site, claim) in sites.iter().zip(&claims) {
+            let home = outcomes.first().map(|home| home.namespace.clone());
+            let (namespace, trouble) = match (claim, &quotas) {
+                (Err(trouble), _) => (None, Some(trouble.clone())),
+                _ if site.project.is_some() && home == Some(None) => {
+                    (None, Some(Trouble::new("NoParent", "the tenant is not ready")))
+                }
+                (_, Err(error)) => (
+                    site.held.clone(),
+                    Some(Trouble::new("Provisioning", format!("cannot read quotas: {error}"))),
+                ),
+                (Ok(name), Ok(quotas)) => match self
+                    .provision(site, name, &quotas[name.as_str()], seen)
+                    .await
+                {
+                    Ok(()) => {
+                        let copied = self.inherit(site, name, home.flatten().as_ref()).await.err();
+                        (
+                            Some(name.clone()),
+                            copied.map(|error| Trouble::new("NotInherited", format!("{error:#}"))),
+                        )
+                    }
+                    Err(error) => (
+                        site.held.clone(),
+                        Some(Trouble::new("Provisioning", format!("{error:#}"))),
+                    ),
+                },
+            };
+            if let Some(trouble) = trouble.as_ref().filter(|_| site.uid.starts_with(FILE_PREFIX)) {
+                warn!(tenant = %site.tenant, "cannot provision: {}", trouble.message);
+            }
+            outcomes.push(Outcome { uid: site.uid.clone(), namespace, trouble });
+        }
+        // A deleted project's namespace keeps what it uses, and gets no more.
+        for (name, quota) in quotas
+            .iter()
+            .flatten()
+            .filter(|(name, _)| !claims.iter().flatten().any(|it| it.as_str() == *name))
+        {
+            let wanted = json!({ "spec": { "hard": quota.hard } });
+            let _ = self
+                .ensure(&Part::Quota.resource(), name, PROVISIONED, quota.stored.as_ref(), wanted)
+                .await;
+        }
+        outcomes
+    }
+
+    async fn provision(
+        &self,
+        site: &Site,
+        name: &Namespace,
+        quota: &Quota,
+        seen: &Seen,
+    ) -> anyhow::Result<()> {
+        let (name, namespace) = (name.as_str(), seen.namespaces.by_name.get(name.as_str()));
+        anyhow::ensure!(
+            namespace.is_none_or(|it| it["metadata"]["deletionTimestamp"].is_null()),
+            "namespace {name} is being deleted"
+        );
+        self.ensure_namespace(site, name, namespace.map(|it| &**it))
+            .await
+            .context("the namespace")?;
+        for (part, copies) in Part::ALL.into_iter().zip(&seen.parts) {
+            let stored = if part == Part::Quota {
+                quota.stored.as_ref()
+            } else {
+                copies.get(name).map(|it| &**it)
+            };
+            let (resource, wanted) =
+                (part.resource(), self.provisioning.wanted(part, site, &quota.hard));
+            self.ensure(&resource, name, PROVISIONED, stored, wanted)
+                .await
+                .with_context(|| format!("the {}", resource.kind))?;
+        }
+        anyhow::ensure!(
+            site.held.is_some() || quota.settled,
+            "waiting for kube-controller-manager to take up the quota"
+        );
+        Ok(())
+    }
+
+    /// With the policy Delete, Kubernetes deletes the namespace along with its owner. sandgate itself
+    /// has no right to delete one.
+    async fn ensure_namespace(
+        &self,
+        site: &Site,
+        name: &str,
+        stored: Option<&Value>,
+    ) -> kube::Result<()> {
+        let metadata = stored.map_or(&Value::Null, |it| &it["metadata"]);
+        let owners = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
+        let api_version = format!("{GROUP}/{VERSION}");
+        let mut wanted: Vec<_> =
+            owners.iter().filter(|it| it["apiVersion"] != api_version).cloned().collect();
+        if site.space.deletion_policy == DeletionPolicy::Delete {
+            let kind = if site.project.is_some() { "Project" } else { "Tenant" };
+            wanted.push(json!({ "apiVersion": api_version, "kind": kind, "name": site.object_name, "uid": site.uid }));
+        }
+        let labels = [
+            (TENANT_LABEL, site.tenant.as_str()),
+            (TENANT_ID_LABEL, &site.tenant_uid),
+            (OWNER_LABEL, &site.uid),
+        ];
+        if wanted == owners && labels.iter().all(|(key, value)| metadata["labels"][key] == *value) {
+            return Ok(());
+        }
+        let resource = ApiResource::erase::<v1::Namespace>(&());
+        let object = json!({ "metadata": {
+            "name": name,
+            "resourceVersion": metadata["resourceVersion"],
+            "labels": BTreeMap::from(labels),
+            "annotations": { OWNER_LABEL: site.uid },
+            "ownerReferences": wanted,
+        } });
+        let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+        match stored {
+            Some(_) => api.patch(name, &PatchParams::default(), &Patch::Merge(object)).await,
+            None => {
+                api.create(
+                    &PostParams::default(),
+                    &serde_json::from_value(object).map_err(kube::Error::SerdeError)?,
+                )
+                .await
+            }
+        }
+        .map(drop)
+    }
+
+    /// Replaces the whole object, so that what someone added goes too.
+    pub(super) async fn ensure(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        name: &str,
+        stored: Option<&Value>,
+        wanted: Value,
+    ) -> kube::Result<()> {
+        let differs = |stored: &Value, field: &str| !is_same(&stored[field], &wanted[field]);
+        let mut fields = wanted.as_object().into_iter().flatten().map(|(field, _)| field);
+        if stored.is_some_and(|stored| !fields.any(|field| differs(stored, field))) {
+            return Ok(());
+        }
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, resource);
+        let fixed = ["/roleRef", "/type", "/immutable", "/spec/scopes"];
+        let replaceable =
+            stored.filter(|stored| fixed.iter().all(|it| stored.pointer(it) == wanted.pointer(it)));
+        if stored.is_some() && replaceable.is_none() {
+            api.delete(name, &DeleteParams::default()).await?;
+        }
+        let mut object = DynamicObject::new(name, resource).data(wanted);
+        object.metadata.labels =
+            Some([("app.kubernetes.io/managed-by".into(), PROVISIONED.into())].into());
+        object.metadata.resource_version =
+            replaceable.and_then(|it| it["metadata"]["resourceVersion"].as_str()).map(Into::into);
+        match replaceable {
+            Some(_) => api.replace(name, &PostParams::default(), &object).await,
+            None => api.create(&PostParams::default(), &object).await,
+        }
+        .map(drop)
+    }
+
+    async fn quotas(
+        &self,
+        sites: &[&Site],
+        claims: &[Claim],
+        seen: &Seen,
+    ) -> kube::Result<BTreeMap<String, Quota>> {
+        let total = &sites[0].quota;
+        let mut names: BTreeMap<_, Option<&Site>> = BTreeMap::new();
+        let is_live = |name: &&String| {
+            seen.namespaces.by_name[*name]["metadata"]["deletionTimestamp"].is_null()
+        };
+        names.extend(
+            seen.namespaces
+                .of_tenant(&sites[0].tenant_uid)
+                .iter()
+                .filter(is_live)
+                .filter(|_| !total.is_empty())
+                .map(|name| (name.clone(), None)),
+        );
+        names.extend(
+            claims
+                .iter()
+                .zip(sites)
+                .filter_map(|(claim, site)| Some((claim.as_ref().ok()?.to_string(), Some(*site)))),
+        );
+
+        let mut quotas = BTreeMap::new();
+        for (name, site) in &names {
+            let mut stored = seen.parts[Part::Quota as usize].get(name).map(|it| Value::clone(it));
+            // Dividing on a stale copy could hand the same room out twice.
+            if names.len() > 1 && !total.is_empty() {
+                let api = Api::<DynamicObject>::namespaced_with(
+                    self.client.clone(),
+                    name,
+                    &Part::Quota.resource(),
+                );
+                stored = api.get_opt(PROVISIONED).await?.map(|it| json!(it));
+            }
+            quotas.insert(
+                name.clone(),
+                Quota {
+                    stored,
+                    hard: self.own_limits(site.unwrap_or(sites[0]), seen),
+                    settled: true,
+                },
+            );
+        }
+        for (resource, total) in total {
+            let unit = if resource.ends_with("cpu") { 1 } else { 1000 };
+            let share = |(quota, site): (&Quota, &Option<&Site>)| {
+                let read = |part: &str, of: &str| {
+                    amount(&quota.stored.as_ref()?[part][of][resource]).map(|it| it.div_ceil(unit))
+                };
+                let fixed = match site {
+                    Some(site) => site
+                        .quota
+                        .get(resource)
+                        .filter(|_| site.project.is_some())
+                        .map(|it| it.thousandths / unit),
+                    None => Some(0),
+                };
+                Share {
+                    asked: read("spec", "hard"),
+                    enforced: read("status", "hard"),
+                    used: read("status", "used").unwrap_or(0),
+                    fixed,
+                }
+            };
+            let shares: Vec<_> = quotas.values().zip(names.values()).map(share).collect();
+            let limits = if shares.len() == 1 {
+                vec![total.thousandths / unit]
+            } else {
+                divide(total.thousandths / unit, &shares)
+            };
+            let settled = shares.iter().zip(&limits).all(|(share, limit)| {
+                share.enforced == Some(*limit) && share.asked == Some(*limit)
+            });
+            for (quota, limit) in quotas.values_mut().zip(limits) {
+                quota.hard[resource] =
+                    format!("{limit}{}", if unit == 1 { "m" } else { "" }).into();
+                quota.settled &= settled;
+            }
+        }
+        Ok(quotas)
+    }
+
+    /// A Service on a node's port or a load balancer would be a way around the NetworkPolicy.
+    fn own_limits(&self, site: &Site, seen: &Seen) -> Value {
+        let sandboxes = self.provisioning.default_sandboxes.to_string();
+        let mut hard = json!({ SANDBOXES: sandboxes, "services.nodeports": "0", "services.loadbalancers": "0" });
+        for class in
+            seen.storage_classes.iter().filter(|class| !site.policy.storage_classes.contains(class))
+        {
+            hard[format!("{class}.storageclass.storage.k8s.io/persistentvolumeclaims")] =
+                "0".into();
+        }
+        for (resource, amount) in &site.quota {
+            hard[resource] = json!(amount);
+        }
+        hard
+    }
+}
+
+struct Quota {
+    stored: Option<Value>,
+    hard: Value,
+    /// Whether the API server enforces the tenant's quota as it should be divided.
+    settled: bool,
+}

@@ -1,0 +1,332 @@
+//! A tenant's admin manages its projects, members and keys.
+//!
+//! Each object is built here from a few fields, under a name that starts with the tenant's. So a
+//! caller cannot reach its policy, its quota, a namespace of its choice, or another tenant's objects.
+
+use std::time::Duration;
+
+use http::{Request, Response, StatusCode};
+use k8s_openapi::api::core::v1;
+use kube::{Api, Client, api::ListParams};
+use sandgate_tenancy::{
+    Namespace, TenantName,
+    access::Role,
+    resources::{
+        DeletionPolicy, KeySpec, MemberSpec, MembershipSpec, Object, TENANT_ID_LABEL, TenantSpec,
+    },
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Map, Value, json};
+use tokio::sync::Mutex;
+use tracing::warn;
+
+use super::{authorize::Grant, refusal::Refusal, route::Target};
+use crate::{
+    audit::Record,
+    commands::key::new_key,
+    net::{
+        RequestBody,
+        body::{self, Body},
+    },
+    registry::{Registry, membership_name, project_name},
+    tenants::resources::{View, Views},
+};
+
+const MAX_BODY_BYTES: usize = 16 << 10;
+const MAX_KEYS: usize = 100;
+const MAX_MEMBERS: usize = 500;
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct SelfService {
+    registry: Registry,
+    views: Views,
+    client_timeout: Duration,
+    /// Held while projects are counted and one is made.
+    creating: Mutex<()>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct NewProject {
+    name: Namespace,
+    #[serde(default)]
+    deletion_policy: DeletionPolicy,
+    #[serde(default)]
+    policy: Map<String, Value>,
+    #[serde(default)]
+    limits: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct NewMember {
+    project: Option<String>,
+    #[serde(flatten)]
+    member: MemberSpec,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewKey {
+    name: TenantName,
+    role: Role,
+    expires: Option<jiff::Timestamp>,
+    project: Option<String>,
+}
+
+fn refuse(status: StatusCode, message: impl Into<String>) -> Refusal {
+    let code = match status {
+        StatusCode::NOT_FOUND => "NOT_FOUND",
+        StatusCode::CONFLICT => "CONFLICT",
+        _ => "SANDBOX::INVALID_PARAMETER",
+    };
+    Refusal::Cluster(status, code, message.into())
+}
+
+fn failed(error: impl Into<anyhow::Error>) -> Refusal {
+    match error.into().downcast() {
+        Ok(kube::Error::Api(status)) if status.code == 409 => {
+            refuse(StatusCode::CONFLICT, "The tenant has just changed. Try again.")
+        }
+        Ok(kube::Error::Api(status)) if matches!(status.code, 400 | 422) => {
+            refuse(StatusCode::BAD_REQUEST, status.message)
+        }
+        other => {
+            warn!(error = ?other, "self-service cannot use the API server");
+            Refusal::ClusterFailed
+        }
+    }
+}
+
+impl SelfService {
+    pub fn new(client: Client, views: Views, client_timeout: Duration) -> Self {
+        Self { registry: Registry(client), views, client_timeout, creating: Mutex::new(()) }
+    }
+
+    pub async fn serve(
+        &self,
+        target: &Target<'_>,
+        grant: &Grant,
+        request: Request<RequestBody>,
+        record: &mut Record,
+    ) -> Result<Response<Body>, Refusal> {
+        let views = self.views.get();
+        let view = Option::as_ref(&views).ok_or(Refusal::Loading)?;
+        let is_home = |it: &&std::sync::Arc<Object<TenantSpec>>| {
+            it.status.namespace.as_ref() == Some(&grant.tenant.namespace)
+        };
+        let only = "This is for the admins of a whole tenant that is a Tenant resource.";
+        let tenant = view.objects.tenants.iter().find(is_home).ok_or(Refusal::Cluster(
+            StatusCode::FORBIDDEN,
+            "FORBIDDEN",
+            only.into(),
+        ))?;
+        let (name, id) = (tenant.metadata.name.as_str(), target.name.unwrap_or_default());
+        let body = body::read(request.into_body(), MAX_BODY_BYTES, self.client_timeout).await;
+        let body = body.map_err(|error| Refusal::of_callers_body(error, MAX_BODY_BYTES))?;
+        let projects = view.objects.projects.iter().filter(|it| it.spec.tenant == name);
+        let members = view.objects.memberships.iter().filter(|it| it.spec.tenant == name);
+
+        let created = match target.route.operation {
+            "project.list" => {
+                return Ok(list(projects.map(|it| describe_project(&it.spec.name, it))));
+            }
+            "member.list" => {
+                return Ok(list(members.map(|it| describe_member(&it.metadata.name, &it.spec))));
+            }
+            "key.list" => return Ok(list(tenant.spec.keys.iter().map(describe_key))),
+            "project.delete" => {
+                return self
+                    .delete(
+                        "Project",
+                        projects.filter(|it| it.spec.name == id).map(|it| &it.metadata.name).next(),
+                    )
+                    .await;
+            }
+            "member.revoke" => {
+                return self
+                    .delete("Membership", members.map(|it| &it.metadata.name).find(|it| *it == id))
+                    .await;
+            }
+            "key.delete" => return self.delete_key(name, id).await,
+            "project.create" => self.create_project(tenant, parse(&body)?).await?,
+            "member.grant" if members.count() >= MAX_MEMBERS => {
+                return Err(refuse(StatusCode::CONFLICT, "The tenant has 500 members already."));
+            }
+            "member.grant" => self.grant(name, parse(&body)?, view).await?,
+            _ => self.create_key(name, parse(&body)?, view).await?,
+        };
+        // For a member this is who was let in. A key's own text is in another field.
+        let named = ["user", "group", "serviceAccount", "name"]
+            .into_iter()
+            .find_map(|field| created[field].as_str());
+        record.name = named.map(Into::into);
+        Ok(body::json(StatusCode::CREATED, &created))
+    }
+
+    async fn create_project(
+        &self,
+        tenant: &Object<TenantSpec>,
+        new: NewProject,
+    ) -> Result<Value, Refusal> {
+        let object = project_name(&tenant.metadata.name, new.name.as_str());
+        let spec = json!({
+            "tenant": tenant.metadata.name, "name": new.name, "deletionPolicy": new.deletion_policy,
+            "policy": new.policy, "limits": new.limits,
+        });
+        let turn = self.creating.lock().await;
+        let projects = self.registry.list::<Value>("Project").await.map_err(failed)?;
+        // An operator may have made it, with a tighter policy than the caller would like.
+        if projects.iter().any(|it| {
+            it.metadata.name == object
+                || (it.spec["tenant"] == spec["tenant"] && it.spec["name"] == spec["name"])
+        }) {
+            return Err(refuse(StatusCode::CONFLICT, "The tenant has a project of this name."));
+        }
+        // The namespaces of deleted projects count too, or there would be no end to them.
+        let own =
+            ListParams::default().labels(&format!("{TENANT_ID_LABEL}={}", tenant.metadata.uid));
+        let namespaces = Api::<v1::Namespace>::all(self.registry.0.clone())
+            .list_metadata(&own)
+            .await
+            .map_err(failed)?;
+        let waiting = projects
+            .iter()
+            .filter(|it| it.spec["tenant"] == spec["tenant"] && it.status.namespace.is_none());
+        if namespaces.items.len() + waiting.count() > tenant.spec.max_projects {
+            return Err(refuse(
+                StatusCode::CONFLICT,
+                "The tenant is at its maxProjects, with the namespaces that deleted ones left.",
+            ));
+        }
+        self.registry.put("Project", &object, spec).await.map_err(failed)?;
+        drop(turn);
+        // The answer says how far it has come.
+        let _ = self.registry.wait("Project", &object, PATIENCE).await;
+        let project = self.registry.get::<Value>("Project", &object).await.map_err(failed)?;
+        Ok(describe_project(new.name.as_str(), &project.ok_or(Refusal::ClusterFailed)?))
+    }
+
+    async fn grant(&self, tenant: &str, new: NewMember, view: &View) -> Result<Value, Refusal> {
+        if !new.unknown.is_empty() {
+            return Err(refuse(
+                StatusCode::BAD_REQUEST,
+                "A member has a role, a project, and a user, a group or a serviceAccount.",
+            ));
+        }
+        has_project(view, tenant, new.project.as_deref())?;
+        let mut spec = MembershipSpec {
+            tenant: tenant.into(),
+            project: new.project,
+            invited: true,
+            member: new.member,
+        };
+        let name = membership_name(&spec)
+            .map_err(|error| refuse(StatusCode::BAD_REQUEST, error.to_string()))?;
+        spec.invited = view
+            .objects
+            .memberships
+            .iter()
+            .find(|it| it.metadata.name == name)
+            .is_none_or(|it| it.spec.invited);
+        self.registry.put("Membership", &name, json!(spec)).await.map_err(failed)?;
+        let _ = self.registry.wait("Membership", &name, PATIENCE).await;
+        Ok(describe_member(&name, &spec))
+    }
+
+    async fn create_key(&self, name: &str, new: NewKey, view: &View) -> Result<Value, Refusal> {
+        has_project(view, name, new.project.as_deref())?;
+        let (key, sha256) = new_key().map_err(failed)?;
+        let (tenant, mut keys) = self.keys(name).await?;
+        if keys.len() >= MAX_KEYS || keys.iter().any(|it| it.name == new.name) {
+            return Err(refuse(
+                StatusCode::CONFLICT,
+                "The tenant has a key of this name, or 100 keys.",
+            ));
+        }
+        let spec = KeySpec {
+            name: new.name,
+            sha256,
+            role: new.role,
+            expires: new.expires.map(|it| it.to_string()),
+            project: new.project,
+        };
+        let mut answer = describe_key(&spec);
+        keys.push(spec);
+        self.registry.set_keys(&tenant, &keys).await.map_err(failed)?;
+        let _ = self.registry.wait("Tenant", name, PATIENCE).await;
+        answer["key"] = key.into();
+        Ok(answer)
+    }
+
+    async fn delete_key(&self, name: &str, id: &str) -> Result<Response<Body>, Refusal> {
+        let (tenant, mut keys) = self.keys(name).await?;
+        keys.remove(keys.iter().position(|it| it.name.as_str() == id).ok_or_else(no_such)?);
+        self.registry.set_keys(&tenant, &keys).await.map_err(failed)?;
+        Ok(no_content())
+    }
+
+    async fn keys(&self, name: &str) -> Result<(Object<TenantSpec>, Vec<KeySpec>), Refusal> {
+        let tenant: Object<TenantSpec> =
+            self.registry.get("Tenant", name).await.map_err(failed)?.ok_or_else(no_such)?;
+        let keys = tenant.spec.keys.clone();
+        Ok((tenant, keys))
+    }
+
+    async fn delete(&self, kind: &str, name: Option<&String>) -> Result<Response<Body>, Refusal> {
+        self.registry.delete(kind, name.ok_or_else(no_such)?).await.map_err(failed)?;
+        Ok(no_content())
+    }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(body)
+        .map_err(|error| refuse(StatusCode::BAD_REQUEST, format!("The body is not valid: {error}")))
+}
+
+fn has_project(view: &View, tenant: &str, project: Option<&str>) -> Result<(), Refusal> {
+    let exists = |name| {
+        view.objects.projects.iter().any(|it| it.spec.tenant == tenant && it.spec.name == name)
+    };
+    project
+        .is_none_or(exists)
+        .then_some(())
+        .ok_or_else(|| refuse(StatusCode::BAD_REQUEST, "The tenant has no such project."))
+}
+
+fn no_such() -> Refusal {
+    refuse(StatusCode::NOT_FOUND, "The tenant has nothing of this name.")
+}
+
+fn no_content() -> Response<Body> {
+    let mut response = Response::new(body::whole(""));
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    response
+}
+
+fn list(items: impl Iterator<Item = Value>) -> Response<Body> {
+    let mut items: Vec<_> = items.collect();
+    items.sort_by_cached_key(|item| item["name"].to_string());
+    body::json(StatusCode::OK, &json!({ "items": items }))
+}
+
+fn describe_project<Spec>(name: &str, project: &Object<Spec>) -> Value {
+    let ready = project.ready();
+    json!({
+        "name": name,
+        "namespace": project.status.namespace,
+        "ready": ready.is_some_and(|it| it.status == "True"),
+        "message": ready.map(|it| &it.message),
+    })
+}
+
+fn describe_member(name: &str, spec: &MembershipSpec) -> Value {
+    let mut member = json!(spec.member);
+    (member["name"], member["project"]) = (json!(name), json!(spec.project));
+    member
+}
+
+fn describe_key(key: &KeySpec) -> Value {
+    json!({ "name": key.name, "role": key.role, "expires": key.expires, "project": key.project })
+}

@@ -1,0 +1,144 @@
+//! Reads and writes Tenants, Projects and Memberships, for the commands and for self-service.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, bail};
+use kube::{
+    Api, Client,
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams},
+};
+use sandgate_tenancy::{
+    KeyDigest,
+    access::Who,
+    resources::{GROUP, KeySpec, MembershipSpec, Object, TenantSpec, VERSION},
+};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::cluster::{self, own_resource};
+
+/// Reasons that time will not mend.
+const FINAL: [&str; 8] = [
+    "Invalid",
+    "NameTaken",
+    "KeyTaken",
+    "ServerTaken",
+    "NamespaceTaken",
+    "NamespaceExists",
+    "ParentReplaced",
+    "Loosens",
+];
+
+#[derive(Clone)]
+pub struct Registry(pub Client);
+
+pub fn project_name(tenant: &str, project: &str) -> String {
+    format!("{tenant}.{project}")
+}
+
+/// The same member in the same place always gets the same name, so a second grant changes the first.
+pub fn membership_name(spec: &MembershipSpec) -> anyhow::Result<String> {
+    let (kind, name) = match spec.member.who(&spec.tenant.parse()?).map_err(anyhow::Error::msg)? {
+        Who::User(name) => ("user", name),
+        Who::Group(name) => ("group", name),
+    };
+    Ok(format!(
+        "{}.{}",
+        spec.tenant,
+        short_hash(&json!([spec.project, kind, name]).to_string(), 16)
+    ))
+}
+
+pub fn short_hash(text: &str, digits: usize) -> String {
+    KeyDigest::of(text.as_bytes()).to_hex()[..digits].to_owned()
+}
+
+impl Registry {
+    pub fn api(&self, kind: &str) -> Api<DynamicObject> {
+        Api::all_with(self.0.clone(), &own_resource(kind))
+    }
+
+    pub async fn list<Spec: DeserializeOwned>(
+        &self,
+        kind: &str,
+    ) -> anyhow::Result<Vec<Arc<Object<Spec>>>> {
+        let mut found = Vec::new();
+        let listed =
+            cluster::each(&self.api(kind), ListParams::default(), |it| found.push(json!(it))).await;
+        listed.with_context(|| format!("cannot list {kind}s; is `sandgate crds` applied?"))?;
+        found.into_iter().map(|it| Ok(Arc::new(serde_json::from_value(it)?))).collect()
+    }
+
+    pub async fn get<Spec: DeserializeOwned>(
+        &self,
+        kind: &str,
+        name: &str,
+    ) -> anyhow::Result<Option<Object<Spec>>> {
+        let found = self.api(kind).get_opt(name).await?;
+        Ok(found.map(|it| serde_json::from_value(json!(it))).transpose()?)
+    }
+
+    /// Makes the object, or sets these fields of it and leaves the others.
+    pub async fn put(&self, kind: &str, name: &str, spec: Value) -> kube::Result<()> {
+        let api = self.api(kind);
+        let object = DynamicObject::new(name, &own_resource(kind)).data(json!({ "spec": spec }));
+        let params = PatchParams::default().validation_strict();
+        match api.create(&PostParams::default(), &object).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                api.patch(name, &params, &Patch::Merge(&object.data)).await
+            }
+            created => created,
+        }
+        .map(drop)
+    }
+
+    /// Returns whether it existed.
+    pub async fn delete(&self, kind: &str, name: &str) -> kube::Result<bool> {
+        match self.api(kind).delete(name, &DeleteParams::background()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+            deleted => deleted.map(|_| true),
+        }
+    }
+
+    /// Fails if the tenant has changed since it was read.
+    pub async fn set_keys(
+        &self,
+        tenant: &Object<TenantSpec>,
+        keys: &[KeySpec],
+    ) -> kube::Result<()> {
+        let patch = json!({
+            "apiVersion": format!("{GROUP}/{VERSION}"),
+            "metadata": { "resourceVersion": tenant.metadata.resource_version },
+            "spec": { "keys": keys },
+        });
+        self.api("Tenant")
+            .patch(&tenant.metadata.name, &PatchParams::default(), &Patch::Merge(patch))
+            .await
+            .map(drop)
+    }
+
+    pub async fn wait(
+        &self,
+        kind: &str,
+        name: &str,
+        patience: Duration,
+    ) -> anyhow::Result<Object<IgnoredAny>> {
+        let deadline = Instant::now() + patience;
+        loop {
+            let object =
+                self.get(kind, name).await?.with_context(|| format!("{kind} {name} is gone"))?;
+            let late = Instant::now() >= deadline;
+            match object.ready() {
+                Some(ready) if ready.status == "True" => return Ok(object),
+                Some(ready) if late || FINAL.contains(&&*ready.reason) => {
+                    bail!("{kind} {name} is not ready: {}", ready.message)
+                }
+                None if late => bail!(
+                    "{kind} {name} has no status; does sandgate run with `[tenants] resources = true`?"
+                ),
+                _ => sleep(Duration::from_millis(100)).await,
+            }
+        }
+    }
+}

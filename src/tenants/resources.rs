@@ -1,0 +1,159 @@
+//! Feeds the cluster's Tenants, Projects and Memberships into the directory, on every replica.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use kube::{Client, runtime::watcher::Config};
+use sandgate_tenancy::{
+    Directory, PolicyDigest,
+    resources::{Objects, Resolved, resolve},
+};
+use secrecy::ExposeSecret;
+use serde::de::DeserializeOwned;
+use tokio::{sync::Notify, task::block_in_place, time::sleep};
+use tracing::error;
+
+use super::TenantsFile;
+use crate::{
+    audit::{Audit, Record},
+    cluster::{Mirror, own_resource},
+    config::read_text,
+    live::Live,
+    metrics::METRICS,
+    registry::Registry,
+    text,
+};
+
+/// Changes that come together are taken together.
+const GATHER: Duration = Duration::from_millis(30);
+
+/// How soon a changed file in `server_keys` is noticed.
+const POLL: Duration = Duration::from_secs(5);
+
+/// The objects, and what was made of them.
+pub struct View {
+    pub objects: Objects,
+    pub resolved: Resolved,
+}
+
+pub type Views = Arc<Live<Option<View>>>;
+
+/// The directory is partial until all three kinds have been listed.
+pub fn follow(
+    client: &Client,
+    source: TenantsFile,
+    file: Arc<Live<Directory>>,
+    audit: Audit,
+) -> (Arc<Live<Directory>>, Views) {
+    fn mirror<T: DeserializeOwned + Send + Sync + 'static>(
+        kind: &'static str,
+        client: &Client,
+        changed: &Arc<Notify>,
+    ) -> Mirror<T> {
+        Mirror::start(kind, client, &own_resource(kind), Config::default(), changed.clone())
+    }
+    let changed = Arc::new(Notify::new());
+    let (tenants, projects) =
+        (mirror("Tenant", client, &changed), mirror("Project", client, &changed));
+    let memberships = mirror("Membership", client, &changed);
+    let mut partial = Directory::default();
+    partial.partial = true;
+    let (directory, views) = (Live::new(partial), Live::new(None::<View>));
+    let out = (directory.clone(), views.clone());
+    let mut reloads = file.subscribe();
+    tokio::spawn(async move {
+        let (mut keys, mut specs) = (Vec::new(), Vec::new());
+        loop {
+            let polled = tokio::select! {
+                () = changed.notified() => false,
+                _ = reloads.changed() => false,
+                () = sleep(POLL), if source.server_keys.is_some() => true,
+            };
+            sleep(GATHER).await;
+            let (Some(tenants), Some(projects), Some(memberships)) =
+                (tenants.items(), projects.items(), memberships.items())
+            else {
+                continue;
+            };
+            let objects = Objects {
+                tenants: tenants.into_values().collect(),
+                projects: projects.into_values().collect(),
+                memberships: memberships.into_values().collect(),
+            };
+            let mut now: Vec<_> = source
+                .server_keys(&objects)
+                .iter()
+                .map(|(name, key)| (name.clone(), key.expose_secret().to_owned()))
+                .collect();
+            now.sort();
+            if std::mem::replace(&mut keys, now) == keys && polled {
+                continue;
+            }
+            let mut resolved = block_in_place(|| source.with(&file.get(), &objects));
+            let known = views.get();
+            for refused in &resolved.refused_of_file {
+                if !known.iter().any(|view| view.resolved.refused_of_file.contains(refused)) {
+                    error!(
+                        "ignoring {refused} in the tenants file: a Tenant or Project has it already"
+                    );
+                }
+            }
+            let current = std::mem::take(&mut resolved.directory);
+            let mut record = Record::system("reload");
+            (record.policy, record.tenants) = (Some(current.digest), Some(current.tenants().len()));
+            METRICS.tenants.set(current.tenants().len() as i64);
+            // A status that was merely written is no change.
+            if std::mem::replace(&mut specs, generations(&objects)) != specs
+                || current.digest != directory.get().digest
+            {
+                audit.record(record);
+            }
+            directory.set(current);
+            views.set(Some(View { objects, resolved }));
+        }
+    });
+    out
+}
+
+fn generations(objects: &Objects) -> Vec<(String, i64)> {
+    let all = objects
+        .tenants
+        .iter()
+        .map(|it| &it.metadata)
+        .chain(objects.projects.iter().map(|it| &it.metadata));
+    let all = all.chain(objects.memberships.iter().map(|it| &it.metadata));
+    let mut generations: Vec<_> = all.map(|it| (it.uid.clone(), it.generation)).collect();
+    generations.sort();
+    generations
+}
+
+impl TenantsFile {
+    /// The same once, for a command.
+    pub async fn load_with_resources(&self, client: &Client) -> anyhow::Result<Directory> {
+        let registry = Registry(client.clone());
+        let objects = Objects {
+            tenants: registry.list("Tenant").await?,
+            projects: registry.list("Project").await?,
+            memberships: Vec::new(),
+        };
+        Ok(self.with(&self.load()?.directory, &objects).directory)
+    }
+
+    fn with(&self, file: &Directory, objects: &Objects) -> Resolved {
+        let mut resolved = resolve(file, objects, &self.reserved, &self.server_keys(objects));
+        resolved.directory.digest = PolicyDigest::of(&resolved.directory, &*self.settings);
+        resolved
+    }
+
+    fn server_keys(&self, objects: &Objects) -> HashMap<String, secrecy::SecretString> {
+        let names = objects
+            .tenants
+            .iter()
+            .filter(|it| it.spec.upstream.is_some())
+            .map(|it| &it.metadata.name);
+        let read = |name: &String| {
+            let key = read_text(&self.server_keys.as_ref()?.join(name)).ok()?;
+            Some((name.clone(), text::secret(&key).into()))
+        };
+        names.filter_map(read).collect()
+    }
+}

@@ -1,0 +1,414 @@
+"""Tenants as cluster resources, with kube-controller-manager and the manifests' service account."""
+
+import json
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from opensandbox.sync.sandbox import SandboxSync
+
+from lab.cluster import USERS
+from lab.installed import ROOT, Installed
+from lab.opensandbox import sdk_config
+from lab.process import eventually
+from lab.sandgate import KEY_HEADER, run
+from support import LABEL, acting_as, client, collection, manifest, merge, named_key, rules, tenant
+
+OWN = "/apis/sandgate.io/v1alpha1"
+NAMESPACES = "/api/v1/namespaces"
+PARTS = [
+    "/api/v1/namespaces/{}/resourcequotas/sandgate",
+    "/api/v1/namespaces/{}/limitranges/sandgate",
+    "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/sandgate",
+    "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings/sandgate",
+]
+SANDBOXES = "count/batchsandboxes.sandbox.opensandbox.io"
+# May do anything by RBAC, and is none of `administrators`.
+INTRUDER = {"Impersonate-User": "intruder"}
+POD = {"containers": [{"name": "main", "image": "python"}]}
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    home, changes = tmp_path_factory.mktemp("resources"), {"shutdown": {"delay_seconds": 0}}
+    with Installed(home, [tenant("a")], True, provisioning={"file_tenants": True}, **changes) as it:
+        grant = ["clusterrolebinding", "intruder", "--clusterrole=cluster-admin", "--user=intruder"]
+        it.cluster.kubectl("create", *grant).check_returncode()
+        it.add_replica()
+        it.start_server()
+        it.start_controller()
+        eventually(lambda: it.cluster.http.get(PARTS[-1].format("ns-a")).is_success)
+        yield it
+
+
+@pytest.fixture
+def api(installed):
+    return installed.cluster.http
+
+
+@pytest.fixture
+def do(installed):
+    def do(command, status=0):
+        done = run(*command.split(), KUBECONFIG=str(installed.cluster.kubeconfig()))
+        assert done.returncode == status, done
+        return done.stdout.strip() if status == 0 else done.stdout + done.stderr
+
+    return do
+
+
+@pytest.fixture
+def caller(installed, cleanup):
+    def caller(key):
+        http = cleanup(client(installed, verify=installed.trust()))
+        http.headers[KEY_HEADER] = key
+        return http
+
+    return caller
+
+
+def put(installed, kind, name, **spec):
+    written = {"apiVersion": "sandgate.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+    return installed.cluster.kubectl("apply", "-f-", stdin=json.dumps(written))
+
+
+def reason(api, path):
+    found = api.get(f"{OWN}/{path}").json()
+    ready = found.get("status", {}).get("conditions", [{}])[0]
+    return ready.get("reason") if ready.get("observedGeneration") == found["metadata"]["generation"] else None
+
+
+def namespaces(http):
+    tenants = http.get("/v1/whoami").json().get("tenants", [])
+    return {own["name"]: own["role"] for it in tenants for own in it["namespaces"]}
+
+
+def test_one_command_a_key_and_a_create_with_no_restart(installed, api, do, tmp_path, monkeypatch):
+    for _ in range(2):
+        assert do("tenant create blue --display-name=Blue") == "Tenant blue is ready in namespace blue"
+    key = do("key new --tenant blue --name first")
+    assert key not in api.get(f"{OWN}/tenants/blue").text
+    (tmp_path / "ca.crt").write_text(installed.secret("/api/v1/namespaces/sandgate-system/secrets/sandgate-state", "ca.crt"))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.crt"))
+    with client(installed, verify=installed.trust()) as http:
+        eventually(lambda: http.get("/v1/sandboxes", headers={KEY_HEADER: key}).is_success, 10)
+        assert http.get("/v1/pools", headers={KEY_HEADER: key}).json() == {"items": []}
+    eventually(lambda: "hard" in api.get(PARTS[0].format("blue")).json()["status"])
+    sandbox = SandboxSync.create("python:3.11", connection_config=sdk_config(installed.urls["gateway"], key))
+    sandbox.close()
+    assert api.get(f"{collection('blue')}/{sandbox.id}").json()["metadata"]["labels"][LABEL] == "blue"
+    assert "Blue" in do("tenant list") and "True" in installed.cluster.kubectl("get", "tenants").stdout
+    assert "FAIL" not in do("tenant check blue") and "cannot see" in do("tenant check a")
+    assert "0 with findings" in do(f"scan --config {installed.ready[0].config_file}")
+
+
+def test_check_finds_a_layer_that_is_missing(installed, do):
+    put(installed, "Tenant", "lax", policy={"warn": ["pod-security"]}).check_returncode()
+    do("tenant create lax")
+    installed.cluster.kubectl("create", "rolebinding", "x", "-n", "lax", "--clusterrole=cluster-admin", "--serviceaccount=lax:default")
+    failed = [line for line in do("tenant check lax", 1).splitlines() if line.startswith("FAIL")]
+    assert any("on the host" in line for line in failed) and any("secrets" in line for line in failed)
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        ("Tenant", {"keys": [{"name": "k", "role": "edit", "sha256": "a-plain-key"}]}),
+        ("Tenant", {"policy": {"max_cpu": "lots"}}),
+        ("Tenant", {"policy": {"maxCpu": 1}}),
+        ("Tenant", {"quota": {"sandboxes": "many"}}),
+        ("Project", {"tenant": "blue"}),
+        ("Membership", {"tenant": "blue", "role": "view"}),
+        ("Membership", {"tenant": "blue", "role": "view", "user": "no-source"}),
+    ],
+)
+def test_schemas_refuse(installed, kind, spec):
+    assert put(installed, kind, "refused", **spec).returncode == 1
+
+
+def test_conflicts_take_nothing_from_an_owner(installed, api, do, caller):
+    installed.cluster.add_namespaces("was-there")
+    do("tenant create first")
+    put(installed, "Tenant", "second", keys=[named_key("contested", "view")])
+    eventually(lambda: reason(api, "tenants/second") == "Ready")
+    put(installed, "Tenant", "first", keys=[named_key("contested", "admin")])
+    eventually(lambda: reason(api, "tenants/first") == "KeyTaken")
+    assert namespaces(caller("contested")) == {"second": "view"}
+    for command, words in [
+        ("thief --namespace first --adopt", "belongs to another"),
+        ("thief-2 --namespace ns-a --adopt", "belongs to another"),
+        ("a", "the tenants file has"),
+        ("system --namespace kube-system --adopt", "system namespace"),
+        ("was-there", "set adoptNamespace"),
+    ]:
+        assert words in do(f"tenant create {command}", 1)
+    assert LABEL not in api.get(f"{NAMESPACES}/was-there").text
+    do("tenant create was-there --adopt")
+    assert "cannot change" in do("tenant create first --namespace other", 1)
+
+
+def test_projects_inherit_and_are_picked_by_header_or_key(installed, api, do, caller):
+    put(installed, "Tenant", "green", policy={"registries": ["docker.io"]}, keys=[named_key("green", "edit")])
+    do("tenant create green-web")
+    long = do(f"project create {'x' * 63} --tenant green").split()[-1]
+    web = do("project create web --tenant green").split()[-1]
+    assert len(long) == 63 and web.startswith("green-web-")
+    assert do("project create web --tenant green").split()[-1] == web
+    assert len(json.loads(do("project list --tenant green -ojson"))) == 2
+
+    whole, bound = caller("green"), caller(do("key new --tenant green --project web --name web"))
+    assert (namespaces(whole).keys(), namespaces(bound).keys()) == ({"green", long, web}, {web})
+    path = f"/k8s{collection('default')}?dryRun=All"
+    for http, headers, expected in ((whole, {}, "green"), (whole, {"X-Sandgate-Project": "web"}, web), (bound, {}, web)):
+        made = eventually(lambda: http.post(path, json=manifest("x"), headers=headers).json().get("metadata"))  # noqa: B023
+        assert (made["namespace"], made["labels"][LABEL]) == (expected, "green")
+    assert bound.get("/v1/sandboxes", headers={"X-Sandgate-Namespace": "green"}).status_code == 403
+
+    merge(installed.cluster, f"{OWN}/projects/green.web", {"spec": {"policy": {"registries": ["*"], "max_replicas": 0}}})
+    eventually(lambda: reason(api, "projects/green.web") == "Loosens")
+    foreign = manifest("x")
+    foreign["spec"]["template"]["spec"]["containers"][0]["image"] = "example.com/x"
+    assert rules(bound.post(path, json=foreign)) == {"images", "resources"}
+
+
+def test_secrets_are_inherited_only_where_the_chart_allows(installed, api, do):
+    cluster, chosen = installed.cluster, {"secrets": ["pull"], "configMaps": ["settings"]}
+    do("tenant create heir")
+    do("project create one --tenant heir")
+    for name in ("pull", "private"):
+        cluster.kubectl("create", "secret", "generic", name, "-n", "heir", "--from-literal=k=v")
+    cluster.kubectl("create", "configmap", "settings", "-n", "heir", "--from-literal=k=v")
+    merge(cluster, f"{OWN}/tenants/heir", {"spec": {"inherit": chosen}}).raise_for_status()
+    eventually(lambda: reason(api, "tenants/heir") == "NotInherited")
+
+    render = ["helm", "template", ROOT / "charts/sandgate", "-n", "sandgate-system", "--kube-version=1.34.0"]
+    only = ["--set=tenantResources.inherit=true", "-s", "templates/rbac.yaml", "-s", "templates/tenant-rbac.yaml"]
+    cluster.kubectl("apply", "-f-", stdin=subprocess.check_output([*render, *only], text=True))
+    copy = f"{NAMESPACES}/heir-one/secrets/pull"
+    eventually(lambda: api.get(copy.replace("secrets/pull", "configmaps/settings")).is_success)
+    assert api.get(copy).json()["data"] == {"k": "dg=="}
+    assert api.get(copy.replace("pull", "private")).status_code == 404
+    merge(cluster, f"{OWN}/tenants/heir", {"spec": {"inherit": None}}).raise_for_status()
+    eventually(lambda: api.get(copy).status_code == 404)
+    eventually(lambda: api.get(PARTS[-1].format("heir") + "-inherit").status_code == 404)
+
+
+def test_quota_holds_across_projects_under_concurrent_creates(api, do):
+    do("tenant create small --quota sandboxes=6")
+    for name in ("one", "two"):
+        do(f"project create {name} --tenant small")
+    spaces = ["small", "small-one", "small-two"]
+
+    def made():
+        return sum(len(api.get(collection(it)).json()["items"]) for it in spaces)
+
+    def attempt(number, among=spaces):
+        written = manifest(None, generateName="x-")
+        return api.post(collection(among[number % len(among)]), json=written).status_code
+
+    with ThreadPoolExecutor(12) as pool:
+        assert set(pool.map(attempt, range(120))) <= {201, 403, 409}
+    assert made() == 6
+    api.delete(collection("small")).raise_for_status()
+    api.delete(collection("small-one")).raise_for_status()
+    # One project can come to use it all, and keeps it in the count once it is deleted.
+    eventually(lambda: attempt(0, ["small-two"]) and made() == 6, 60)
+    do("project delete two --tenant small")
+    time.sleep(1)
+    assert {attempt(number, spaces[:2]) for number in range(10)} == {403}
+
+
+def test_what_is_provisioned_and_that_drift_is_repaired(installed, api, do):
+    cluster = installed.cluster
+    for name in ("cheap", "fast"):
+        cluster.create("/apis/storage.k8s.io/v1/storageclasses", {"metadata": {"name": name}, "provisioner": "x.example/y"})
+    put(installed, "Tenant", "kept", policy={"storage_classes": ["cheap"]})
+    do("tenant create kept")
+
+    def state():
+        parts = [api.get(part.format("kept")).json() for part in PARTS]
+        return [it.get("spec") or it.get("subjects") for it in parts] + [api.get(f"{NAMESPACES}/kept").json()["metadata"]["labels"]]
+
+    quota, _, network, _, labels = before = state()
+    assert quota["hard"]["fast.storageclass.storage.k8s.io/persistentvolumeclaims"] == "0"
+    assert SANDBOXES in quota["hard"] and "cheap" not in str(quota)
+    assert "169.254.0.0/16" in network["egress"][0]["to"][0]["ipBlock"]["except"]
+    admitted = [value for peer in network["ingress"][0]["from"] for value in peer["namespaceSelector"]["matchLabels"].values()]
+    assert admitted == ["opensandbox-system", "sandgate-system", labels["sandgate.io/tenant-id"]]
+
+    merge(cluster, PARTS[0].format("kept"), {"spec": {"hard": {SANDBOXES: "9999", "pods": "1"}}}).raise_for_status()
+    merge(cluster, PARTS[2].format("kept"), {"spec": {"ingress": [{}]}}).raise_for_status()
+    merge(cluster, f"{NAMESPACES}/kept", {"metadata": {"labels": dict.fromkeys([LABEL, "sandgate.io/owner"])}}).raise_for_status()
+    for part in PARTS[1::2]:
+        api.delete(part.format("kept")).raise_for_status()
+    eventually(lambda: state() == before, 10)
+
+
+def test_fence_guards(installed, api, do):
+    cluster = installed.cluster
+    do("tenant create walled")
+    cluster.add_namespaces("plain")
+    for subresource in ("", "/status", "/finalize"):
+        for name, label in (("walled", "other"), ("walled", None), ("plain", "walled")):
+            stored = api.get(f"{NAMESPACES}/{name}").json()
+            stored["metadata"]["labels"] = {k: v for k, v in (stored["metadata"]["labels"] | {LABEL: label}).items() if v}
+            assert rules(api.put(f"{NAMESPACES}/{name}{subresource}", json=stored, headers=INTRUDER)) == {"fence"}
+    born = {"metadata": {"name": "born", "labels": {"sandgate.io/tenant-id": "x"}}}
+    assert rules(api.post(NAMESPACES, json=born, headers=INTRUDER)) == {"fence"}
+    assert rules(merge(cluster, f"{NAMESPACES}/walled", {"metadata": {"labels": {"x": "y"}}}, headers=INTRUDER)) == set()
+
+    for path in (part.format("walled") for part in PARTS):
+        assert rules(api.delete(path, headers=INTRUDER)) == {"fence"}
+        assert rules(api.delete(path.removesuffix("/sandgate"), headers=INTRUDER)) == {"fence"}
+        assert rules(merge(cluster, path, {"metadata": {"labels": {"x": "y"}}}, headers=INTRUDER)) == {"fence"}
+
+    def further(**spec):
+        written = {"metadata": {"name": "more"}, "spec": {"podSelector": {}, **spec}}
+        return rules(api.post(PARTS[2].format("walled").replace("/sandgate", "?dryRun=All"), json=written, headers=INTRUDER))
+
+    def named(name):
+        return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
+
+    for peer in ({"podSelector": {}}, named("walled")):
+        assert further(ingress=[{"from": [peer]}]) == set()
+    for peers in ([], [{"namespaceSelector": {}}], [named("ns-a")], [{"ipBlock": {"cidr": "10.0.0.0/8"}}]):
+        assert further(ingress=[{"from": peers}]) == further(egress=[{"to": peers}]) == {"fence"}
+
+
+def test_pods_claims_and_jobs(installed, api, do):
+    put(installed, "Tenant", "direct", policy={"storage_classes": ["cheap"]})
+    do("tenant create direct")
+    pods, controller = f"{NAMESPACES}/direct/pods", acting_as(USERS["controller"])
+    eventually(lambda: api.get(f"{NAMESPACES}/direct/serviceaccounts/default").is_success)
+    plain = installed.cluster.create(pods, {"metadata": {"name": "plain"}, "spec": POD})
+    assert plain["metadata"]["labels"][LABEL] == "direct" and "volumes" not in plain["spec"]
+    assert rules(merge(installed.cluster, f"{pods}/plain", {"metadata": {"labels": {"x": "y"}}})) == set()
+    debugger = {"name": "debug", "image": "x", "securityContext": {"privileged": True}}
+    assert rules(merge(installed.cluster, f"{pods}/plain/ephemeralcontainers", {"spec": {"ephemeralContainers": [debugger]}})) == {"pod-security"}
+
+    on_host = POD | {"volumes": [{"name": "v", "hostPath": {"path": "/run"}}], "restartPolicy": "Never"}
+    assert rules(api.post(pods, json={"metadata": {"name": "host"}, "spec": on_host})) == {"pod-security"}
+    assert rules(api.post(pods, json={"metadata": {"name": "host"}, "spec": on_host}, headers=controller)) == set()
+    for name, expected in (("cheap", set()), ("other", {"storage"})):
+        spec = {"storageClassName": name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        assert rules(api.post(f"{NAMESPACES}/direct/persistentvolumeclaims?dryRun=All", json={"metadata": {"name": "c"}, "spec": spec})) == expected
+
+    jobs = "/apis/batch/v1/namespaces/direct/jobs"
+
+    def job(name, **metadata):
+        return {"metadata": {"name": name}, "spec": {"template": {"metadata": metadata, "spec": on_host}}}
+
+    made = api.post(jobs, json=job("snapshot"), headers=controller).raise_for_status().json()
+    assert rules(api.post(jobs, json=job("forged", annotations=made["spec"]["template"]["metadata"]["annotations"]))) == {"fence"}
+    api.post(jobs, json=job("tenants")).raise_for_status()
+    eventually(lambda: "[pod-security]" in api.get(f"{NAMESPACES}/direct/events").text)
+    eventually(lambda: api.get(pods, params={"labelSelector": "job-name=snapshot"}).json()["items"])
+    assert api.get(pods, params={"labelSelector": "job-name=tenants"}).json()["items"] == []
+
+
+def test_grant_revoke_and_deletion(installed, api, do, caller):
+    cluster = installed.cluster
+    do("tenant create gone")
+    do("project create extra --tenant gone")
+    cluster.kubectl("create", "serviceaccount", "ci")
+    account = caller(cluster.kubectl("create", "token", "ci", "--audience=sandgate").stdout.strip())
+    who = "--tenant gone --service-account default/ci"
+    for command, expected in [
+        (f"grant {who} --project extra --role admin", {"gone-extra": "admin"}),
+        (f"grant {who} --role edit", {"gone": "edit", "gone-extra": "admin"}),
+        (f"grant {who} --role view", {"gone": "view", "gone-extra": "admin"}),
+        (f"revoke {who} --project extra", {"gone": "view", "gone-extra": "view"}),
+        (f"revoke {who} --project extra", {"gone": "view", "gone-extra": "view"}),
+    ]:
+        do(command)
+        eventually(lambda expected=expected: namespaces(account) == expected, 1)
+
+    key = caller(do("key new --tenant gone --name k"))
+    cluster.kubectl("create", "configmap", "data", "-n", "gone").check_returncode()
+    do("tenant delete gone")
+    eventually(lambda: key.get("/v1/whoami").status_code == 401 and namespaces(account) == {}, 1)
+    do("tenant delete gone")
+    assert "set adoptNamespace" in do("tenant create gone", 1)
+    do("tenant create gone --adopt --delete-namespace")
+    assert namespaces(account) == {} and api.get(f"{NAMESPACES}/gone/configmaps/data").is_success
+    do("tenant delete gone")
+    eventually(lambda: api.get(f"{NAMESPACES}/gone").status_code == 404, 60)
+    assert api.get(f"{NAMESPACES}/gone-extra").json()["status"]["phase"] == "Active"
+
+
+def test_admin_manages_its_own_and_no_more(installed, api, do, caller):
+    put(installed, "Tenant", "own", maxProjects=1, keys=[named_key("own-admin", "admin"), named_key("own-edit", "edit")])
+    do("tenant create own")
+    do("tenant create neighbour")
+    theirs = do("grant --tenant neighbour --service-account default/default --role view").split()[1]
+    admin = caller("own-admin")
+    assert caller("own-edit").get("/v1/keys").status_code == 403
+    for field in ({"namespace": "kube-system"}, {"adoptNamespace": True}, {"quota": {}}, {"tenant": "neighbour"}):
+        assert admin.post("/v1/projects", json={"name": "p", **field}).status_code == 400
+    made = admin.post("/v1/projects", json={"name": "p"}).json()
+    assert (made["namespace"], made["ready"]) == ("own-p", True)
+    assert admin.post("/v1/projects", json={"name": "q"}).status_code == 409
+
+    key = admin.post("/v1/keys", json={"name": "ci", "role": "admin", "project": "p"}).json()["key"]
+    assert namespaces(caller(key)) == {"own-p": "admin"} and caller(key).get("/v1/keys").status_code == 403
+    assert "sha256" not in admin.get("/v1/keys").text and key not in installed.ready[0].audit_file.read_text()
+    admin.delete("/v1/keys/ci").raise_for_status()
+    eventually(lambda: caller(key).get("/v1/whoami").status_code == 401, 1)
+
+    member = admin.post("/v1/members", json={"serviceAccount": "default/default", "role": "admin"}).json()
+    invited = caller(installed.cluster.kubectl("create", "token", "default", "--audience=sandgate").stdout.strip())
+    assert namespaces(invited).keys() == {"neighbour", "own", "own-p"}
+    # An invitation does not change where its calls land.
+    assert invited.get("/k8s/api/v1/namespaces/default").json()["metadata"]["name"] == "neighbour"
+    assert admin.get("/v1/members").json() == {"items": [member]}
+    assert admin.delete(f"/v1/members/{theirs}").status_code == 404
+    for path in (f"/v1/members/{member['name']}", "/v1/projects/p"):
+        assert admin.delete(path).status_code == 204
+
+
+def test_answer_is_503_until_the_first_sync(installed, start, cleanup):
+    stranger = {"kubeconfig": str(installed.cluster.kubeconfig("stranger", token="not-a-token"))}
+    sandgate = start(gateway={}, tenants={"file": "tenants.toml", "resources": True}, kubernetes=stranger)
+    assert cleanup(client(sandgate, "a")).get("/v1/whoami").status_code == sandgate.probe("/readyz") == 503
+
+
+@pytest.mark.timeout(900)
+def test_a_thousand_tenants_converge_and_then_nothing_is_written(installed, api):
+    def add(number):
+        written = {"apiVersion": "sandgate.io/v1alpha1", "kind": "Tenant", "metadata": {"name": f"t{number}", "labels": {"many": "yes"}}}
+        api.post(f"{OWN}/tenants", json=written).raise_for_status()
+
+    def ready():
+        time.sleep(3)
+        tenants = api.get(f"{OWN}/tenants?labelSelector=many").json()["items"]
+        return sum(it.get("status", {}).get("conditions", [{}])[0].get("status") == "True" for it in tenants)
+
+    def writes():
+        events = (line for line in installed.cluster.audit_log.open() if "sandgate-system:sandgate" in line)
+        return [json.loads(it)["requestURI"] for it in events if "/leases/" not in it and "/secrets/" not in it]
+
+    began = time.monotonic()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, range(1000)))
+    eventually(lambda: ready() == 1000, 800)
+    print(f"converged in {time.monotonic() - began:.0f} s")
+    before = len(writes())
+    time.sleep(12)
+    assert before > 5000 and writes()[before:] == []
+
+
+def test_with_sandgate_down_other_namespaces_work_and_teardown_completes(installed, api, do):
+    do("tenant create last")
+    installed.cluster.add_namespaces("unrelated")
+    for namespace in ("last", "unrelated"):
+        eventually(lambda namespace=namespace: api.get(f"{NAMESPACES}/{namespace}/serviceaccounts/default").is_success)
+    pod = {"metadata": {"name": "p"}, "spec": POD}
+    installed.cluster.create(f"{NAMESPACES}/last/pods", pod)
+    installed.ready[0].stop()
+
+    installed.cluster.add_namespaces("while-down")
+    installed.cluster.create(f"{NAMESPACES}/unrelated/pods", pod)
+    assert api.post(f"{NAMESPACES}/last/pods", json=pod | {"metadata": {"name": "q"}}).status_code == 500
+    api.delete(f"{NAMESPACES}/last").raise_for_status()
+    eventually(lambda: api.get(f"{NAMESPACES}/last").status_code == 404, 90)

@@ -1,0 +1,163 @@
+//! `fence`: what was provisioned for a tenant stays as it is.
+//!
+//! Restricts a namespace's tenant labels, the objects named `sandgate` in it, further
+//! NetworkPolicies, and the mark of the OpenSandbox controller's Jobs. Claims get the rule `storage`.
+
+use json_patch::Patch;
+use sandgate_tenancy::{
+    Policy, TENANT_LABEL,
+    resources::{OWNER_LABEL, PROVISIONED, TENANT_ID_LABEL},
+};
+use serde_json::{Value, json};
+
+use super::storage::{CLASS_ANNOTATION, claim_class};
+use crate::{Context, Request, Rule, Violation, review::GroupVersionKind, stamp::add};
+
+pub const NAMESPACE_LABELS: [&str; 3] = [TENANT_LABEL, TENANT_ID_LABEL, OWNER_LABEL];
+
+/// On the pod template of a Job that the OpenSandbox controller made. Kubernetes makes the pod, so
+/// nothing else tells a snapshot's pod, which mounts the node's runtime, from a tenant's.
+const CONTROLLERS_MARK: &str = "sandgate.io/made-by-controller";
+const MARK_PATH: [&str; 5] = ["spec", "template", "metadata", "annotations", CONTROLLERS_MARK];
+
+const JOB_CONTROLLERS: [&str; 2] =
+    ["system:serviceaccount:kube-system:job-controller", "system:kube-controller-manager"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Guarded {
+    Namespace,
+    NetworkPolicy,
+    /// A ResourceQuota, a LimitRange or a RoleBinding.
+    Provisioned,
+    Job,
+    Claim,
+}
+
+impl Guarded {
+    pub fn of(kind: &GroupVersionKind) -> Option<Self> {
+        let kinds = [
+            ("", "Namespace", Self::Namespace),
+            ("networking.k8s.io", "NetworkPolicy", Self::NetworkPolicy),
+            ("", "ResourceQuota", Self::Provisioned),
+            ("", "LimitRange", Self::Provisioned),
+            ("rbac.authorization.k8s.io", "RoleBinding", Self::Provisioned),
+            ("batch", "Job", Self::Job),
+            ("", "PersistentVolumeClaim", Self::Claim),
+        ];
+        kinds.into_iter().find(|(group, name, _)| kind.is(group, name)).map(|(.., guarded)| guarded)
+    }
+}
+
+fn by_controller(request: &Request, context: Context) -> bool {
+    context.settings.controllers.contains(&request.user_info.username)
+}
+
+/// Its template was judged already, as part of a BatchSandbox or a Pool, or is a snapshot's.
+pub fn is_controllers_pod(request: &Request, context: Context) -> bool {
+    let metadata = request.object.as_ref().map_or(&Value::Null, |pod| &pod["metadata"]);
+    let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
+    let of_marked_job = JOB_CONTROLLERS.contains(&&*request.user_info.username)
+        && metadata["annotations"][CONTROLLERS_MARK].is_string()
+        && owners.any(|owner| owner["kind"] == "Job" && owner["controller"] == true);
+    request.kind.is("", "Pod") && (by_controller(request, context) || of_marked_job)
+}
+
+pub fn stamp(guarded: Guarded, request: &Request, context: Context) -> Patch {
+    let made =
+        guarded == Guarded::Job && request.old_object.is_none() && by_controller(request, context);
+    let Some(job) = request.object.as_ref().filter(|_| made) else { return Patch::default() };
+    let depth =
+        (1..MARK_PATH.len()).take_while(|steps| at(job, &MARK_PATH[..*steps]).is_object()).count();
+    Patch(vec![add(&MARK_PATH, depth, json!("true"))])
+}
+
+fn at<'a>(json: &'a Value, path: &[&str]) -> &'a Value {
+    path.iter().fold(json, |json, step| &json[step])
+}
+
+pub fn check(
+    guarded: Guarded,
+    request: &Request,
+    policy: &Policy,
+    context: Context,
+) -> Vec<Violation> {
+    let [old, new] =
+        [&request.old_object, &request.object].map(|it| it.as_ref().unwrap_or(&Value::Null));
+    let (user, settings) = (&request.user_info, context.settings);
+    let trusted = user.username == settings.own_user
+        || user
+            .groups
+            .iter()
+            .chain([&user.username])
+            .any(|name| settings.administrators.contains(name));
+    let violation = |field: &str, what: &str| {
+        Violation::new(Rule::Fence, field, format!("{what}; ask one of `[webhook] administrators`"))
+    };
+    let is_ours = |it: &Value| {
+        it["metadata"]["name"]
+            .as_str()
+            .is_some_and(|name| name == PROVISIONED || name == "sandgate-inherit")
+    };
+    match guarded {
+        Guarded::Claim => {
+            let [before, class] = [old, new].map(|claim| {
+                claim["metadata"]["annotations"][CLASS_ANNOTATION]
+                    .as_str()
+                    .or(claim["spec"]["storageClassName"].as_str())
+            });
+            let is_new = old.is_null() || (before.is_some() && before != class);
+            Vec::from_iter(
+                claim_class("spec.storageClassName".into(), class, policy).filter(|_| is_new),
+            )
+        }
+        Guarded::Job => {
+            let marked = [old, new].iter().any(|job| !at(job, &MARK_PATH).is_null());
+            let forged = marked && !by_controller(request, context) && old["spec"] != new["spec"];
+            let message =
+                "is marked as the OpenSandbox controller's, and only it may write such a Job";
+            Vec::from_iter(forged.then(|| Violation::new(Rule::Fence, "spec", message)))
+        }
+        _ if trusted => Vec::new(),
+        Guarded::Namespace => {
+            let changed =
+                |key: &&str| old["metadata"]["labels"][key] != new["metadata"]["labels"][key];
+            let labels = NAMESPACE_LABELS.into_iter().filter(changed);
+            labels
+                .map(|key| {
+                    violation(&format!("metadata.labels[{key}]"), "says whose namespace this is")
+                })
+                .collect()
+        }
+        _ if is_ours(old) || is_ours(new) => {
+            vec![violation("metadata.name", "is that of an object which sandgate provisions")]
+        }
+        Guarded::NetworkPolicy if old["spec"] != new["spec"] => {
+            let namespace = request.namespace.as_deref().unwrap_or_default();
+            let what = "reaches beyond the tenant; name pods of this namespace, or another of the \
+                        tenant's by `kubernetes.io/metadata.name`";
+            let directions = [("ingress", "from"), ("egress", "to")].into_iter();
+            let open = directions
+                .filter(|(rules, peers)| opens(&new["spec"][rules], peers, namespace, context));
+            open.map(|(rules, _)| violation(&format!("spec.{rules}"), what)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Policies only ever add to each other, so one rule for everyone would undo ours.
+fn opens(rules: &Value, peers: &str, namespace: &str, context: Context) -> bool {
+    let tenant_of = |namespace| context.directory.owner(namespace).map(|tenant| &tenant.name);
+    let is_inside = |peer: &Value| {
+        let selector = &peer["namespaceSelector"];
+        let named = selector["matchLabels"]["kubernetes.io/metadata.name"]
+            .as_str()
+            .and_then(|it| context.directory.owner(it));
+        peer["ipBlock"].is_null()
+            && (selector.is_null()
+                || named.is_some_and(|it| Some(&it.name) == tenant_of(namespace)))
+    };
+    let mut rules = rules.as_array().into_iter().flatten();
+    rules.any(|rule| {
+        rule[peers].as_array().is_none_or(|peers| peers.is_empty() || !peers.iter().all(is_inside))
+    })
+}
