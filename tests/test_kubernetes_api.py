@@ -101,7 +101,9 @@ def test_python_client_and_the_end_of_a_watch(roles, provider, kubectl, cluster)
     with kubernetes.config.new_client_from_config(config, context) as api:
         core, tenants = kubernetes.client.CoreV1Api(api), roles.tenants_file.read_text()
         assert [it.metadata.name for it in core.list_namespace().items] == ["ns-a", "ns-b"]
-        watch = core.list_namespace(watch=True, resource_version="0", timeout_seconds=20, _preload_content=False)
+        watch = core.list_namespace(
+            watch=True, resource_version="0", timeout_seconds=20, _preload_content=False
+        )
         roles.tenants_file.write_text("corp:other".join(tenants.rsplit("corp:both", 1)))
         try:
             with pytest.raises(urllib3.exceptions.ProtocolError):

@@ -7,7 +7,10 @@ import pytest
 
 from support import ROLES, create
 
-OPEN_TO_VIEW = r"GET /(sandboxes|snapshots|templates|pools)(/\{\w+\})?$|GET .*/(diagnostics/logs|networkpolicy)$"
+OPEN_TO_VIEW = (
+    r"GET /(sandboxes|snapshots|templates|pools)(/\{\w+\})?$"
+    r"|GET .*/(diagnostics/logs|networkpolicy)$"
+)
 FOR_ADMIN = r"(POST|PUT|DELETE) /(pools|templates)"
 
 

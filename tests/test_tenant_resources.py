@@ -4,8 +4,8 @@ import json
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-import httpx
 import pytest
 from opensandbox.sync.sandbox import SandboxSync
 
@@ -69,14 +69,23 @@ def caller(installed, cleanup):
 
 
 def put(installed, kind, name, **spec):
-    written = {"apiVersion": "sandgate.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+    written = {
+        "apiVersion": "sandgate.io/v1alpha1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec,
+    }
     return installed.cluster.kubectl("apply", "-f-", stdin=json.dumps(written))
 
 
 def reason(api, path):
     found = api.get(f"{OWN}/{path}").json()
     ready = found.get("status", {}).get("conditions", [{}])[0]
-    return ready.get("reason") if ready.get("observedGeneration") == found["metadata"]["generation"] else None
+    return (
+        ready.get("reason")
+        if ready.get("observedGeneration") == found["metadata"]["generation"]
+        else None
+    )
 
 
 def namespaces(http):
@@ -86,19 +95,29 @@ def namespaces(http):
 
 def test_one_command_a_key_and_a_create_with_no_restart(installed, api, do, tmp_path, monkeypatch):
     for _ in range(2):
-        assert do("tenant create blue --display-name=Blue") == "Tenant blue is ready in namespace blue"
+        assert (
+            do("tenant create blue --display-name=Blue") == "Tenant blue is ready in namespace blue"
+        )
     key = do("key new --tenant blue --name first")
     assert key not in api.get(f"{OWN}/tenants/blue").text
-    (tmp_path / "ca.crt").write_text(installed.secret("/api/v1/namespaces/sandgate-system/secrets/sandgate-state", "ca.crt"))
+    (tmp_path / "ca.crt").write_text(
+        installed.secret("/api/v1/namespaces/sandgate-system/secrets/sandgate-state", "ca.crt")
+    )
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.crt"))
     with client(installed, verify=installed.trust()) as http:
         eventually(lambda: http.get("/v1/sandboxes", headers={KEY_HEADER: key}).is_success, 10)
         assert http.get("/v1/pools", headers={KEY_HEADER: key}).json() == {"items": []}
     eventually(lambda: "hard" in api.get(PARTS[0].format("blue")).json()["status"])
-    sandbox = SandboxSync.create("python:3.11", connection_config=sdk_config(installed.urls["gateway"], key))
+    sandbox = SandboxSync.create(
+        "python:3.11", connection_config=sdk_config(installed.urls["gateway"], key)
+    )
     sandbox.close()
-    assert api.get(f"{collection('blue')}/{sandbox.id}").json()["metadata"]["labels"][LABEL] == "blue"
-    assert "Blue" in do("tenant list") and "True" in installed.cluster.kubectl("get", "tenants").stdout
+    assert (
+        api.get(f"{collection('blue')}/{sandbox.id}").json()["metadata"]["labels"][LABEL] == "blue"
+    )
+    assert (
+        "Blue" in do("tenant list") and "True" in installed.cluster.kubectl("get", "tenants").stdout
+    )
     assert "FAIL" not in do("tenant check blue") and "cannot see" in do("tenant check a")
     assert "0 with findings" in do(f"scan --config {installed.ready[0].config_file}")
 
@@ -106,9 +125,19 @@ def test_one_command_a_key_and_a_create_with_no_restart(installed, api, do, tmp_
 def test_check_finds_a_layer_that_is_missing(installed, do):
     put(installed, "Tenant", "lax", policy={"warn": ["pod-security"]}).check_returncode()
     do("tenant create lax")
-    installed.cluster.kubectl("create", "rolebinding", "x", "-n", "lax", "--clusterrole=cluster-admin", "--serviceaccount=lax:default")
+    installed.cluster.kubectl(
+        "create",
+        "rolebinding",
+        "x",
+        "-n",
+        "lax",
+        "--clusterrole=cluster-admin",
+        "--serviceaccount=lax:default",
+    )
     failed = [line for line in do("tenant check lax", 1).splitlines() if line.startswith("FAIL")]
-    assert any("on the host" in line for line in failed) and any("secrets" in line for line in failed)
+    assert any("on the host" in line for line in failed) and any(
+        "secrets" in line for line in failed
+    )
 
 
 @pytest.mark.parametrize(
@@ -149,7 +178,13 @@ def test_conflicts_take_nothing_from_an_owner(installed, api, do, caller):
 
 
 def test_projects_inherit_and_are_picked_by_header_or_key(installed, api, do, caller):
-    put(installed, "Tenant", "green", policy={"registries": ["docker.io"]}, keys=[named_key("green", "edit")])
+    put(
+        installed,
+        "Tenant",
+        "green",
+        policy={"registries": ["docker.io"]},
+        keys=[named_key("green", "edit")],
+    )
     do("tenant create green-web")
     long = do(f"project create {'x' * 63} --tenant green").split()[-1]
     web = do("project create web --tenant green").split()[-1]
@@ -160,12 +195,21 @@ def test_projects_inherit_and_are_picked_by_header_or_key(installed, api, do, ca
     whole, bound = caller("green"), caller(do("key new --tenant green --project web --name web"))
     assert (namespaces(whole).keys(), namespaces(bound).keys()) == ({"green", long, web}, {web})
     path = f"/k8s{collection('default')}?dryRun=All"
-    for http, headers, expected in ((whole, {}, "green"), (whole, {"X-Sandgate-Project": "web"}, web), (bound, {}, web)):
-        made = eventually(lambda: http.post(path, json=manifest("x"), headers=headers).json().get("metadata"))  # noqa: B023
+    for http, headers, expected in (
+        (whole, {}, "green"),
+        (whole, {"X-Sandgate-Project": "web"}, web),
+        (bound, {}, web),
+    ):
+        post = partial(http.post, path, json=manifest("x"), headers=headers)
+        made = eventually(lambda post=post: post().json().get("metadata"))
         assert (made["namespace"], made["labels"][LABEL]) == (expected, "green")
     assert bound.get("/v1/sandboxes", headers={"X-Sandgate-Namespace": "green"}).status_code == 403
 
-    merge(installed.cluster, f"{OWN}/projects/green.web", {"spec": {"policy": {"registries": ["*"], "max_replicas": 0}}})
+    merge(
+        installed.cluster,
+        f"{OWN}/projects/green.web",
+        {"spec": {"policy": {"registries": ["*"], "max_replicas": 0}}},
+    )
     eventually(lambda: reason(api, "projects/green.web") == "Loosens")
     foreign = manifest("x")
     foreign["spec"]["template"]["spec"]["containers"][0]["image"] = "example.com/x"
@@ -182,8 +226,21 @@ def test_secrets_are_inherited_only_where_the_chart_allows(installed, api, do):
     merge(cluster, f"{OWN}/tenants/heir", {"spec": {"inherit": chosen}}).raise_for_status()
     eventually(lambda: reason(api, "tenants/heir") == "NotInherited")
 
-    render = ["helm", "template", ROOT / "charts/sandgate", "-n", "sandgate-system", "--kube-version=1.34.0"]
-    only = ["--set=tenantResources.inherit=true", "-s", "templates/rbac.yaml", "-s", "templates/tenant-rbac.yaml"]
+    render = [
+        "helm",
+        "template",
+        ROOT / "charts/sandgate",
+        "-n",
+        "sandgate-system",
+        "--kube-version=1.34.0",
+    ]
+    only = [
+        "--set=tenantResources.inherit=true",
+        "-s",
+        "templates/rbac.yaml",
+        "-s",
+        "templates/tenant-rbac.yaml",
+    ]
     cluster.kubectl("apply", "-f-", stdin=subprocess.check_output([*render, *only], text=True))
     copy = f"{NAMESPACES}/heir-one/secrets/pull"
     eventually(lambda: api.get(copy.replace("secrets/pull", "configmaps/settings")).is_success)
@@ -222,24 +279,39 @@ def test_quota_holds_across_projects_under_concurrent_creates(api, do):
 def test_what_is_provisioned_and_that_drift_is_repaired(installed, api, do):
     cluster = installed.cluster
     for name in ("cheap", "fast"):
-        cluster.create("/apis/storage.k8s.io/v1/storageclasses", {"metadata": {"name": name}, "provisioner": "x.example/y"})
+        cluster.create(
+            "/apis/storage.k8s.io/v1/storageclasses",
+            {"metadata": {"name": name}, "provisioner": "x.example/y"},
+        )
     put(installed, "Tenant", "kept", policy={"storage_classes": ["cheap"]})
     do("tenant create kept")
 
     def state():
         parts = [api.get(part.format("kept")).json() for part in PARTS]
-        return [it.get("spec") or it.get("subjects") for it in parts] + [api.get(f"{NAMESPACES}/kept").json()["metadata"]["labels"]]
+        return [it.get("spec") or it.get("subjects") for it in parts] + [
+            api.get(f"{NAMESPACES}/kept").json()["metadata"]["labels"]
+        ]
 
     quota, _, network, _, labels = before = state()
     assert quota["hard"]["fast.storageclass.storage.k8s.io/persistentvolumeclaims"] == "0"
     assert SANDBOXES in quota["hard"] and "cheap" not in str(quota)
     assert "169.254.0.0/16" in network["egress"][0]["to"][0]["ipBlock"]["except"]
-    admitted = [value for peer in network["ingress"][0]["from"] for value in peer["namespaceSelector"]["matchLabels"].values()]
+    admitted = [
+        value
+        for peer in network["ingress"][0]["from"]
+        for value in peer["namespaceSelector"]["matchLabels"].values()
+    ]
     assert admitted == ["opensandbox-system", "sandgate-system", labels["sandgate.io/tenant-id"]]
 
-    merge(cluster, PARTS[0].format("kept"), {"spec": {"hard": {SANDBOXES: "9999", "pods": "1"}}}).raise_for_status()
+    merge(
+        cluster, PARTS[0].format("kept"), {"spec": {"hard": {SANDBOXES: "9999", "pods": "1"}}}
+    ).raise_for_status()
     merge(cluster, PARTS[2].format("kept"), {"spec": {"ingress": [{}]}}).raise_for_status()
-    merge(cluster, f"{NAMESPACES}/kept", {"metadata": {"labels": dict.fromkeys([LABEL, "sandgate.io/owner"])}}).raise_for_status()
+    merge(
+        cluster,
+        f"{NAMESPACES}/kept",
+        {"metadata": {"labels": dict.fromkeys([LABEL, "sandgate.io/owner"])}},
+    ).raise_for_status()
     for part in PARTS[1::2]:
         api.delete(part.format("kept")).raise_for_status()
     eventually(lambda: state() == before, 10)
@@ -252,27 +324,54 @@ def test_fence_guards(installed, api, do):
     for subresource in ("", "/status", "/finalize"):
         for name, label in (("walled", "other"), ("walled", None), ("plain", "walled")):
             stored = api.get(f"{NAMESPACES}/{name}").json()
-            stored["metadata"]["labels"] = {k: v for k, v in (stored["metadata"]["labels"] | {LABEL: label}).items() if v}
-            assert rules(api.put(f"{NAMESPACES}/{name}{subresource}", json=stored, headers=INTRUDER)) == {"fence"}
+            stored["metadata"]["labels"] = {
+                k: v for k, v in (stored["metadata"]["labels"] | {LABEL: label}).items() if v
+            }
+            assert rules(
+                api.put(f"{NAMESPACES}/{name}{subresource}", json=stored, headers=INTRUDER)
+            ) == {"fence"}
     born = {"metadata": {"name": "born", "labels": {"sandgate.io/tenant-id": "x"}}}
     assert rules(api.post(NAMESPACES, json=born, headers=INTRUDER)) == {"fence"}
-    assert rules(merge(cluster, f"{NAMESPACES}/walled", {"metadata": {"labels": {"x": "y"}}}, headers=INTRUDER)) == set()
+    assert (
+        rules(
+            merge(
+                cluster,
+                f"{NAMESPACES}/walled",
+                {"metadata": {"labels": {"x": "y"}}},
+                headers=INTRUDER,
+            )
+        )
+        == set()
+    )
 
     for path in (part.format("walled") for part in PARTS):
         assert rules(api.delete(path, headers=INTRUDER)) == {"fence"}
         assert rules(api.delete(path.removesuffix("/sandgate"), headers=INTRUDER)) == {"fence"}
-        assert rules(merge(cluster, path, {"metadata": {"labels": {"x": "y"}}}, headers=INTRUDER)) == {"fence"}
+        assert rules(
+            merge(cluster, path, {"metadata": {"labels": {"x": "y"}}}, headers=INTRUDER)
+        ) == {"fence"}
 
     def further(**spec):
         written = {"metadata": {"name": "more"}, "spec": {"podSelector": {}, **spec}}
-        return rules(api.post(PARTS[2].format("walled").replace("/sandgate", "?dryRun=All"), json=written, headers=INTRUDER))
+        return rules(
+            api.post(
+                PARTS[2].format("walled").replace("/sandgate", "?dryRun=All"),
+                json=written,
+                headers=INTRUDER,
+            )
+        )
 
     def named(name):
         return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
 
     for peer in ({"podSelector": {}}, named("walled")):
         assert further(ingress=[{"from": [peer]}]) == set()
-    for peers in ([], [{"namespaceSelector": {}}], [named("ns-a")], [{"ipBlock": {"cidr": "10.0.0.0/8"}}]):
+    for peers in (
+        [],
+        [{"namespaceSelector": {}}],
+        [named("ns-a")],
+        [{"ipBlock": {"cidr": "10.0.0.0/8"}}],
+    ):
         assert further(ingress=[{"from": peers}]) == further(egress=[{"to": peers}]) == {"fence"}
 
 
@@ -283,24 +382,63 @@ def test_pods_claims_and_jobs(installed, api, do):
     eventually(lambda: api.get(f"{NAMESPACES}/direct/serviceaccounts/default").is_success)
     plain = installed.cluster.create(pods, {"metadata": {"name": "plain"}, "spec": POD})
     assert plain["metadata"]["labels"][LABEL] == "direct" and "volumes" not in plain["spec"]
-    assert rules(merge(installed.cluster, f"{pods}/plain", {"metadata": {"labels": {"x": "y"}}})) == set()
+    assert (
+        rules(merge(installed.cluster, f"{pods}/plain", {"metadata": {"labels": {"x": "y"}}}))
+        == set()
+    )
     debugger = {"name": "debug", "image": "x", "securityContext": {"privileged": True}}
-    assert rules(merge(installed.cluster, f"{pods}/plain/ephemeralcontainers", {"spec": {"ephemeralContainers": [debugger]}})) == {"pod-security"}
+    assert rules(
+        merge(
+            installed.cluster,
+            f"{pods}/plain/ephemeralcontainers",
+            {"spec": {"ephemeralContainers": [debugger]}},
+        )
+    ) == {"pod-security"}
 
-    on_host = POD | {"volumes": [{"name": "v", "hostPath": {"path": "/run"}}], "restartPolicy": "Never"}
-    assert rules(api.post(pods, json={"metadata": {"name": "host"}, "spec": on_host})) == {"pod-security"}
-    assert rules(api.post(pods, json={"metadata": {"name": "host"}, "spec": on_host}, headers=controller)) == set()
+    on_host = POD | {
+        "volumes": [{"name": "v", "hostPath": {"path": "/run"}}],
+        "restartPolicy": "Never",
+    }
+    assert rules(api.post(pods, json={"metadata": {"name": "host"}, "spec": on_host})) == {
+        "pod-security"
+    }
+    assert (
+        rules(
+            api.post(pods, json={"metadata": {"name": "host"}, "spec": on_host}, headers=controller)
+        )
+        == set()
+    )
     for name, expected in (("cheap", set()), ("other", {"storage"})):
-        spec = {"storageClassName": name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-        assert rules(api.post(f"{NAMESPACES}/direct/persistentvolumeclaims?dryRun=All", json={"metadata": {"name": "c"}, "spec": spec})) == expected
+        spec = {
+            "storageClassName": name,
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": "1Gi"}},
+        }
+        assert (
+            rules(
+                api.post(
+                    f"{NAMESPACES}/direct/persistentvolumeclaims?dryRun=All",
+                    json={"metadata": {"name": "c"}, "spec": spec},
+                )
+            )
+            == expected
+        )
 
     jobs = "/apis/batch/v1/namespaces/direct/jobs"
 
     def job(name, **metadata):
-        return {"metadata": {"name": name}, "spec": {"template": {"metadata": metadata, "spec": on_host}}}
+        return {
+            "metadata": {"name": name},
+            "spec": {"template": {"metadata": metadata, "spec": on_host}},
+        }
 
     made = api.post(jobs, json=job("snapshot"), headers=controller).raise_for_status().json()
-    assert rules(api.post(jobs, json=job("forged", annotations=made["spec"]["template"]["metadata"]["annotations"]))) == {"fence"}
+    assert rules(
+        api.post(
+            jobs,
+            json=job("forged", annotations=made["spec"]["template"]["metadata"]["annotations"]),
+        )
+    ) == {"fence"}
     api.post(jobs, json=job("tenants")).raise_for_status()
     eventually(lambda: "[pod-security]" in api.get(f"{NAMESPACES}/direct/events").text)
     eventually(lambda: api.get(pods, params={"labelSelector": "job-name=snapshot"}).json()["items"])
@@ -338,26 +476,49 @@ def test_grant_revoke_and_deletion(installed, api, do, caller):
 
 
 def test_admin_manages_its_own_and_no_more(installed, api, do, caller):
-    put(installed, "Tenant", "own", maxProjects=1, keys=[named_key("own-admin", "admin"), named_key("own-edit", "edit")])
+    put(
+        installed,
+        "Tenant",
+        "own",
+        maxProjects=1,
+        keys=[named_key("own-admin", "admin"), named_key("own-edit", "edit")],
+    )
     do("tenant create own")
     do("tenant create neighbour")
     theirs = do("grant --tenant neighbour --service-account default/default --role view").split()[1]
     admin = caller("own-admin")
     assert caller("own-edit").get("/v1/keys").status_code == 403
-    for field in ({"namespace": "kube-system"}, {"adoptNamespace": True}, {"quota": {}}, {"tenant": "neighbour"}):
+    for field in (
+        {"namespace": "kube-system"},
+        {"adoptNamespace": True},
+        {"quota": {}},
+        {"tenant": "neighbour"},
+    ):
         assert admin.post("/v1/projects", json={"name": "p", **field}).status_code == 400
     made = admin.post("/v1/projects", json={"name": "p"}).json()
     assert (made["namespace"], made["ready"]) == ("own-p", True)
     assert admin.post("/v1/projects", json={"name": "q"}).status_code == 409
 
     key = admin.post("/v1/keys", json={"name": "ci", "role": "admin", "project": "p"}).json()["key"]
-    assert namespaces(caller(key)) == {"own-p": "admin"} and caller(key).get("/v1/keys").status_code == 403
-    assert "sha256" not in admin.get("/v1/keys").text and key not in installed.ready[0].audit_file.read_text()
+    assert (
+        namespaces(caller(key)) == {"own-p": "admin"}
+        and caller(key).get("/v1/keys").status_code == 403
+    )
+    assert (
+        "sha256" not in admin.get("/v1/keys").text
+        and key not in installed.ready[0].audit_file.read_text()
+    )
     admin.delete("/v1/keys/ci").raise_for_status()
     eventually(lambda: caller(key).get("/v1/whoami").status_code == 401, 1)
 
-    member = admin.post("/v1/members", json={"serviceAccount": "default/default", "role": "admin"}).json()
-    invited = caller(installed.cluster.kubectl("create", "token", "default", "--audience=sandgate").stdout.strip())
+    member = admin.post(
+        "/v1/members", json={"serviceAccount": "default/default", "role": "admin"}
+    ).json()
+    invited = caller(
+        installed.cluster.kubectl(
+            "create", "token", "default", "--audience=sandgate"
+        ).stdout.strip()
+    )
     assert namespaces(invited).keys() == {"neighbour", "own", "own-p"}
     # An invitation does not change where its calls land.
     assert invited.get("/k8s/api/v1/namespaces/default").json()["metadata"]["name"] == "neighbour"
@@ -369,24 +530,45 @@ def test_admin_manages_its_own_and_no_more(installed, api, do, caller):
 
 def test_answer_is_503_until_the_first_sync(installed, start, cleanup):
     stranger = {"kubeconfig": str(installed.cluster.kubeconfig("stranger", token="not-a-token"))}
-    sandgate = start(gateway={}, tenants={"file": "tenants.toml", "resources": True}, kubernetes=stranger)
-    assert cleanup(client(sandgate, "a")).get("/v1/whoami").status_code == sandgate.probe("/readyz") == 503
+    sandgate = start(
+        gateway={}, tenants={"file": "tenants.toml", "resources": True}, kubernetes=stranger
+    )
+    assert (
+        cleanup(client(sandgate, "a")).get("/v1/whoami").status_code
+        == sandgate.probe("/readyz")
+        == 503
+    )
 
 
 @pytest.mark.timeout(900)
 def test_a_thousand_tenants_converge_and_then_nothing_is_written(installed, api):
     def add(number):
-        written = {"apiVersion": "sandgate.io/v1alpha1", "kind": "Tenant", "metadata": {"name": f"t{number}", "labels": {"many": "yes"}}}
+        written = {
+            "apiVersion": "sandgate.io/v1alpha1",
+            "kind": "Tenant",
+            "metadata": {"name": f"t{number}", "labels": {"many": "yes"}},
+        }
         api.post(f"{OWN}/tenants", json=written).raise_for_status()
 
     def ready():
         time.sleep(3)
         tenants = api.get(f"{OWN}/tenants?labelSelector=many").json()["items"]
-        return sum(it.get("status", {}).get("conditions", [{}])[0].get("status") == "True" for it in tenants)
+        return sum(
+            it.get("status", {}).get("conditions", [{}])[0].get("status") == "True"
+            for it in tenants
+        )
 
     def writes():
-        events = (line for line in installed.cluster.audit_log.open() if "sandgate-system:sandgate" in line)
-        return [json.loads(it)["requestURI"] for it in events if "/leases/" not in it and "/secrets/" not in it]
+        events = (
+            line
+            for line in installed.cluster.audit_log.open()
+            if "sandgate-system:sandgate" in line
+        )
+        return [
+            json.loads(it)["requestURI"]
+            for it in events
+            if "/leases/" not in it and "/secrets/" not in it
+        ]
 
     began = time.monotonic()
     with ThreadPoolExecutor(4) as pool:
@@ -402,13 +584,20 @@ def test_with_sandgate_down_other_namespaces_work_and_teardown_completes(install
     do("tenant create last")
     installed.cluster.add_namespaces("unrelated")
     for namespace in ("last", "unrelated"):
-        eventually(lambda namespace=namespace: api.get(f"{NAMESPACES}/{namespace}/serviceaccounts/default").is_success)
+        eventually(
+            lambda namespace=namespace: (
+                api.get(f"{NAMESPACES}/{namespace}/serviceaccounts/default").is_success
+            )
+        )
     pod = {"metadata": {"name": "p"}, "spec": POD}
     installed.cluster.create(f"{NAMESPACES}/last/pods", pod)
     installed.ready[0].stop()
 
     installed.cluster.add_namespaces("while-down")
     installed.cluster.create(f"{NAMESPACES}/unrelated/pods", pod)
-    assert api.post(f"{NAMESPACES}/last/pods", json=pod | {"metadata": {"name": "q"}}).status_code == 500
+    assert (
+        api.post(f"{NAMESPACES}/last/pods", json=pod | {"metadata": {"name": "q"}}).status_code
+        == 500
+    )
     api.delete(f"{NAMESPACES}/last").raise_for_status()
     eventually(lambda: api.get(f"{NAMESPACES}/last").status_code == 404, 90)

@@ -62,7 +62,9 @@ class Cluster(ExitStack):
             "--kube-api-burst=500",
         ]
         self.enter_context(Process(command, self.directory / "kube-controller-manager.log"))
-        eventually(lambda: self.http.get("/api/v1/namespaces/default/serviceaccounts/default").is_success)
+        eventually(
+            lambda: self.http.get("/api/v1/namespaces/default/serviceaccounts/default").is_success
+        )
 
     def _start_etcd(self) -> str:
         client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -100,7 +102,11 @@ class Cluster(ExitStack):
             f"--audit-log-path={self.audit_log}",
         ]
         writes = {"level": "Metadata", "verbs": ["create"], "resources": [{"group": GROUP}]}
-        ours = {"level": "Metadata", "verbs": ["create", "update", "patch", "delete"], "userGroups": ["system:serviceaccounts:sandgate-system"]}
+        ours = {
+            "level": "Metadata",
+            "verbs": ["create", "update", "patch", "delete"],
+            "userGroups": ["system:serviceaccounts:sandgate-system"],
+        }
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [writes, ours]}
         (self.directory / "audit-policy.json").write_text(json.dumps(policy))
         self.api_server = self.enter_context(

@@ -30,7 +30,9 @@ PUBLISHED = "/api/v1/namespaces/opensandbox-system/secrets/sandgate-server-tenan
 
 
 class Installed(ExitStack):
-    def __init__(self, directory: Path, tenants: list[dict[str, Any]], managed: bool = False, **changes: Any) -> None:
+    def __init__(
+        self, directory: Path, tenants: list[dict[str, Any]], managed: bool = False, **changes: Any
+    ) -> None:
         """`changes` are merged into the configuration's tables."""
         super().__init__()
         self.directory, self.changes, self.numbers = directory, changes, itertools.count()
