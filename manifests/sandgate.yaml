@@ -298,7 +298,15 @@ spec:
                   pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$
                   x-kubernetes-int-or-string: true
                 description: As in a ResourceQuota, and `sandboxes`
+                maxProperties: 100
                 type: object
+                x-kubernetes-validations:
+                - message: >-
+                    names something that no quota counts; use sandboxes, or a name such as pods or
+                    limits.cpu
+                  rule: >-
+                    self.all(name,
+                    name.matches('^(sandboxes|pods|secrets|configmaps|persistentvolumeclaims|resourcequotas|replicationcontrollers|services([.](nodeports|loadbalancers))?|requests[.]storage|((requests|limits)[.])?(cpu|memory|ephemeral-storage)|(requests[.])?hugepages-.+|.+/.+)$'))
               upstream:
                 properties:
                   url:
@@ -333,6 +341,14 @@ spec:
                   - type
                   - status
                   type: object
+                type: array
+              deletionPolicy:
+                description: The one in force
+                type: string
+              holds:
+                description: Its server, issuers and keys' projects
+                items:
+                  type: string
                 type: array
               keys:
                 description: The digests that this tenant holds
@@ -550,7 +566,18 @@ spec:
                   pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$
                   x-kubernetes-int-or-string: true
                 description: As in a ResourceQuota, and `sandboxes`
+                maxProperties: 100
                 type: object
+                x-kubernetes-validations:
+                - message: >-
+                    names something that no quota counts; use sandboxes, or a name such as pods or
+                    limits.cpu
+                  rule: >-
+                    self.all(name,
+                    name.matches('^(sandboxes|pods|secrets|configmaps|persistentvolumeclaims|resourcequotas|replicationcontrollers|services([.](nodeports|loadbalancers))?|requests[.]storage|((requests|limits)[.])?(cpu|memory|ephemeral-storage)|(requests[.])?hugepages-.+|.+/.+)$'))
+              selfService:
+                description: The tenant's admins may delete it
+                type: boolean
               tenant:
                 description: The Tenant's name
                 maxLength: 512
@@ -588,6 +615,14 @@ spec:
                   - type
                   - status
                   type: object
+                type: array
+              deletionPolicy:
+                description: The one in force
+                type: string
+              holds:
+                description: Its server, issuers and keys' projects
+                items:
+                  type: string
                 type: array
               keys:
                 description: The digests that this tenant holds
@@ -724,6 +759,14 @@ spec:
                   - type
                   - status
                   type: object
+                type: array
+              deletionPolicy:
+                description: The one in force
+                type: string
+              holds:
+                description: Its server, issuers and keys' projects
+                items:
+                  type: string
                 type: array
               keys:
                 description: The digests that this tenant holds
@@ -1220,7 +1263,7 @@ webhooks:
     - batchsandboxes
     - pools
     - sandboxsnapshots
-  sideEffects: None
+  sideEffects: NoneOnDryRun
   timeoutSeconds: 10
 - admissionReviewVersions:
   - v1
@@ -1259,7 +1302,7 @@ webhooks:
     - CREATE
     resources:
     - jobs
-  sideEffects: None
+  sideEffects: NoneOnDryRun
   timeoutSeconds: 10
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -1296,7 +1339,7 @@ webhooks:
     - batchsandboxes
     - pools
     - sandboxsnapshots
-  sideEffects: None
+  sideEffects: NoneOnDryRun
   timeoutSeconds: 10
 - admissionReviewVersions:
   - v1
@@ -1339,7 +1382,7 @@ webhooks:
     - UPDATE
     resources:
     - jobs
-  sideEffects: None
+  sideEffects: NoneOnDryRun
   timeoutSeconds: 10
 - admissionReviewVersions:
   - v1
@@ -1395,7 +1438,7 @@ webhooks:
     - DELETE
     resources:
     - rolebindings
-  sideEffects: None
+  sideEffects: NoneOnDryRun
   timeoutSeconds: 10
 - admissionReviewVersions:
   - v1
@@ -1427,7 +1470,62 @@ webhooks:
     - namespaces
     - namespaces/status
     - namespaces/finalize
-  sideEffects: None
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      path: /validate
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: has(object.spec.externalIPs)
+    name: external
+  name: services.validate.sandgate.io
+  namespaceSelector:
+    matchExpressions:
+    - key: sandgate.io/tenant-id
+      operator: Exists
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - services
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      path: /validate
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject.spec.deletionPolicy == 'Retain' && oldObject.?status.?deletionPolicy.orValue('')
+      == 'Delete'
+    name: not-yet-retained
+  name: owners.validate.sandgate.io
+  rules:
+  - apiGroups:
+    - sandgate.io
+    apiVersions:
+    - '*'
+    operations:
+    - DELETE
+    resources:
+    - tenants
+    - projects
+  sideEffects: NoneOnDryRun
   timeoutSeconds: 10
 
 ---

@@ -8,14 +8,15 @@ use std::{
 use http::{Method, Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use sandgate_webhook::{
-    Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Request as Review, Rule, SUBJECT_EXTRA,
-    Stage, Verdict, decide, unavailable,
+    Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Operation, Request as Review, Rule,
+    SUBJECT_EXTRA, Stage, Verdict, decide, unavailable,
 };
 use serde_json::json;
 use tokio::{sync::Semaphore, task::block_in_place};
 
 use crate::{
     audit::{Audit, Auth, Record, Source, Stamps},
+    controller::Demand,
     net::{
         Handler, Patience, Peer, RequestBody,
         body::{self, Body, BodyError},
@@ -33,6 +34,7 @@ pub struct Admission {
     rulebook: Rulebook,
     audit: Audit,
     client_names: Vec<String>,
+    demand: Option<Demand>,
     large_reviews: Semaphore,
     /// A namespace queues in its own lane first, so that its backlog delays others by one review.
     lanes: (RandomState, [Semaphore; LANES]),
@@ -111,9 +113,14 @@ struct Judged {
 }
 
 impl Admission {
-    pub fn new(rulebook: Rulebook, audit: Audit, client_names: Vec<String>) -> Self {
+    pub fn new(
+        rulebook: Rulebook,
+        audit: Audit,
+        client_names: Vec<String>,
+        demand: Option<Demand>,
+    ) -> Self {
         let lanes = (RandomState::new(), std::array::from_fn(|_| Semaphore::new(1)));
-        Self { rulebook, audit, client_names, large_reviews: Semaphore::new(1), lanes }
+        Self { rulebook, audit, client_names, demand, large_reviews: Semaphore::new(1), lanes }
     }
 
     async fn review(
@@ -151,6 +158,14 @@ impl Admission {
                 return Judged { uid: review.uid, response, needs_record: false };
             }
             note_decision(record, &review, &decision);
+            if let Some((demand, tenant)) = self.demand.as_ref().zip(decision.tenant.as_ref())
+                && tenant.shares_quota
+                && (stage, review.operation, record.dry_run)
+                    == (Stage::Validate, Operation::Create, false)
+                && decision.denials.is_empty()
+            {
+                demand.note(&tenant.namespace);
+            }
             Judged {
                 response: body::json(StatusCode::OK, &review.answer(&decision)),
                 needs_record: decision.denials.is_empty() && !review.is_clean_up(),

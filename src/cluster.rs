@@ -87,3 +87,17 @@ fn watch<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
         }
     });
 }
+
+/// The same as `{:#}`, but for the API server's refusal, which kube would print as a whole object.
+pub fn explain(error: &anyhow::Error) -> String {
+    let mut parts = Vec::new();
+    for cause in error.chain() {
+        match cause.downcast_ref() {
+            Some(kube::Error::Api(status)) => {
+                return [&parts[..], std::slice::from_ref(&status.message)].concat().join(": ");
+            }
+            _ => parts.push(cause.to_string()),
+        }
+    }
+    parts.join(": ")
+}

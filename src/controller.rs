@@ -2,7 +2,9 @@
 //!
 //! Each pass compares what should be with local copies of what is, and writes only the difference.
 
+mod allot;
 mod claim;
+mod demand;
 mod fence;
 mod inherit;
 mod quota;
@@ -30,7 +32,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-pub use self::fence::Provisioning;
+pub use self::{claim::FILE_PREFIX, demand::Demand, fence::Provisioning};
 use self::{claim::Namespaces, fence::Part, tenant::Outcome};
 use crate::{
     cluster::{Items, Mirror},

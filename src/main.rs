@@ -69,7 +69,7 @@ fn main() -> ExitCode {
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.
         if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) {
-            eprintln!("{error:#}");
+            eprintln!("{}", cluster::explain(&error));
         }
         ExitCode::FAILURE
     })

@@ -10,7 +10,7 @@ use kube::{
 use sandgate_tenancy::{
     KeyDigest,
     access::Who,
-    resources::{GROUP, KeySpec, MembershipSpec, Object, TenantSpec, VERSION},
+    resources::{GROUP, KeySpec, MembershipSpec, Object, ProjectSpec, TenantSpec, VERSION},
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -79,6 +79,12 @@ impl Registry {
         Ok(found.map(|it| serde_json::from_value(json!(it))).transpose()?)
     }
 
+    pub async fn require_project(&self, tenant: &str, name: &str) -> anyhow::Result<()> {
+        let projects = self.list::<ProjectSpec>("Project").await?;
+        let exists = projects.iter().any(|it| it.spec.tenant == tenant && it.spec.name == name);
+        exists.then_some(()).context("the tenant has no such project")
+    }
+
     /// Makes the object, or sets these fields of it and leaves the others.
     pub async fn put(&self, kind: &str, name: &str, spec: Value) -> kube::Result<()> {
         let api = self.api(kind);
@@ -132,7 +138,7 @@ impl Registry {
             match object.ready() {
                 Some(ready) if ready.status == "True" => return Ok(object),
                 Some(ready) if late || FINAL.contains(&&*ready.reason) => {
-                    bail!("{kind} {name} is not ready: {}", ready.message)
+                    bail!("{kind} {name} is stored, but not ready: {}", ready.message)
                 }
                 None if late => bail!(
                     "{kind} {name} has no status; does sandgate run with `[tenants] resources = true`?"

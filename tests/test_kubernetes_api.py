@@ -115,9 +115,10 @@ def test_python_client_and_the_end_of_a_watch(roles, provider, kubectl, cluster)
 
 def test_a_context_for_each_namespace(kubectl, roles, provider):
     token, host = provider.token("both"), roles.urls["gateway"].removeprefix("https://")
-    assert (
-        kubectl(token, "get", "namespaces", "-oname").stdout == "namespace/ns-a\nnamespace/ns-b\n"
-    )
+    # With several tenants, none is chosen for the user.
+    assert "not set" in kubectl(token, "config", "current-context").stderr
+    listed = kubectl(token, f"--context=ns-a@{host}", "get", "namespaces", "-oname")
+    assert listed.stdout == "namespace/ns-a\nnamespace/ns-b\n"
     for name in "ab":
         made = kubectl(
             token,

@@ -364,12 +364,12 @@ def test_fence_guards(installed, api, do):
     def named(name):
         return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
 
-    for peer in ({"podSelector": {}}, named("walled")):
-        assert further(ingress=[{"from": [peer]}]) == set()
+    assert further(ingress=[{"from": [{"podSelector": {}}]}]) == set()
     for peers in (
         [],
         [{"namespaceSelector": {}}],
         [named("ns-a")],
+        [named("walled")],
         [{"ipBlock": {"cidr": "10.0.0.0/8"}}],
     ):
         assert further(ingress=[{"from": peers}]) == further(egress=[{"to": peers}]) == {"fence"}
@@ -526,6 +526,79 @@ def test_admin_manages_its_own_and_no_more(installed, api, do, caller):
     assert admin.delete(f"/v1/members/{theirs}").status_code == 404
     for path in (f"/v1/members/{member['name']}", "/v1/projects/p"):
         assert admin.delete(path).status_code == 204
+
+
+def test_retain_is_in_force_before_a_deletion_is_allowed(installed, api, do):
+    do("tenant create mind --delete-namespace")
+    # The controller leaves the namespace of an invalid Tenant as it is.
+    changed = {"deletionPolicy": "Retain", "upstream": {"url": "http://127.0.0.1:1"}}
+    merge(installed.cluster, f"{OWN}/tenants/mind", {"spec": changed}).raise_for_status()
+    assert "would still be deleted" in do("tenant delete mind", 1)
+    merge(installed.cluster, f"{OWN}/tenants/mind", {"spec": {"upstream": None}})
+    do("tenant create mind --keep-namespace")
+    assert "ownerReferences" not in api.get(f"{NAMESPACES}/mind").json()["metadata"]
+    do("tenant delete mind")
+
+
+def test_quota_is_checked_tightened_and_moves_to_where_it_is_wanted(installed, api, do):
+    assert "no quota counts" in do("tenant create few --quota sandbox=1", 1)
+    do("tenant create few --quota sandboxes=1,pods=1")
+    do("tenant create few --quota pods=")
+    assert api.get(f"{OWN}/tenants/few").json()["spec"]["quota"] == {"sandboxes": "1"}
+    do("project create one --tenant few")
+    for namespace in ("few-one", "few", "few-one"):
+        post = partial(api.post, collection(namespace), json=manifest("x"))
+        eventually(lambda post=post: post().is_success, 15)
+        api.delete(f"{collection(namespace)}/x").raise_for_status()
+    for quota in ("sandboxes=2", "sandboxes=,services.nodeports=1"):
+        assert "more than the tenant's" in do(f"project create one --tenant few --quota {quota}", 1)
+    assert api.get(PARTS[0].format("few-one")).json()["spec"]["hard"]["services.nodeports"] == "0"
+
+
+def test_nothing_passes_to_a_later_project_or_tenant_of_the_same_name(installed, api, do, caller):
+    do("tenant create again")
+    assert "no such project" in do("grant --tenant again --project p --role view --user x:y", 1)
+    early = {"tenant": "again", "project": "later", "serviceAccount": "a/b", "role": "admin"}
+    put(installed, "Membership", "early", **early).check_returncode()
+    do("project create p --tenant again")
+    bound = caller(do("key new --tenant again --project p --name contractor"))
+    admin = caller(do("key new --tenant again --name admin --role admin"))
+    assert bound.get("/v1/whoami").status_code == 200
+    assert admin.delete("/v1/projects/p").status_code == 403
+    typo = {"name": "q", "policy": {"maxCpu": 1}}
+    assert "maxCpu" in admin.post("/v1/projects", json=typo).json()["message"]
+
+    do("project delete p --tenant again")
+    assert "another tenant" in do("tenant create taker --namespace again-p --adopt", 1)
+    do("tenant delete taker")
+    do("project create p --tenant again")
+    do("tenant create again")
+    assert bound.get("/v1/whoami").status_code == 401
+    do("tenant check again")
+    do("key delete --tenant again --name admin")
+    eventually(lambda: admin.get("/v1/whoami").status_code == 401, 1)
+    do("tenant delete again")
+    eventually(lambda: api.get(f"{OWN}/memberships/early").status_code == 404)
+
+
+def test_ways_past_the_fence_are_refused_or_reported(installed, api, do):
+    installed.cluster.add_namespaces("leaky")
+    policy = {"metadata": {"name": "old"}, "spec": {"podSelector": {}, "egress": [{}]}}
+    installed.cluster.create(PARTS[2].format("leaky").removesuffix("/sandgate"), policy)
+    do("tenant create leaky --adopt")
+    assert '"old" reaches beyond' in do("tenant check leaky", 1)
+    assert "system namespace" in do("tenant create default --adopt", 1)
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    for plural, spec, more in (
+        ("services", {"ports": [{"port": 80}]}, {"externalIPs": ["192.0.2.1"]}),
+        ("persistentvolumeclaims", claim, {"volumeName": "theirs"}),
+    ):
+        for written, expected in ((spec, set()), (spec | more, {"fence"})):
+            body = {"metadata": {"name": "x"}, "spec": written}
+            answer = api.post(
+                f"{NAMESPACES}/leaky/{plural}?dryRun=All", json=body, headers=INTRUDER
+            )
+            assert rules(answer) == expected
 
 
 def test_answer_is_503_until_the_first_sync(installed, start, cleanup):

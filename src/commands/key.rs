@@ -1,4 +1,4 @@
-//! `sandgate key new`.
+//! `sandgate key new` and `sandgate key delete`.
 
 use std::{
     io::{self, Write},
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use sandgate_tenancy::{
     KeyDigest, Namespace, TenantName,
     access::Role,
-    resources::{KeySpec, ProjectSpec, TenantSpec},
+    resources::{KeySpec, TenantSpec},
 };
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -20,7 +20,7 @@ use crate::text::random_hex;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Print a new key, once, and its entry for the tenants file
+    /// Print a new key, once. Add it to a Tenant resource, or print its entry for the tenants file
     New {
         /// What the audit log calls it
         #[arg(long, value_parser = name)]
@@ -43,6 +43,15 @@ pub enum Command {
         #[arg(short, long, value_enum, default_value = "text")]
         output: Output,
     },
+    /// Remove a key from a Tenant resource
+    Delete {
+        #[arg(long, value_parser = name)]
+        name: TenantName,
+        #[arg(long)]
+        tenant: Namespace,
+        #[command(flatten)]
+        access: Access,
+    },
 }
 
 fn name(text: &str) -> Result<TenantName, &'static str> {
@@ -56,9 +65,15 @@ pub fn new_key() -> anyhow::Result<(String, String)> {
     Ok((key, digest))
 }
 
-pub fn run(
-    Command::New { name, role, expires, tenant, project, access, output }: &Command,
-) -> anyhow::Result<ExitCode> {
+pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
+    let (name, role, expires, tenant, project, access, output) = match command {
+        Command::New { name, role, expires, tenant, project, access, output } => {
+            (name, role, expires, tenant, project, access, output)
+        }
+        Command::Delete { name, tenant, access } => {
+            return Runtime::new()?.block_on(delete(access, tenant.as_str(), name));
+        }
+    };
     let (key, sha256) = new_key()?;
     if let Some(tenant) = tenant {
         let expires = expires.map(|time| time.to_string());
@@ -97,11 +112,7 @@ pub fn run(
 async fn add(access: &Access, name: &str, key: KeySpec) -> anyhow::Result<()> {
     let registry = access.registry().await?;
     if let Some(project) = &key.project {
-        let projects = registry.list::<ProjectSpec>("Project").await?;
-        ensure!(
-            projects.iter().any(|it| it.spec.tenant == name && it.spec.name == *project),
-            "the tenant has no such project"
-        );
+        registry.require_project(name, project).await?;
     }
     let tenant = registry
         .get::<TenantSpec>("Tenant", name)
@@ -117,4 +128,19 @@ async fn add(access: &Access, name: &str, key: KeySpec) -> anyhow::Result<()> {
         eprintln!("warning: {error:#}");
     }
     Ok(())
+}
+
+async fn delete(access: &Access, tenant: &str, key: &TenantName) -> anyhow::Result<ExitCode> {
+    let registry = access.registry().await?;
+    let found = registry.get::<TenantSpec>("Tenant", tenant).await?;
+    let found = found.with_context(|| format!("there is no Tenant {tenant}"))?;
+    let (gone, kept): (Vec<_>, _) = found.spec.keys.iter().cloned().partition(|it| it.name == *key);
+    let names: Vec<_> = kept.iter().map(|it| it.name.as_str()).collect();
+    if gone.is_empty() {
+        writeln!(io::stdout(), "there is no such key; the tenant has: {}", names.join(", "))?;
+    } else {
+        registry.set_keys(&found, &kept).await?;
+        writeln!(io::stdout(), "key {key} is deleted")?;
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -29,7 +29,7 @@ use crate::{
     certs,
     cluster::{self, Sandboxes},
     config::{self, Config, Tls},
-    controller::Controller,
+    controller::{Controller, Demand},
     gateway::{Gateway, publish},
     net::{Capacity, Drain, Listener, Patience},
     rulebook::Rulebook,
@@ -141,7 +141,12 @@ async fn serve(
             capacity: Capacity::new("webhook", most, most / 2),
             shared: &shared,
         };
-        let admission = Admission::new(rulebook.clone(), audit.clone(), webhook.client_names);
+        let admission = Admission::new(
+            rulebook.clone(),
+            audit.clone(),
+            webhook.client_names,
+            shared.client.clone().map(Demand::new),
+        );
         port.bind(webhook.listen, Some(webhook.tls), Patience::default())
             .await?
             .serve(admission, &webhook_tasks);

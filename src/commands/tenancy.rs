@@ -131,7 +131,10 @@ pub struct Space {
     /// Delete the namespace and its data when this is deleted
     #[arg(long)]
     delete_namespace: bool,
-    /// Such as sandboxes=20,limits.cpu=16
+    /// Undo --delete-namespace
+    #[arg(long, conflicts_with = "delete_namespace")]
+    keep_namespace: bool,
+    /// Such as sandboxes=20,limits.cpu=16. An empty amount removes that limit
     #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = pair)]
     quota: Vec<(String, Value)>,
 }
@@ -164,7 +167,9 @@ pub struct Member {
 
 fn pair(text: &str) -> Result<(String, Value), &'static str> {
     text.split_once('=')
-        .map(|(name, value)| (name.trim().into(), value.trim().into()))
+        .map(|(name, value)| {
+            (name.trim().into(), json!(Some(value.trim()).filter(|it| !it.is_empty())))
+        })
         .ok_or("write it like sandboxes=20")
 }
 
@@ -198,6 +203,9 @@ impl Access {
                 "there is no Tenant {tenant}"
             );
         }
+        if let Some((tenant, project)) = spec["tenant"].as_str().zip(spec["project"].as_str()) {
+            registry.require_project(tenant, project).await?;
+        }
         registry
             .put(kind, name, spec)
             .await
@@ -227,10 +235,12 @@ impl Space {
         let given = json!({
             "namespace": self.namespace,
             "adoptNamespace": self.adopt.then_some(true),
-            "deletionPolicy": self.delete_namespace.then_some("Delete"),
-            "quota": (!self.quota.is_empty()).then(|| Map::from_iter(self.quota.clone())),
+            "deletionPolicy": self.delete_namespace.then_some("Delete").or(self.keep_namespace.then_some("Retain")),
         });
         [given, own].iter().for_each(|fields| json_patch::merge(&mut spec, fields));
+        if !self.quota.is_empty() {
+            spec["quota"] = Map::from_iter(self.quota.clone()).into();
+        }
         spec
     }
 }

@@ -73,11 +73,14 @@ pub fn choose(site: &Site, namespaces: &Namespaces, others: &Others) -> Result<N
             name.parse().map_err(|error| Trouble::new("Invalid", format!("{error}")))?;
         let existing = namespaces.by_name.get(name.as_str());
         let owner = existing.and_then(|it| label(it, OWNER_LABEL));
-        let holder =
-            others.held.get(&name).copied().or(owner.filter(|uid| others.uids.contains(uid)));
-        let in_file =
-            !site.uid.starts_with(FILE_PREFIX) && others.file.owner(name.as_str()).is_some();
-        if !others.reserved.allows(&name) {
+        // What a deleted project has left is still its tenant's.
+        let tenant =
+            existing.and_then(|it| label(it, TENANT_ID_LABEL)).filter(|it| *it != site.tenant_uid);
+        let labelled = owner.into_iter().chain(tenant).find(|uid| others.uids.contains(uid));
+        let holder = others.held.get(&name).copied().or(labelled);
+        let is_resource = !site.uid.starts_with(FILE_PREFIX);
+        let in_file = is_resource && others.file.owner(name.as_str()).is_some();
+        if !others.reserved.allows(&name) || (is_resource && name.as_str() == "default") {
             Err(Trouble::new("Invalid", format!("{name} is a system namespace, or unmanaged")))
         } else if holder.map_or(in_file, |uid| uid != site.uid) {
             Err(Trouble::new(

@@ -14,15 +14,17 @@ pub struct Share {
     pub used: u128,
     /// The project's own quota, which is set aside for it. Zero for a namespace that was left behind.
     pub fixed: Option<u128>,
+    /// When something was last to be made there.
+    pub wanted_at: i64,
 }
 
 /// The next limit for each. Those with no quota of their own get what they use, and an equal part of
-/// what is free. What does not divide goes to the busiest.
+/// what is free. What does not divide goes to those that asked last.
 pub fn divide(total: u128, shares: &[Share]) -> Vec<u128> {
     let taken: u128 =
         shares.iter().map(|it| it.used.max(it.fixed.unwrap_or(0))).fold(0, u128::saturating_add);
     let mut flexible: Vec<_> = (0..shares.len()).filter(|at| shares[*at].fixed.is_none()).collect();
-    flexible.sort_by_key(|at| std::cmp::Reverse(shares[*at].used));
+    flexible.sort_by_key(|at| std::cmp::Reverse((shares[*at].wanted_at, shares[*at].used)));
     let (free, count) = (total.saturating_sub(taken), flexible.len().max(1) as u128);
     let mut targets: Vec<_> =
         shares.iter().map(|it| it.fixed.unwrap_or(it.used + free / count).min(total)).collect();

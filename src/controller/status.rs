@@ -39,7 +39,11 @@ pub async fn write(
             // Kubernetes then deletes it with its parent.
             Some((kind, name, uid)) => {
                 let owner = json!({ "apiVersion": format!("{GROUP}/{VERSION}"), "kind": kind, "name": name, "uid": uid });
-                let others = metadata.owner_references.iter().map(|it| json!(it));
+                let others = metadata
+                    .owner_references
+                    .iter()
+                    .filter(|it| !it.api_version.starts_with(GROUP))
+                    .map(|it| json!(it));
                 json!({ "metadata": { "ownerReferences": others.chain([owner]).collect::<Value>() } })
             }
             None => match wanted(
@@ -104,8 +108,17 @@ fn wanted(
             .or(Timestamp::from_second(Timestamp::now().as_second()).ok())
             .unwrap_or_default(),
     };
-    let keys = view.resolved.keys.get(&metadata.uid).cloned();
-    let keys =
-        keys.unwrap_or_else(|| if outcome.is_some() { Vec::new() } else { stored.keys.clone() });
-    Status { namespace, keys, conditions: vec![ready] }
+    let held = |now: &HashMap<String, Vec<String>>, stored: &Vec<String>| {
+        let kept = || if outcome.is_some() { Vec::new() } else { stored.clone() };
+        now.get(&metadata.uid).cloned().unwrap_or_else(kept)
+    };
+    Status {
+        namespace,
+        keys: held(&view.resolved.keys, &stored.keys),
+        holds: held(&view.resolved.holds, &stored.holds),
+        deletion_policy: outcome
+            .and_then(|it| it.deletion_policy)
+            .unwrap_or(stored.deletion_policy),
+        conditions: vec![ready],
+    }
 }

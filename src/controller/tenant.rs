@@ -19,21 +19,22 @@ use tracing::warn;
 
 use super::{
     Controller, Seen,
+    allot::Quota,
     claim::FILE_PREFIX,
-    fence::{Part, amount, is_same},
-    quota::{Share, divide},
+    fence::{Part, is_same},
 };
-
-const SANDBOXES: &str = "count/batchsandboxes.sandbox.opensandbox.io";
+use crate::cluster::explain;
 
 pub struct Outcome {
     pub uid: String,
     /// Set if the site may be used, even with some trouble.
     pub namespace: Option<Namespace>,
     pub trouble: Option<Trouble>,
+    /// Absent while it is not certain that the namespace would outlive its owner.
+    pub deletion_policy: Option<DeletionPolicy>,
 }
 
-type Claim = Result<Namespace, Trouble>;
+pub type Claim = Result<Namespace, Trouble>;
 
 /// Everything that [`Controller::reconcile`] depends on.
 pub fn inputs<'a>(sites: &[&'a Site], claims: &'a [Claim], seen: &'a Seen) -> impl Hash + use<'a> {
@@ -84,27 +85,29 @@ impl Controller {
                     site.held.clone(),
                     Some(Trouble::new("Provisioning", format!("cannot read quotas: {error}"))),
                 ),
-                (Ok(name), Ok(quotas)) => match self
-                    .provision(site, name, &quotas[name.as_str()], seen)
-                    .await
-                {
-                    Ok(()) => {
-                        let copied = self.inherit(site, name, home.flatten().as_ref()).await.err();
-                        (
-                            Some(name.clone()),
-                            copied.map(|error| Trouble::new("NotInherited", format!("{error:#}"))),
-                        )
+                (Ok(name), Ok(quotas)) => {
+                    match self.provision(site, name, &quotas[name.as_str()], seen).await {
+                        Ok(()) => {
+                            let copied =
+                                self.inherit(site, name, home.flatten().as_ref()).await.err();
+                            (
+                                Some(name.clone()),
+                                copied.map(|error| Trouble::new("NotInherited", explain(&error))),
+                            )
+                        }
+                        Err(error) => {
+                            (site.held.clone(), Some(Trouble::new("Provisioning", explain(&error))))
+                        }
                     }
-                    Err(error) => (
-                        site.held.clone(),
-                        Some(Trouble::new("Provisioning", format!("{error:#}"))),
-                    ),
-                },
+                }
             };
             if let Some(trouble) = trouble.as_ref().filter(|_| site.uid.starts_with(FILE_PREFIX)) {
                 warn!(tenant = %site.tenant, "cannot provision: {}", trouble.message);
             }
-            outcomes.push(Outcome { uid: site.uid.clone(), namespace, trouble });
+            let done = trouble.as_ref().is_none_or(|it| it.reason == "NotInherited");
+            let deletion_policy =
+                Some(site.space.deletion_policy).filter(|it| done || *it == DeletionPolicy::Delete);
+            outcomes.push(Outcome { uid: site.uid.clone(), namespace, trouble, deletion_policy });
         }
         // A deleted project's namespace keeps what it uses, and gets no more.
         for (name, quota) in quotas
@@ -135,6 +138,8 @@ impl Controller {
         self.ensure_namespace(site, name, namespace.map(|it| &**it))
             .await
             .context("the namespace")?;
+        // One part that fails must not keep the others from being made or repaired.
+        let mut outcome = Ok(());
         for (part, copies) in Part::ALL.into_iter().zip(&seen.parts) {
             let stored = if part == Part::Quota {
                 quota.stored.as_ref()
@@ -143,10 +148,10 @@ impl Controller {
             };
             let (resource, wanted) =
                 (part.resource(), self.provisioning.wanted(part, site, &quota.hard));
-            self.ensure(&resource, name, PROVISIONED, stored, wanted)
-                .await
-                .with_context(|| format!("the {}", resource.kind))?;
+            let made = self.ensure(&resource, name, PROVISIONED, stored, wanted).await;
+            outcome = outcome.and(made.with_context(|| format!("the {}", resource.kind)));
         }
+        outcome?;
         anyhow::ensure!(
             site.held.is_some() || quota.settled,
             "waiting for kube-controller-manager to take up the quota"
@@ -154,8 +159,7 @@ impl Controller {
         Ok(())
     }
 
-    /// With the policy Delete, Kubernetes deletes the namespace along with its owner. sandgate itself
-    /// has no right to delete one.
+    /// With the policy Delete, Kubernetes deletes the namespace along with its owner.
     async fn ensure_namespace(
         &self,
         site: &Site,
@@ -233,113 +237,4 @@ impl Controller {
         }
         .map(drop)
     }
-
-    async fn quotas(
-        &self,
-        sites: &[&Site],
-        claims: &[Claim],
-        seen: &Seen,
-    ) -> kube::Result<BTreeMap<String, Quota>> {
-        let total = &sites[0].quota;
-        let mut names: BTreeMap<_, Option<&Site>> = BTreeMap::new();
-        let is_live = |name: &&String| {
-            seen.namespaces.by_name[*name]["metadata"]["deletionTimestamp"].is_null()
-        };
-        names.extend(
-            seen.namespaces
-                .of_tenant(&sites[0].tenant_uid)
-                .iter()
-                .filter(is_live)
-                .filter(|_| !total.is_empty())
-                .map(|name| (name.clone(), None)),
-        );
-        names.extend(
-            claims
-                .iter()
-                .zip(sites)
-                .filter_map(|(claim, site)| Some((claim.as_ref().ok()?.to_string(), Some(*site)))),
-        );
-
-        let mut quotas = BTreeMap::new();
-        for (name, site) in &names {
-            let mut stored = seen.parts[Part::Quota as usize].get(name).map(|it| Value::clone(it));
-            // Dividing on a stale copy could hand the same room out twice.
-            if names.len() > 1 && !total.is_empty() {
-                let api = Api::<DynamicObject>::namespaced_with(
-                    self.client.clone(),
-                    name,
-                    &Part::Quota.resource(),
-                );
-                stored = api.get_opt(PROVISIONED).await?.map(|it| json!(it));
-            }
-            quotas.insert(
-                name.clone(),
-                Quota {
-                    stored,
-                    hard: self.own_limits(site.unwrap_or(sites[0]), seen),
-                    settled: true,
-                },
-            );
-        }
-        for (resource, total) in total {
-            let unit = if resource.ends_with("cpu") { 1 } else { 1000 };
-            let share = |(quota, site): (&Quota, &Option<&Site>)| {
-                let read = |part: &str, of: &str| {
-                    amount(&quota.stored.as_ref()?[part][of][resource]).map(|it| it.div_ceil(unit))
-                };
-                let fixed = match site {
-                    Some(site) => site
-                        .quota
-                        .get(resource)
-                        .filter(|_| site.project.is_some())
-                        .map(|it| it.thousandths / unit),
-                    None => Some(0),
-                };
-                Share {
-                    asked: read("spec", "hard"),
-                    enforced: read("status", "hard"),
-                    used: read("status", "used").unwrap_or(0),
-                    fixed,
-                }
-            };
-            let shares: Vec<_> = quotas.values().zip(names.values()).map(share).collect();
-            let limits = if shares.len() == 1 {
-                vec![total.thousandths / unit]
-            } else {
-                divide(total.thousandths / unit, &shares)
-            };
-            let settled = shares.iter().zip(&limits).all(|(share, limit)| {
-                share.enforced == Some(*limit) && share.asked == Some(*limit)
-            });
-            for (quota, limit) in quotas.values_mut().zip(limits) {
-                quota.hard[resource] =
-                    format!("{limit}{}", if unit == 1 { "m" } else { "" }).into();
-                quota.settled &= settled;
-            }
-        }
-        Ok(quotas)
-    }
-
-    /// A Service on a node's port or a load balancer would be a way around the NetworkPolicy.
-    fn own_limits(&self, site: &Site, seen: &Seen) -> Value {
-        let sandboxes = self.provisioning.default_sandboxes.to_string();
-        let mut hard = json!({ SANDBOXES: sandboxes, "services.nodeports": "0", "services.loadbalancers": "0" });
-        for class in
-            seen.storage_classes.iter().filter(|class| !site.policy.storage_classes.contains(class))
-        {
-            hard[format!("{class}.storageclass.storage.k8s.io/persistentvolumeclaims")] =
-                "0".into();
-        }
-        for (resource, amount) in &site.quota {
-            hard[resource] = json!(amount);
-        }
-        hard
-    }
-}
-
-struct Quota {
-    stored: Option<Value>,
-    hard: Value,
-    /// Whether the API server enforces the tenant's quota as it should be divided.
-    settled: bool,
 }

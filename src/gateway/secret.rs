@@ -42,6 +42,7 @@ mod tests {
     fn key(secret: &str, name: &str, namespace: &str) -> String {
         let (name, namespace) = (name.parse().unwrap(), namespace.parse().unwrap());
         let tenant = Tenant {
+            shares_quota: false,
             name,
             namespace,
             project: None,

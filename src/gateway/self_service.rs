@@ -9,7 +9,7 @@ use http::{Request, Response, StatusCode};
 use k8s_openapi::api::core::v1;
 use kube::{Api, Client, api::ListParams};
 use sandgate_tenancy::{
-    Namespace, TenantName,
+    Limits, Namespace, Policy, TenantName,
     access::Role,
     resources::{
         DeletionPolicy, KeySpec, MemberSpec, MembershipSpec, Object, TENANT_ID_LABEL, TenantSpec,
@@ -137,12 +137,14 @@ impl SelfService {
             }
             "key.list" => return Ok(list(tenant.spec.keys.iter().map(describe_key))),
             "project.delete" => {
-                return self
-                    .delete(
-                        "Project",
-                        projects.filter(|it| it.spec.name == id).map(|it| &it.metadata.name).next(),
-                    )
-                    .await;
+                let project = projects.into_iter().find(|it| it.spec.name == id);
+                // Or an admin could shed its limits, by making it anew.
+                if project.is_some_and(|it| !it.spec.self_service) {
+                    let only =
+                        "The operator made this project, and only the operator can delete it.";
+                    return Err(Refusal::Cluster(StatusCode::FORBIDDEN, "FORBIDDEN", only.into()));
+                }
+                return self.delete("Project", project.map(|it| &it.metadata.name)).await;
             }
             "member.revoke" => {
                 return self
@@ -173,8 +175,19 @@ impl SelfService {
         let object = project_name(&tenant.metadata.name, new.name.as_str());
         let spec = json!({
             "tenant": tenant.metadata.name, "name": new.name, "deletionPolicy": new.deletion_policy,
-            "policy": new.policy, "limits": new.limits,
+            "policy": new.policy, "limits": new.limits, "selfService": true,
         });
+        // The API server would drop an unknown setting without a word.
+        for (own, known) in
+            [(&new.policy, json!(Policy::default())), (&new.limits, json!(Limits::default()))]
+        {
+            if let Some(name) = own.keys().find(|name| known.get(name).is_none()) {
+                return Err(refuse(
+                    StatusCode::BAD_REQUEST,
+                    format!("There is no setting {name:?}."),
+                ));
+            }
+        }
         let turn = self.creating.lock().await;
         let projects = self.registry.list::<Value>("Project").await.map_err(failed)?;
         // An operator may have made it, with a tighter policy than the caller would like.
@@ -237,6 +250,9 @@ impl SelfService {
 
     async fn create_key(&self, name: &str, new: NewKey, view: &View) -> Result<Value, Refusal> {
         has_project(view, name, new.project.as_deref())?;
+        if new.expires.is_some_and(|end| end <= jiff::Timestamp::now()) {
+            return Err(refuse(StatusCode::BAD_REQUEST, "`expires` is in the past."));
+        }
         let (key, sha256) = new_key().map_err(failed)?;
         let (tenant, mut keys) = self.keys(name).await?;
         if keys.len() >= MAX_KEYS || keys.iter().any(|it| it.name == new.name) {

@@ -19,6 +19,8 @@ pub struct Tenant {
     pub name: TenantName,
     pub namespace: Namespace,
     pub project: Option<Project>,
+    /// Whether a quota is divided between this namespace and others.
+    pub shares_quota: bool,
     /// Set when the tenant does not use the shared server.
     pub own_server: Option<OwnServer>,
     pub policy: Arc<Policy>,

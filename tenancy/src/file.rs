@@ -161,8 +161,15 @@ impl File<'_> {
             None => None,
         };
 
-        let tenant =
-            Tenant { name, namespace: namespace?, project: None, own_server, policy, limits };
+        let tenant = Tenant {
+            name,
+            namespace: namespace?,
+            project: None,
+            shares_quota: false,
+            own_server,
+            policy,
+            limits,
+        };
         self.directory.add(tenant, keys, members);
         Some(())
     }

@@ -2,6 +2,7 @@
 
 mod resolve;
 mod schema;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use serde_json::{Map, Value};
 pub use self::{
     resolve::{Resolved, Site, Trouble, resolve},
     schema::definitions,
+    settings::{OPEN_SERVICES, SANDBOXES},
 };
 use crate::{
     Namespace, Origin, TenantName,
@@ -70,6 +72,11 @@ pub struct Status {
     /// Set once the namespace is provisioned. Until then nobody has access to it.
     pub namespace: Option<Namespace>,
     pub keys: Vec<String>,
+    /// A tenant's server and issuers, and the project that each bound key was first found with.
+    pub holds: Vec<String>,
+    /// `Delete` for as long as Kubernetes may delete the namespace with this object.
+    #[serde(rename = "deletionPolicy")]
+    pub deletion_policy: DeletionPolicy,
     pub conditions: Vec<Condition>,
 }
 
@@ -186,6 +193,9 @@ impl MemberSpec {
 pub struct ProjectSpec {
     pub tenant: String,
     pub name: String,
+    /// Made by the tenant's own admin, who may then delete it.
+    #[serde(default, rename = "selfService")]
+    pub self_service: bool,
     #[serde(flatten)]
     pub space: Space,
 }

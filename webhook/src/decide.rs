@@ -78,8 +78,9 @@ pub fn decide(stage: Stage, request: &Request, context: Context) -> Decision {
             Stage::Mutate => decision.patch = fence::stamp(guarded, request, context),
             Stage::Validate => {
                 let found = fence::check(guarded, request, policy, context).into_iter();
-                (decision.denials, decision.warnings) =
-                    found.partition(|it| context.settings.enforces(it.rule, policy));
+                (decision.denials, decision.warnings) = found.partition(|it| {
+                    guarded == fence::Guarded::Owner || context.settings.enforces(it.rule, policy)
+                });
             }
         }
         return decision;

@@ -27,6 +27,8 @@ pub use registration::{Address, CONFIGURATION_NAME, configurations};
 pub use review::{
     MAX_REVIEW_BYTES, Malformed, Operation, Request, UserInfo, messages, unavailable,
 };
-pub use rules::{GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA, claim_class, server_id};
+pub use rules::{
+    GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA, claim_class, fence::openings, server_id,
+};
 pub use sandgate_tenancy::policy::Rule;
 pub use violation::Violation;

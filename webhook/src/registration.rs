@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use sandgate_tenancy::resources::TENANT_ID_LABEL;
+use sandgate_tenancy::resources::{self, TENANT_ID_LABEL};
 
 use crate::{
     object::{GROUP, Kind},
@@ -42,6 +42,9 @@ const CHANGES_WHAT_RULES_READ: &str = "request.operation != 'UPDATE' \
 const IS_PROVISIONED: &str = "request.resource.resource == 'networkpolicies' \
     || (request.operation == 'DELETE' ? oldObject : object).metadata.name in ['sandgate', 'sandgate-inherit']";
 
+const NOT_YET_RETAINED: &str = "oldObject.spec.deletionPolicy == 'Retain' \
+    && oldObject.?status.?deletionPolicy.orValue('') == 'Delete'";
+
 /// The mutating and the validating configuration. With no `ca_pem`, the bundle is left to sandgate
 /// or cert-manager. `fence` adds the webhooks for provisioned namespaces.
 pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [Value; 2] {
@@ -65,7 +68,7 @@ pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [
                 "admissionReviewVersions": ["v1"],
                 "clientConfig": client,
                 "failurePolicy": "Fail",
-                "sideEffects": "None",
+                "sideEffects": "NoneOnDryRun",
                 "timeoutSeconds": 10,
             });
             if stage == "mutate" {
@@ -137,7 +140,18 @@ fn provisioned(stage: &str) -> Vec<Value> {
         "matchConditions": [{ "name": "relabels", "expression": differs.join(" || ") }],
         "rules": [rule("", &["namespaces", "namespaces/status", "namespaces/finalize"], writes)],
     });
-    vec![workloads, fence, namespaces]
+    let services = json!({
+        "name": "services.validate.sandgate.io",
+        "namespaceSelector": selector,
+        "matchConditions": [{ "name": "external", "expression": "has(object.spec.externalIPs)" }],
+        "rules": [rule("", &["services"], writes)],
+    });
+    let owners = json!({
+        "name": "owners.validate.sandgate.io",
+        "matchConditions": [{ "name": "not-yet-retained", "expression": NOT_YET_RETAINED }],
+        "rules": [rule(resources::GROUP, &["tenants", "projects"], &["DELETE"])],
+    });
+    vec![workloads, fence, namespaces, services, owners]
 }
 
 /// A version that sandgate does not know must reach it, to be refused.

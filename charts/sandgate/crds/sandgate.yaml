@@ -296,7 +296,15 @@ spec:
                   pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$
                   x-kubernetes-int-or-string: true
                 description: As in a ResourceQuota, and `sandboxes`
+                maxProperties: 100
                 type: object
+                x-kubernetes-validations:
+                - message: >-
+                    names something that no quota counts; use sandboxes, or a name such as pods or
+                    limits.cpu
+                  rule: >-
+                    self.all(name,
+                    name.matches('^(sandboxes|pods|secrets|configmaps|persistentvolumeclaims|resourcequotas|replicationcontrollers|services([.](nodeports|loadbalancers))?|requests[.]storage|((requests|limits)[.])?(cpu|memory|ephemeral-storage)|(requests[.])?hugepages-.+|.+/.+)$'))
               upstream:
                 properties:
                   url:
@@ -331,6 +339,14 @@ spec:
                   - type
                   - status
                   type: object
+                type: array
+              deletionPolicy:
+                description: The one in force
+                type: string
+              holds:
+                description: Its server, issuers and keys' projects
+                items:
+                  type: string
                 type: array
               keys:
                 description: The digests that this tenant holds
@@ -548,7 +564,18 @@ spec:
                   pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$
                   x-kubernetes-int-or-string: true
                 description: As in a ResourceQuota, and `sandboxes`
+                maxProperties: 100
                 type: object
+                x-kubernetes-validations:
+                - message: >-
+                    names something that no quota counts; use sandboxes, or a name such as pods or
+                    limits.cpu
+                  rule: >-
+                    self.all(name,
+                    name.matches('^(sandboxes|pods|secrets|configmaps|persistentvolumeclaims|resourcequotas|replicationcontrollers|services([.](nodeports|loadbalancers))?|requests[.]storage|((requests|limits)[.])?(cpu|memory|ephemeral-storage)|(requests[.])?hugepages-.+|.+/.+)$'))
+              selfService:
+                description: The tenant's admins may delete it
+                type: boolean
               tenant:
                 description: The Tenant's name
                 maxLength: 512
@@ -586,6 +613,14 @@ spec:
                   - type
                   - status
                   type: object
+                type: array
+              deletionPolicy:
+                description: The one in force
+                type: string
+              holds:
+                description: Its server, issuers and keys' projects
+                items:
+                  type: string
                 type: array
               keys:
                 description: The digests that this tenant holds
@@ -722,6 +757,14 @@ spec:
                   - type
                   - status
                   type: object
+                type: array
+              deletionPolicy:
+                description: The one in force
+                type: string
+              holds:
+                description: Its server, issuers and keys' projects
+                items:
+                  type: string
                 type: array
               keys:
                 description: The digests that this tenant holds

@@ -8,12 +8,15 @@ use std::{
 use anyhow::ensure;
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::Client;
-use sandgate_tenancy::{Namespace, TENANT_LABEL, TenantName, resources::TENANT_ID_LABEL};
-use sandgate_webhook::{GATEWAY_USER, GROUP, VERSION};
-use serde::Serialize;
+use sandgate_tenancy::{
+    Namespace, TENANT_LABEL, TenantName,
+    resources::{OWNER_LABEL, TENANT_ID_LABEL},
+};
+use sandgate_webhook::{GATEWAY_USER, GROUP, VERSION, openings};
+use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::{commands::Output, registry::Registry, text::visible};
+use crate::{commands::Output, controller::FILE_PREFIX, registry::Registry, text::visible};
 
 const UNSEEN: [&str; 4] = [
     "whether the network plugin enforces NetworkPolicies",
@@ -48,14 +51,21 @@ struct Checker {
     findings: Vec<Finding>,
 }
 
-pub async fn run(args: &Args, Registry(client): Registry) -> anyhow::Result<ExitCode> {
-    let mut checker = Checker { client, namespace: String::new(), findings: Vec::new() };
+pub async fn run(args: &Args, registry: Registry) -> anyhow::Result<ExitCode> {
+    // What a deleted Tenant or Project has left keeps its labels, and is nobody's.
+    let mut owners = registry.list::<IgnoredAny>("Tenant").await.unwrap_or_default();
+    owners.extend(registry.list("Project").await.unwrap_or_default());
+    let is_left =
+        |uid: &str| !uid.starts_with(FILE_PREFIX) && owners.iter().all(|it| it.metadata.uid != uid);
+    let mut checker =
+        Checker { client: registry.0, namespace: String::new(), findings: Vec::new() };
     let labelled = format!("/api/v1/namespaces?labelSelector={TENANT_LABEL}%3D{}", args.name);
     let labelled = checker.ask(Method::GET, &labelled, None).await.map_err(anyhow::Error::msg)?;
     let labelled = labelled["items"]
         .as_array()
         .into_iter()
         .flatten()
+        .filter(|it| !it["metadata"]["labels"][OWNER_LABEL].as_str().is_some_and(is_left))
         .filter_map(|it| it["metadata"]["name"].as_str());
     let mut namespaces: Vec<_> =
         labelled.map(String::from).chain(args.namespace.iter().map(Namespace::to_string)).collect();
@@ -263,18 +273,13 @@ impl Checker {
             "has a policy for all pods",
             holds(found.clone(), &closed, "it is missing"),
         );
-        let is_open = |policy: &Value| {
-            let wide =
-                |peer: &Value| !peer["ipBlock"].is_null() || peer["namespaceSelector"] == json!({});
-            let mut rules = policy["spec"]["ingress"].as_array().into_iter().flatten();
-            rules.any(|rule| rule["from"].as_array().is_none_or(|peers| peers.iter().any(wide)))
-        };
-        let none_open = |it: &Value| !policies(it).iter().any(is_open);
-        self.note(
-            "network",
-            "has no policy that lets everyone in",
-            holds(found, &none_open, "one admits all namespaces, or addresses"),
-        );
+        let is_open =
+            |it: &Value| it["metadata"]["name"] != "sandgate" && openings(it).next().is_some();
+        let none_open = found.and_then(|all| match policies(&all).into_iter().find(is_open) {
+            Some(open) => Err(format!("{} reaches beyond the namespace", open["metadata"]["name"])),
+            None => Ok(()),
+        });
+        self.note("network", "has no policy that opens it further", none_open);
     }
 
     async fn access(&mut self) {

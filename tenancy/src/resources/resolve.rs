@@ -6,19 +6,17 @@ use std::{
 };
 
 use secrecy::SecretString;
-use serde::Deserialize;
-use serde_json::{Map, Value};
 
-use super::{GROUP, Inherit, Metadata, Object, Objects, ProjectSpec, Quota, Space, TenantSpec};
+use super::{
+    GROUP, Inherit, Metadata, Object, Objects, ProjectSpec, Quota, Space, TenantSpec,
+    settings::{overridden, quota, within},
+};
 use crate::{
-    Directory, KeyDigest, Limits, Namespace, Origin, OwnServer, Policy, Project, Settings, Tenant,
+    Directory, KeyDigest, Limits, Namespace, Origin, OwnServer, Policy, Project, Tenant,
     TenantName,
     access::{Issuer, Key, Member},
     file::Reserved,
-    policy::Quantity,
 };
-
-const SANDBOXES: &str = "count/batchsandboxes.sandbox.opensandbox.io";
 
 /// Why an object is not in force, or not in full. It becomes a condition.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +56,7 @@ pub struct Resolved {
     /// These are by uid.
     pub troubles: HashMap<String, Trouble>,
     pub keys: HashMap<String, Vec<String>>,
+    pub holds: HashMap<String, Vec<String>>,
     /// The kind, name and uid of what a Project or Membership belongs to.
     pub parents: HashMap<String, (&'static str, String, String)>,
     /// What the file asks for and a resource has already.
@@ -75,8 +74,16 @@ pub fn resolve(
     let (tenants, projects, memberships) =
         (live(&objects.tenants), live(&objects.projects), live(&objects.memberships));
     let statuses = tenants.iter().map(|it| &it.status).chain(projects.iter().map(|it| &it.status));
-    let held_namespaces: HashSet<_> =
+    let mut held_namespaces: HashSet<_> =
         statuses.filter_map(|status| status.namespace.as_ref()).collect();
+    let settled = tenants.iter().filter(|it| it.status.namespace.is_some());
+    let held_names: HashSet<_> = settled.map(|it| it.metadata.name.as_str()).collect();
+    let namesakes = file.tenants().iter().filter(|it| held_names.contains(it.name.as_str()));
+    held_namespaces.extend(namesakes.map(|it| &it.namespace));
+    let recorded = tenants
+        .iter()
+        .flat_map(|it| it.status.holds.iter().map(|what| (&**what, &*it.metadata.uid)));
+    let recorded = recorded.collect();
     let mut holders = HashMap::new();
     for tenant in &tenants {
         let held = tenant.spec.keys.iter().filter(|key| tenant.status.keys.contains(&key.sha256));
@@ -98,6 +105,7 @@ pub fn resolve(
         servers: own.chain(reserved.shared_server.clone()).collect(),
         out: Resolved { directory, refused_of_file, ..Resolved::default() },
         holders,
+        recorded,
         server_keys,
         reserved,
         entries: Vec::new(),
@@ -142,7 +150,7 @@ fn live<Spec>(objects: &[Arc<Object<Spec>>]) -> Vec<&Object<Spec>> {
     live
 }
 
-fn invalid(message: impl Into<String>) -> Trouble {
+pub(super) fn invalid(message: impl Into<String>) -> Trouble {
     Trouble::new("Invalid", message)
 }
 
@@ -158,6 +166,8 @@ struct Resolver<'a> {
     file_names: HashSet<String>,
     servers: HashSet<Origin>,
     holders: HashMap<KeyDigest, &'a str>,
+    /// Who has each entry of a `status.holds`.
+    recorded: HashMap<&'a str, &'a str>,
     server_keys: &'a HashMap<String, SecretString>,
     reserved: &'a Reserved,
     entries: Vec<Entry>,
@@ -170,6 +180,14 @@ impl<'a> Resolver<'a> {
         if let Err(trouble) = outcome {
             self.out.troubles.entry(object.uid.clone()).or_insert(trouble);
         }
+    }
+
+    fn is_anothers(&self, what: &str, uid: &str) -> bool {
+        self.recorded.get(what).is_some_and(|holder| *holder != uid)
+    }
+
+    fn hold(&mut self, what: String, uid: &str) {
+        self.out.holds.entry(uid.into()).or_default().push(what);
     }
 
     fn add(&mut self, site: Site, own_server: Option<OwnServer>) {
@@ -194,12 +212,14 @@ impl<'a> Resolver<'a> {
             let missing =
                 || invalid("the key for upstream is missing from `[tenants] server_keys`");
             let api_key = self.server_keys.get(&metadata.name).ok_or_else(missing)?.clone();
-            if !self.servers.insert(origin.clone()) {
+            let what = format!("server {origin}");
+            if self.is_anothers(&what, &metadata.uid) || !self.servers.insert(origin.clone()) {
                 return Err(Trouble::new(
                     "ServerTaken",
                     "upstream.url is the shared server, or another tenant's",
                 ));
             }
+            self.hold(what, &metadata.uid);
             own_server = Some(OwnServer { origin, api_key });
         }
         let site = Site {
@@ -230,14 +250,21 @@ impl<'a> Resolver<'a> {
         let kind = if project.is_some() { "Project" } else { "Tenant" };
         let missing =
             || Trouble::new("NoParent", format!("there is no valid {kind} resource of that name"));
-        let index =
-            *self.by_name.get(&(tenant.to_owned(), project.map(Into::into))).ok_or_else(missing)?;
+        let find = |project: Option<&str>| {
+            self.by_name.get(&(tenant.to_owned(), project.map(Into::into))).copied()
+        };
+        let mut owners =
+            child.owner_references.iter().filter(|it| it.api_version.starts_with(GROUP));
+        let Some(index) = find(project) else {
+            // While it waits for its project, it belongs to the tenant.
+            if let Some(home) = find(None).filter(|_| owners.next().is_none()) {
+                let Site { object_name, uid, .. } = self.entries[home].site.clone();
+                self.out.parents.insert(child.uid.clone(), ("Tenant", object_name, uid));
+            }
+            return Err(missing());
+        };
         let site = &self.entries[index].site;
-        if child
-            .owner_references
-            .iter()
-            .any(|it| it.api_version.starts_with(GROUP) && it.uid != site.uid)
-        {
+        if owners.any(|it| it.uid != site.uid && it.uid != site.tenant_uid) {
             return Err(Trouble::new(
                 "ParentReplaced",
                 format!("this belongs to an earlier {kind} of that name; delete it"),
@@ -270,28 +297,30 @@ impl<'a> Resolver<'a> {
             inherit.secrets.retain(|name| own.secrets.contains(name));
             inherit.config_maps.retain(|name| own.config_maps.contains(name));
         }
+        let asked = quota(&spec.space)?;
         let site = Site {
             uid: metadata.uid.clone(),
             object_name: metadata.name.clone(),
             project: Some(spec.name.clone()),
             policy: Arc::new(home.policy.narrowed(&policy)),
             limits: Arc::new(home.limits.narrowed(&limits)),
-            quota: quota(&spec.space)?,
+            quota: within(&home.quota, &asked),
             inherit,
             space: spec.space.clone(),
             held: status.namespace.clone(),
             ..home.clone()
         };
-        let tightens = (&site.policy, &site.limits) == (&policy, &limits);
+        let tightens = (&site.policy, &site.limits, &site.quota) == (&policy, &limits, &asked);
         self.add(site, None);
-        let message = "policy or limits allow more than the tenant's; the tighter value holds";
+        let message =
+            "policy, limits or quota allow more than the tenant's; the tighter value holds";
         if tightens { Ok(()) } else { Err(Trouble::new("Loosens", message)) }
     }
 
     /// One bad key, member or issuer does not spoil the others.
     fn access(
         &mut self,
-        Object { metadata, spec, .. }: &'a Object<TenantSpec>,
+        Object { metadata, spec, status }: &'a Object<TenantSpec>,
     ) -> Vec<Result<(), Trouble>> {
         let Some(&home) = self.by_name.get(&(metadata.name.clone(), None)) else {
             return Vec::new();
@@ -308,9 +337,23 @@ impl<'a> Resolver<'a> {
                     .map(|time| time.parse())
                     .transpose()
                     .map_err(|_| bad("expires is no exact time"))?;
-                let index = self.by_name.get(&(metadata.name.clone(), key.project.clone()));
+                let index =
+                    self.by_name.get(&(metadata.name.clone(), key.project.clone())).copied();
+                if let Some(project) = &key.project {
+                    // A key ends with its project, and a later one of that name does not revive it.
+                    let start = format!("key {} {project} ", key.sha256);
+                    let now = index.map(|at| format!("{start}{}", self.entries[at].site.uid));
+                    let first = status.holds.iter().find(|it| it.starts_with(&start));
+                    first
+                        .or(now.as_ref())
+                        .into_iter()
+                        .for_each(|it| self.hold(it.clone(), &metadata.uid));
+                    if first.is_some() && first != now.as_ref() {
+                        return Ok(());
+                    }
+                }
                 let entry =
-                    &mut self.entries[*index.ok_or_else(|| bad("there is no such project"))?];
+                    &mut self.entries[index.ok_or_else(|| bad("there is no such project"))?];
                 let holder = *self.holders.entry(digest).or_insert(&metadata.uid);
                 let held = self.out.keys.entry(metadata.uid.clone()).or_default();
                 if holder != metadata.uid
@@ -343,7 +386,12 @@ impl<'a> Resolver<'a> {
         }
         for issuer in &spec.issuers {
             let issuer = Issuer { tenant: Some(tenant.clone()), ..issuer.clone() };
-            let added = issuer.check().and_then(|()| self.out.directory.add_issuer(issuer));
+            let what = format!("issuer {} {}", issuer.url, issuer.audience);
+            let added = match self.is_anothers(&what, &metadata.uid) {
+                true => Err("another tenant has this `url` and `audience`"),
+                false => issuer.check().and_then(|()| self.out.directory.add_issuer(issuer)),
+            };
+            let added = added.map(|()| self.hold(what, &metadata.uid));
             outcomes.push(added.map_err(|fix| invalid(format!("issuers: {fix}"))));
         }
         outcomes
@@ -351,6 +399,11 @@ impl<'a> Resolver<'a> {
 
     fn finish(mut self) -> Resolved {
         let mut homes = HashMap::new();
+        let sites = || self.entries.iter().map(|it| &it.site);
+        let divided: HashSet<_> =
+            sites().filter(|it| it.project.is_some()).map(|it| &it.tenant_uid).collect();
+        let sharing = sites().filter(|it| !it.quota.is_empty() && divided.contains(&it.uid));
+        let sharing: HashSet<_> = sharing.map(|it| it.uid.clone()).collect();
         for Entry { site, own_server, keys, members, .. } in self.entries {
             let free = |it: &Namespace| {
                 self.reserved.allows(it) && self.out.directory.owner(it.as_str()).is_none()
@@ -367,6 +420,7 @@ impl<'a> Resolver<'a> {
                     name,
                     namespace,
                     project: project.flatten(),
+                    shares_quota: sharing.contains(&site.tenant_uid),
                     own_server,
                     policy,
                     limits,
@@ -377,23 +431,4 @@ impl<'a> Resolver<'a> {
         }
         self.out
     }
-}
-
-fn overridden<T: Settings>(base: &Arc<T>, own: &Map<String, Value>) -> Result<Arc<T>, Trouble> {
-    let mut settings = base.clone();
-    for (name, value) in own {
-        Arc::make_mut(&mut settings)
-            .set(name, value)
-            .map_err(|form| invalid(format!("{name} is not valid; write {form}")))?;
-    }
-    Ok(settings)
-}
-
-fn quota(space: &Space) -> Result<Quota, Trouble> {
-    let entry = |(name, value): (&String, &Value)| {
-        let amount = Quantity::deserialize(value)
-            .map_err(|_| invalid(format!("quota: {name} is not a quantity")))?;
-        Ok((if name == "sandboxes" { SANDBOXES } else { name }.to_owned(), amount))
-    };
-    space.quota.iter().map(entry).collect()
 }

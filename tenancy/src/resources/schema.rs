@@ -8,6 +8,9 @@ use crate::{Limits, Policy, policy::Rule};
 
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 const QUANTITY: &str = r"^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$";
+const QUOTA_NAME: &str = "^(sandboxes|pods|secrets|configmaps|persistentvolumeclaims|resourcequotas\
+    |replicationcontrollers|services([.](nodeports|loadbalancers))?|requests[.]storage\
+    |((requests|limits)[.])?(cpu|memory|ephemeral-storage)|(requests[.])?hugepages-.+|.+/.+)$";
 
 pub fn definitions() -> [Value; 3] {
     let upstream = object(&["url"], json!({ "url": text("The tenant's own OpenSandbox server") }));
@@ -45,7 +48,8 @@ pub fn definitions() -> [Value; 3] {
     let of_tenant = fixed(pattern("The Tenant's name", DNS_LABEL));
     let project = space(
         &["tenant", "name"],
-        json!({ "tenant": of_tenant, "name": fixed(pattern("Within the tenant", DNS_LABEL)) }),
+        json!({ "tenant": of_tenant, "name": fixed(pattern("Within the tenant", DNS_LABEL)),
+            "selfService": { "type": "boolean", "description": "The tenant's admins may delete it" } }),
     );
     let membership = member(
         &["tenant"],
@@ -106,6 +110,8 @@ fn definition(kind: &str, mut spec: Value, columns: &[(&str, &str)]) -> Value {
         json!({
             "namespace": text("Set once it is provisioned"),
             "keys": { "type": "array", "items": string, "description": "The digests that this tenant holds" },
+            "holds": { "type": "array", "items": string, "description": "Its server, issuers and keys' projects" },
+            "deletionPolicy": text("The one in force"),
             "conditions": { "type": "array", "items": condition },
         }),
     );
@@ -148,6 +154,11 @@ fn space(required: &[&str], own: Value) -> Value {
             "type": "object",
             "description": "As in a ResourceQuota, and `sandboxes`",
             "additionalProperties": { "x-kubernetes-int-or-string": true, "pattern": QUANTITY, "minimum": 0 },
+            "maxProperties": 100,
+            "x-kubernetes-validations": [{
+                "rule": format!("self.all(name, name.matches('{QUOTA_NAME}'))"),
+                "message": "names something that no quota counts; use sandboxes, or a name such as pods or limits.cpu",
+            }],
         },
         "inherit": object(&[], json!({ "secrets": names, "configMaps": names })),
     });

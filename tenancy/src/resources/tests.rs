@@ -75,3 +75,27 @@ fn a_project_can_only_tighten() {
         policy_with(json!({ "secrets": ["app-1"], "max_cpu": 1, "pod_security": "restricted" }));
     assert!(!troubled && tighter.secrets.contains("app-1") && !tighter.secrets.contains("app-2"));
 }
+
+#[test]
+fn a_name_a_server_and_an_issuer_stay_with_their_present_owner() {
+    let issuer = json!({ "name": "id", "url": "https://id.example", "audience": "x" });
+    let (server, issuers) =
+        (json!({ "upstream": { "url": "http://own" } }), json!({ "issuers": [issuer] }));
+    let keys = HashMap::from(["a", "b"].map(|name| (name.to_owned(), "key".into())));
+    for (spec, held) in [(server, "server http://own"), (issuers, "issuer https://id.example x")] {
+        let tenants = vec![
+            object("a", spec.clone(), json!({ "namespace": "a" })),
+            object("b", spec, json!({ "namespace": "b", "holds": [held] })),
+        ];
+        let objects = Objects { tenants, ..Objects::default() };
+        let found = resolve(&Default::default(), &objects, &Default::default(), &keys);
+        assert_eq!(
+            (Vec::from_iter(found.troubles.keys()), &found.holds["b"][0]),
+            (vec![&"a".into()], &held.into())
+        );
+    }
+    let tenants = vec![object("a", json!({}), json!({ "namespace": "a" }))];
+    let file = "tenants = [{ name = 'a', namespace = 'ns-file', api_keys = ['k'] }]";
+    let found = resolved(file, &Objects { tenants, ..Objects::default() });
+    assert!(found.directory.owner("ns-file").is_none() && found.refused_of_file.len() == 1);
+}

@@ -1,12 +1,12 @@
 //! `fence`: what was provisioned for a tenant stays as it is.
 //!
 //! Restricts a namespace's tenant labels, the objects named `sandgate` in it, further
-//! NetworkPolicies, and the mark of the OpenSandbox controller's Jobs. Claims get the rule `storage`.
+//! NetworkPolicies, a Service's `externalIPs`, a claim's `volumeName`, and the mark of the OpenSandbox controller's Jobs. Claims get the rule `storage`.
 
 use json_patch::Patch;
 use sandgate_tenancy::{
     Policy, TENANT_LABEL,
-    resources::{OWNER_LABEL, PROVISIONED, TENANT_ID_LABEL},
+    resources::{GROUP, OWNER_LABEL, PROVISIONED, TENANT_ID_LABEL},
 };
 use serde_json::{Value, json};
 
@@ -31,11 +31,18 @@ pub enum Guarded {
     Provisioned,
     Job,
     Claim,
+    Service,
+    /// A Tenant or a Project.
+    Owner,
 }
 
 impl Guarded {
     pub fn of(kind: &GroupVersionKind) -> Option<Self> {
+        if kind.group == GROUP && matches!(&*kind.kind, "Tenant" | "Project") {
+            return Some(Self::Owner);
+        }
         let kinds = [
+            ("", "Service", Self::Service),
             ("", "Namespace", Self::Namespace),
             ("networking.k8s.io", "NetworkPolicy", Self::NetworkPolicy),
             ("", "ResourceQuota", Self::Provisioned),
@@ -106,8 +113,21 @@ pub fn check(
                     .or(claim["spec"]["storageClassName"].as_str())
             });
             let is_new = old.is_null() || (before.is_some() && before != class);
+            let class =
+                claim_class("spec.storageClassName".into(), class, policy).filter(|_| is_new);
+            // Later, Kubernetes fills it in.
+            let named = old.is_null() && !trusted && new["spec"]["volumeName"].is_string();
+            let volume =
+                named.then(|| violation("spec.volumeName", "could name another tenant's volume"));
+            class.into_iter().chain(volume).collect()
+        }
+        Guarded::Owner => {
+            let policies = ["spec", "status"].map(|part| old[part]["deletionPolicy"].as_str());
+            let message =
+                "is Retain, but the namespace would still be deleted; wait until this is ready";
+            let loses_data = new.is_null() && policies == [Some("Retain"), Some("Delete")];
             Vec::from_iter(
-                claim_class("spec.storageClassName".into(), class, policy).filter(|_| is_new),
+                loses_data.then(|| Violation::new(Rule::Fence, "spec.deletionPolicy", message)),
             )
         }
         Guarded::Job => {
@@ -128,36 +148,36 @@ pub fn check(
                 })
                 .collect()
         }
+        Guarded::Service => {
+            let [before, now] = [old, new].map(|it| &it["spec"]["externalIPs"]);
+            let captures = !now.is_null() && now != before;
+            Vec::from_iter(
+                captures
+                    .then(|| violation("spec.externalIPs", "could capture other tenants' traffic")),
+            )
+        }
         _ if is_ours(old) || is_ours(new) => {
             vec![violation("metadata.name", "is that of an object which sandgate provisions")]
         }
         Guarded::NetworkPolicy if old["spec"] != new["spec"] => {
-            let namespace = request.namespace.as_deref().unwrap_or_default();
-            let what = "reaches beyond the tenant; name pods of this namespace, or another of the \
-                        tenant's by `kubernetes.io/metadata.name`";
-            let directions = [("ingress", "from"), ("egress", "to")].into_iter();
-            let open = directions
-                .filter(|(rules, peers)| opens(&new["spec"][rules], peers, namespace, context));
-            open.map(|(rules, _)| violation(&format!("spec.{rules}"), what)).collect()
+            let what =
+                "reaches beyond this namespace, and the tenant's others are open to it already";
+            openings(new).map(|rules| violation(&format!("spec.{rules}"), what)).collect()
         }
         _ => Vec::new(),
     }
 }
 
-/// Policies only ever add to each other, so one rule for everyone would undo ours.
-fn opens(rules: &Value, peers: &str, namespace: &str, context: Context) -> bool {
-    let tenant_of = |namespace| context.directory.owner(namespace).map(|tenant| &tenant.name);
-    let is_inside = |peer: &Value| {
-        let selector = &peer["namespaceSelector"];
-        let named = selector["matchLabels"]["kubernetes.io/metadata.name"]
-            .as_str()
-            .and_then(|it| context.directory.owner(it));
-        peer["ipBlock"].is_null()
-            && (selector.is_null()
-                || named.is_some_and(|it| Some(&it.name) == tenant_of(namespace)))
+/// The directions in which a NetworkPolicy names anything but pods of its own namespace. Policies
+/// only ever add to each other, and a namespace that is named may later be another tenant's.
+pub fn openings(policy: &Value) -> impl Iterator<Item = &'static str> {
+    let is_inside = |peer: &Value| peer["ipBlock"].is_null() && peer["namespaceSelector"].is_null();
+    let opens = move |(rules, peers): &(&str, &str)| {
+        policy["spec"][rules].as_array().into_iter().flatten().any(|rule| {
+            rule[peers]
+                .as_array()
+                .is_none_or(|peers| peers.is_empty() || !peers.iter().all(is_inside))
+        })
     };
-    let mut rules = rules.as_array().into_iter().flatten();
-    rules.any(|rule| {
-        rule[peers].as_array().is_none_or(|peers| peers.is_empty() || !peers.iter().all(is_inside))
-    })
+    [("ingress", "from"), ("egress", "to")].into_iter().filter(opens).map(|(rules, _)| rules)
 }
