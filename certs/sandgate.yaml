@@ -903,6 +903,7 @@ data:
     [gateway]
     kubernetes_api = true
     listen = "[::]:8443"
+    sandbox_traffic = "direct"
     tls = { cert_file = "/etc/sandgate/tls/tls.crt", key_file = "/etc/sandgate/tls/tls.key" }
 
     [kubernetes]
@@ -1158,7 +1159,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "def147025376498b"
+        sandgate.io/config: "6c4fde36b1054c9e"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:

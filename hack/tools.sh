@@ -129,10 +129,11 @@ use_oidc_provider() {
   export OIDC_MODULES=$cache/$name
 }
 
+# use_sandgate [release]
 use_sandgate() {
   have cargo || die "install Rust 1.95 or later: https://rustup.rs"
-  cargo build --locked --workspace
+  cargo build --locked --workspace ${1:+--release}
   SANDGATE_BIN=$(cargo metadata --format-version 1 --no-deps |
-    python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/debug/sandgate
+    python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/${1:-debug}/sandgate
   export SANDGATE_BIN
 }

@@ -898,6 +898,7 @@ data:
     kubernetes_api = true
     listen = "[::]:8443"
     managed_tls = true
+    sandbox_traffic = "direct"
 
     [kubernetes]
     lease = "sandgate"
@@ -1155,7 +1156,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "b9787eca8d4f8627"
+        sandgate.io/config: "1f224103a5cdd73c"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:

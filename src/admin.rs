@@ -38,7 +38,11 @@ impl Admin {
 }
 
 impl Handler for Admin {
-    async fn handle(self: &Arc<Self>, request: Request<RequestBody>, _: Peer) -> Response<Body> {
+    async fn handle(
+        self: &Arc<Self>,
+        request: Request<RequestBody>,
+        _: Arc<Peer>,
+    ) -> Response<Body> {
         let syncing = || self.namespaces.as_ref().is_some_and(|live| live.get().is_none());
         let (status, text) = match request.uri().path() {
             "/metrics" => return self.metrics(),

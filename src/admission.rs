@@ -79,7 +79,11 @@ impl Unanswerable {
 }
 
 impl Handler for Admission {
-    async fn handle(self: &Arc<Self>, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
+    async fn handle(
+        self: &Arc<Self>,
+        request: Request<RequestBody>,
+        peer: Arc<Peer>,
+    ) -> Response<Body> {
         let mut entry = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip()));
         let judged = match self.review(request, &peer, &mut entry).await {
             Ok(judged) => judged,
@@ -96,7 +100,7 @@ impl Handler for Admission {
         judged.response
     }
 
-    fn turned_away(&self, status: StatusCode, peer: Peer) {
+    fn turned_away(&self, status: StatusCode, peer: &Peer) {
         let mut entry = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip()));
         note_unanswered(&mut entry, status);
     }

@@ -2,6 +2,7 @@
 
 mod mirror;
 mod namespaces;
+mod sandbox;
 mod sandboxes;
 
 use std::{fmt::Debug, pin::pin};
@@ -22,6 +23,7 @@ use tracing::warn;
 pub use self::{
     mirror::{Items, Mirror},
     namespaces::{Namespaces, watch_namespaces},
+    sandbox::{Address, Sandbox},
     sandboxes::Sandboxes,
 };
 use crate::config::Cluster;
@@ -57,15 +59,24 @@ pub fn own_resource(kind: &str) -> ApiResource {
 pub async fn each<K: Resource + Clone + DeserializeOwned + Debug>(
     api: &Api<K>,
     params: ListParams,
-    mut visit: impl FnMut(K),
+    visit: impl FnMut(K),
 ) -> kube::Result<()> {
+    list(api, params, visit).await.map(drop)
+}
+
+/// The same, and returns the version to watch from.
+async fn list<K: Resource + Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    params: ListParams,
+    mut visit: impl FnMut(K),
+) -> kube::Result<String> {
     let mut params = params.limit(PAGE);
     loop {
         let page = api.list(&params).await?;
         page.items.into_iter().for_each(&mut visit);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return Ok(());
+            return Ok(page.metadata.resource_version.unwrap_or_default());
         }
     }
 }

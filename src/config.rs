@@ -73,6 +73,8 @@ pub struct Gateway {
     pub authentication: Authentication,
     /// Whether it serves `/k8s`, and `/pools` for the shared server.
     pub kubernetes_api: bool,
+    /// Present if sandbox traffic goes straight to pods.
+    pub pod_cidrs: Option<Vec<ipnet::IpNet>>,
 }
 
 pub struct Authentication {

@@ -9,11 +9,13 @@ mod authenticate;
 mod authorize;
 mod caller;
 mod client;
+mod direct;
 mod edge;
 mod exchange;
 mod forward;
 mod headers;
 mod kubernetes;
+mod outgoing;
 pub mod publish;
 mod rate;
 mod refusal;
@@ -37,6 +39,8 @@ use self::{
     authenticate::Authenticator,
     authorize::{Grant, Outcome, authorize},
     caller::Caller,
+    client::Pool,
+    direct::Direct,
     forward::{Call, Forwarder},
     headers::{Envelope, REQUEST_ID},
     kubernetes::{Kubernetes, path::What},
@@ -47,7 +51,12 @@ use self::{
     share::{Allowance, Count, InFlight, LARGE_BODY_BYTES, Usage},
     snapshot::Snapshot,
 };
-pub use self::{refusal::RULES, secret::UpstreamSecret, share::PerLane};
+pub use self::{
+    direct::{HANDOVERS, private_ranges},
+    refusal::RULES,
+    secret::UpstreamSecret,
+    share::PerLane,
+};
 use crate::{
     audit::{Audit, Record},
     config,
@@ -97,7 +106,9 @@ impl Gateway {
     ) -> anyhow::Result<Self> {
         let upstream = config.upstream;
         let (tls, timeout, capacity) = (upstream.tls, upstream.request_timeout, upstream.capacity);
-        let servers = Servers::new(server::Settings { tls, timeout, capacity });
+        let pool = Pool::new(config.max_connections / 8);
+        let servers = Servers::new(server::Settings { tls: tls.into(), pool, timeout, capacity });
+        let direct = rulebook.sandboxes.clone().zip(config.pod_cidrs);
         tokio::spawn(servers.clone().keep_checking(upstream.check_interval));
         let snapshot =
             snapshot::follow(rulebook.directory.clone(), servers, upstream.shared, secret);
@@ -113,6 +124,8 @@ impl Gateway {
             forwarder: Forwarder {
                 rulebook,
                 snapshot: snapshot.clone(),
+                direct: direct
+                    .map(|(all, ranges)| Direct::new(all, ranges, config.max_connections)),
                 drain,
                 max_body_bytes: config.max_body_bytes,
                 client_timeout,
@@ -167,7 +180,7 @@ impl Gateway {
 
     async fn lifecycle_api(
         &self,
-        request: Request<RequestBody>,
+        mut request: Request<RequestBody>,
         mut visit: Visit<'_>,
     ) -> Result<Response<Body>, Refusal> {
         let uri = request.uri().clone();
@@ -194,10 +207,12 @@ impl Gateway {
                     let mut intent = record.clone();
                     (intent.operation, intent.decision) =
                         (Some("sandbox.creating"), Verdict::Allow);
-                    self.audit.begin(intent).commit().await.map_err(|_| Refusal::AuditDown)?;
+                    Box::pin(async { self.audit.begin(intent).commit().await })
+                        .await
+                        .map_err(|_| Refusal::AuditDown)?;
                 }
-                let call = Call { permit, usage: &usage, envelope, host, query: uri.query() };
-                self.forwarder.forward(call, request, in_flight, record).await
+                let mut call = Call::new(permit, &usage, envelope, host, &uri, &mut request);
+                self.forwarder.forward(&mut call, request, in_flight, record).await
             }
             Outcome::Pools(target, grant) => {
                 let kubernetes = self.kubernetes.as_ref().ok_or(Refusal::SharedPools)?;

@@ -26,6 +26,9 @@ use std::{io, process::ExitCode};
 
 use clap::Parser;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Multi-tenant gateway and admission webhook for OpenSandbox
 #[derive(Parser)]
 #[command(version)]

@@ -34,6 +34,10 @@ gateway:
   behindTlsProxy: false
   # Further names for the certificate that sandgate or cert-manager makes.
   names: []
+  # `direct` calls sandboxes' pods itself. `server` goes through the OpenSandbox server's proxy.
+  sandboxTraffic: direct
+  # The only addresses that `direct` dials. By default, the private ranges.
+  podCidrs: []
 
 webhook:
   mode: enforce

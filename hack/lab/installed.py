@@ -65,6 +65,7 @@ class Installed(ExitStack):
             del config[listener]["listen"]
         config["tenants"]["file"] = str(self.tenants_file)
         config["upstream"]["url"] = f"http://127.0.0.1:{self.server_port}"
+        config["gateway"]["pod_cidrs"] = ["127.0.0.0/8"]
         config["kubernetes"]["kubeconfig"] = str(self.kubeconfig)
         config["certificates"]["names"].append("127.0.0.1")
         for table, values in self.changes.items():

@@ -3,6 +3,7 @@
 import importlib.metadata
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ class Server(Process):
         tenants_file: Path | None = None,
         api_key: str | None = None,
         namespace: str = "opensandbox",
+        under: Sequence[str] = (),
     ) -> None:
         self.port = port or free_port()
         self.url = f"http://{host}:{self.port}"
@@ -61,7 +63,7 @@ class Server(Process):
             env["OPENSANDBOX_INSECURE_SERVER"] = "YES"
         (home / "config.toml").write_text(tomli_w.dumps(config))
         main = "from opensandbox_server.cli import main; main()"
-        command = [sys.executable, "-c", main, "--config", "config.toml"]
+        command = [*under, sys.executable, "-c", main, "--config", "config.toml"]
         super().__init__(command, home / "server.log", env)
         self.wait_until(lambda: httpx.get(f"{self.url}/health", trust_env=False).is_success)
 

@@ -65,6 +65,8 @@ pub struct Record {
     pub patch: Option<Stamps>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub direct: bool,
     pub policy: Option<PolicyDigest>,
     pub tenants: Option<usize>,
     pub count: Option<u64>,

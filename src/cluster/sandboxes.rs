@@ -1,4 +1,6 @@
-//! Which namespace has which sandbox id, from a watch of metadata alone.
+//! Which namespace has which sandbox id, and where its pod is, from a watch of metadata alone.
+
+mod follow;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,21 +15,28 @@ use kube::{
     Api, Client,
     api::{DynamicObject, ListParams, ObjectMeta},
     core::PartialObjectMeta,
-    runtime::watcher::{Config, Event},
+    runtime::watcher::Event,
 };
 use sandgate_webhook::{ID_LABEL, Kind, SandboxIds, server_id};
 use uuid::Uuid;
+
+use super::Sandbox;
+
+type Metadata = PartialObjectMeta<DynamicObject>;
 
 #[derive(Default)]
 pub struct Sandboxes {
     /// One holder each, unless there were duplicates before sandgate came.
     holders: DashMap<Uuid, Vec<Holder>>,
     listed: AtomicBool,
+    current: AtomicBool,
 }
 
 struct Holder {
     uid: Uuid,
     namespace: Box<str>,
+    /// The server finds a sandbox by name. Absent if that is not its id.
+    sandbox: Option<Arc<Sandbox>>,
 }
 
 impl SandboxIds for Sandboxes {
@@ -39,23 +48,20 @@ impl SandboxIds for Sandboxes {
 
 impl Sandboxes {
     pub fn watch(client: Client) -> Arc<Self> {
-        let mut index = Index::default();
+        let index = Index::default();
         let sandboxes = index.sandboxes.clone();
-        let config = Config::default().labels(ID_LABEL);
-        super::watch("BatchSandboxes", Self::api(client), config, move |event| index.apply(event));
+        tokio::spawn(follow::follow(Self::api(client), index));
         sandboxes
     }
 
     /// Fills the index once, from pages, for a command that must not wait on a failing watch.
     pub async fn list(client: &Client) -> kube::Result<Arc<Self>> {
         let mut index = Index::default();
-        let (api, labelled) = (Self::api(client.clone()), ListParams::default().labels(ID_LABEL));
-        super::each(&api, labelled, |object| index.apply(Event::InitApply(object))).await?;
-        index.apply(Event::InitDone);
+        index.list(&Self::api(client.clone())).await?;
         Ok(index.sandboxes)
     }
 
-    fn api(client: Client) -> Api<PartialObjectMeta<DynamicObject>> {
+    fn api(client: Client) -> Api<Metadata> {
         Api::all_with(client, &super::resource(Kind::BatchSandbox))
     }
 
@@ -64,6 +70,16 @@ impl Sandboxes {
         let holders = self.holders.get(&id)?;
         let at_home = holders.iter().any(|holder| *holder.namespace == *namespace);
         holders.first().filter(|_| !at_home).map(|holder| holder.namespace.clone())
+    }
+
+    pub fn find(&self, namespace: &str, id: &str) -> Option<Arc<Sandbox>> {
+        let holders = self.holders.get(&exact_id(id)?)?;
+        holders.iter().filter(|it| *it.namespace == *namespace).find_map(|it| it.sandbox.clone())
+    }
+
+    /// Whether the API server was heard from within the last few seconds, with nothing missed.
+    pub fn is_current(&self) -> bool {
+        self.current.load(Ordering::Acquire)
     }
 
     pub fn is_listed(&self) -> bool {
@@ -82,7 +98,15 @@ struct Index {
 }
 
 impl Index {
-    fn apply(&mut self, event: Event<PartialObjectMeta<DynamicObject>>) {
+    async fn list(&mut self, api: &Api<Metadata>) -> kube::Result<String> {
+        self.apply(Event::Init);
+        let labelled = ListParams::default().labels(ID_LABEL);
+        let version = super::list(api, labelled, |it| self.apply(Event::InitApply(it))).await?;
+        self.apply(Event::InitDone);
+        Ok(version)
+    }
+
+    fn apply(&mut self, event: Event<Metadata>) {
         match event {
             Event::Init => self.unseen = self.ids.keys().copied().collect(),
             Event::InitApply(object) | Event::Apply(object) => drop(self.insert(object.metadata)),
@@ -102,10 +126,15 @@ impl Index {
         self.unseen.remove(&uid);
         if self.ids.get(&uid) != id.as_ref() {
             self.remove(uid);
-            let holder = Holder { uid, namespace: metadata.namespace?.into() };
-            self.sandboxes.holders.entry(id?).or_default().push(holder);
-            self.ids.insert(uid, id?);
         }
+        let named = metadata.name.as_deref().and_then(exact_id) == id;
+        let sandbox = named.then(|| Arc::new(Sandbox::of(uid, &metadata)));
+        let holder = Holder { uid, namespace: metadata.namespace?.into(), sandbox };
+        let mut holders =
+            self.sandboxes.holders.entry(id?).or_insert_with(|| Vec::with_capacity(1));
+        holders.retain(|holder| holder.uid != uid);
+        holders.push(holder);
+        self.ids.insert(uid, id?);
         Some(())
     }
 
@@ -116,6 +145,11 @@ impl Index {
             holders.is_empty()
         });
     }
+}
+
+/// Names are case-sensitive.
+fn exact_id(name: &str) -> Option<Uuid> {
+    server_id(name).filter(|_| !name.bytes().any(|byte| byte.is_ascii_uppercase()))
 }
 
 fn uid(metadata: &ObjectMeta) -> Option<Uuid> {

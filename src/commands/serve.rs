@@ -151,8 +151,9 @@ async fn serve(
             .await?
             .serve(admission, &webhook_tasks);
     }
-    if let Some(gateway) = config.gateway {
+    if let Some(mut gateway) = config.gateway {
         let most = gateway.max_connections.min(descriptors / 5 * 2);
+        gateway.max_connections = most;
         let each = gateway.max_connections_per_address.unwrap_or(most.div_ceil(2));
         let port = Port {
             name: "gateway",

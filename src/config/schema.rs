@@ -74,6 +74,8 @@ pub struct Gateway {
     #[serde(default)]
     pub behind_tls_proxy: bool,
     pub kubernetes_api: Option<Spanned<bool>>,
+    pub sandbox_traffic: Option<Spanned<SandboxTraffic>>,
+    pub pod_cidrs: Option<Spanned<Vec<Cidr>>>,
     pub max_connections: Option<NonZeroU32>,
     pub max_connections_per_address: Option<NonZeroU32>,
     pub max_body_bytes: Option<NonZeroUsize>,
@@ -81,6 +83,28 @@ pub struct Gateway {
     pub header_timeout_seconds: Seconds<10>,
     #[serde(default)]
     pub client_timeout_seconds: Seconds<30>,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SandboxTraffic {
+    Server,
+    Direct,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Cidr(pub ipnet::IpNet);
+
+impl TryFrom<String> for Cidr {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.trim()
+            .parse()
+            .map(Self)
+            .map_err(|_| r#"this is no address range; write it like "10.244.0.0/16""#)
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -7,7 +7,7 @@ use http::{
     HeaderValue, Response, StatusCode, Version,
     header::{CONTENT_LENGTH, LOCATION},
 };
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use serde_json::Value;
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
     refusal::Refusal,
     route::{Class, Target},
 };
-use crate::net::body::{self, Body, BodyError, Relay};
+use crate::net::body::{self, Body, BodyError};
 
 /// For answers that are read whole: creates, endpoints, errors and those of public routes. A create's
 /// repeats part of an object, which Kubernetes keeps below 3 MiB.
@@ -26,21 +26,24 @@ const MAX_READ_BYTES: usize = 8 << 20;
 /// The server's own 401 is well under this.
 const MAX_401_BYTES: u64 = 512;
 
-pub async fn relay(
+pub fn for_caller(response: &mut Response<Body>) {
+    *response.version_mut() = Version::default();
+    headers::for_caller(response.headers_mut());
+}
+
+pub async fn of_server(
     call: &Call<'_>,
-    response: Response<Incoming>,
+    mut response: Response<Body>,
     time: Duration,
-    stream: impl FnOnce(Relay) -> Relay,
     inspect: impl FnOnce(&[u8]) -> Result<(), Refusal>,
 ) -> Result<Response<Body>, Refusal> {
     let target = &call.permit.target;
     let class = target.route.class;
+    for_caller(&mut response);
     let (mut head, body) = response.into_parts();
     if head.status.is_informational() {
         return Err(Refusal::ServerFailed);
     }
-    head.version = Version::default();
-    headers::for_caller(&mut head.headers);
     if class == Class::Proxy
         && let Some(location) = head.headers.get(LOCATION).and_then(|to| relocate(to, target))
     {
@@ -51,9 +54,11 @@ pub async fn relay(
     let body = match (class, head.status) {
         // Whole, so that a caller with no key cannot keep a server connection busy.
         (Class::Public, _) => read(body, time).await?,
-        (Class::Endpoint, StatusCode::OK) => {
-            point_at_gateway(read(body, time).await?, target, &call.host)
-        }
+        (Class::Endpoint, StatusCode::OK) => point_at_gateway(
+            read(body, time).await?,
+            target,
+            call.host.to_str().unwrap_or_default(),
+        ),
         (_, StatusCode::UNAUTHORIZED) if small => {
             let body = read(body, time).await?;
             if rejects_our_key(&body, class) {
@@ -69,7 +74,7 @@ pub async fn relay(
             inspect(&body)?;
             body
         }
-        _ => return Ok(Response::from_parts(head, body::stream(stream(Relay::new(body))))),
+        _ => return Ok(Response::from_parts(head, body)),
     };
     head.headers.remove(CONTENT_LENGTH);
     Ok(Response::from_parts(head, body::whole(body)))
@@ -79,7 +84,7 @@ fn may_be_denial(status: StatusCode) -> bool {
     matches!(status, StatusCode::FORBIDDEN | StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-async fn read(body: Incoming, time: Duration) -> Result<Bytes, Refusal> {
+async fn read(body: Body, time: Duration) -> Result<Bytes, Refusal> {
     body::read(body, MAX_READ_BYTES, time).await.map_err(|error| match error {
         BodyError::TooSlow => Refusal::ServerTooSlow,
         BodyError::TooLarge | BodyError::Broken => Refusal::ServerFailed,
@@ -111,18 +116,29 @@ fn point_at_gateway(body: Bytes, target: &Target, host: &str) -> Bytes {
     }
 }
 
-/// Puts a root-relative redirect under the sandbox's prefix, once. Newer servers have added a
-/// prefix already, though not always the one that the caller used.
+/// Puts a sandbox's root-relative redirect under its prefix.
+pub fn prefixed(location: &HeaderValue, target: &Target) -> Option<HeaderValue> {
+    let location =
+        Some(location.as_bytes()).filter(|it| it.starts_with(b"/") && !it.starts_with(b"//"))?;
+    HeaderValue::from_bytes(
+        &[target.version.as_bytes(), target.selector.as_bytes(), location].concat(),
+    )
+    .ok()
+}
+
+/// The same, but once. Newer servers have added a prefix already, though not always the one that
+/// the caller used.
 fn relocate(location: &HeaderValue, target: &Target) -> Option<HeaderValue> {
-    let location = str::from_utf8(location.as_bytes()).ok()?;
-    if !location.starts_with('/') || location.starts_with("//") {
-        return None;
-    }
-    let own = match location.split_once(target.selector) {
-        Some((before, after)) if !before.contains(['?', '#']) && after.starts_with('/') => after,
-        _ => location,
+    let text = str::from_utf8(location.as_bytes()).unwrap_or_default();
+    let is_prefix = |it: &str| {
+        it.is_empty() || (it.starts_with('/') && !it.starts_with("//") && !it.contains(['?', '#']))
     };
-    HeaderValue::from_bytes([target.version, target.selector, own].concat().as_bytes()).ok()
+    match text.split_once(target.selector) {
+        Some((before, own)) if is_prefix(before) && own.starts_with('/') => {
+            [target.version, target.selector, own].concat().parse().ok()
+        }
+        _ => prefixed(location, target),
+    }
 }
 
 #[cfg(test)]

@@ -68,7 +68,7 @@ impl Authenticator {
     ) -> Result<Identity, Refusal> {
         let now = Timestamp::now();
         // A connection can outlive its certificate.
-        let client = peer.client.as_deref().filter(|client| now.as_second() <= client.expires);
+        let client = peer.client.as_ref().filter(|client| now.as_second() <= client.expires);
         let signed =
             |by: Option<usize>| client.filter(|client| by.is_some_and(|at| client.signed_by[at]));
         let proxy = signed(self.config.proxy_authority)

@@ -137,13 +137,13 @@ fn issuers(snapshot: &Snapshot) -> Value {
 impl Permit<'_> {
     /// The key to send, given where the server was seen to require one. This is the only way to
     /// get at the key, so no tenant's request can skip that check.
-    pub fn server_key(&self, seen: KeyUse) -> Result<Option<HeaderValue>, Refusal> {
+    pub fn server_key(&self, seen: KeyUse) -> Result<Option<&HeaderValue>, Refusal> {
         let shared = self.grant.as_ref().is_none_or(|grant| grant.tenant.own_server.is_none());
         match seen {
             _ if !seen.is_enough(shared) => Err(Refusal::UnsafeServer),
             // This server's proxy needs no key, and early versions pass one on to the sandbox.
             KeyUse::ApiOnly if self.target.route.class == Class::Proxy => Ok(None),
-            _ => Ok(self.server_key.clone()),
+            _ => Ok(self.server_key.as_ref()),
         }
     }
 }

@@ -1,31 +1,28 @@
-//! Connections to OpenSandbox servers.
+//! Connections to OpenSandbox servers and to sandboxes.
 //!
 //! They use HTTP/1.1, the only version that the server speaks. It also gives each stream a
 //! connection of its own, so one tenant's stalled download cannot hold up another's request.
 
-use std::{
-    convert::Infallible,
-    future::{Ready, ready},
-    iter::{Once, once},
-    net::SocketAddr,
-    task::{Context, Poll},
-    time::Duration,
-};
+mod link;
 
-use http::{Request, Response, Uri};
-use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{
-        self,
-        connect::{HttpConnector, dns::Name},
-    },
-    rt::{TokioExecutor, TokioTimer},
-};
-use rustls::ClientConfig;
-use sandgate_tenancy::Origin;
+use std::{error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use super::refusal::Refusal;
+use dashmap::DashMap;
+use http::{Request, Response};
+use rustls::{ClientConfig, pki_types::ServerName};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    net::TcpStream,
+    time::{Instant, sleep, timeout},
+};
+use tokio_rustls::TlsConnector;
+use uuid::Uuid;
+
+use self::link::Link;
+use super::{
+    refusal::Refusal,
+    share::{Count, Held},
+};
 use crate::net::body::Body;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,12 +31,63 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// cannot be repeated, so we are the ones to close.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub struct Client {
-    pooled: legacy::Client<HttpsConnector<HttpConnector<Always>>, Body>,
-    fresh: legacy::Client<HttpsConnector<HttpConnector<Always>>, Body>,
+/// Connections that wait for another request.
+pub struct Pool {
+    idle: DashMap<Destination, Vec<Idle>>,
+    count: Count,
+    most: u32,
 }
 
-#[derive(Clone, Copy)]
+/// An address passes from one pod to the next, so a connection is only ever used for one `owner`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub address: SocketAddr,
+    pub owner: Uuid,
+}
+
+struct Idle {
+    link: Link,
+    since: Instant,
+    _counted: Held,
+}
+
+impl Pool {
+    pub fn new(most: u32) -> Arc<Self> {
+        let pool = Arc::new(Self { idle: DashMap::new(), count: Count::default(), most });
+        let swept = pool.clone();
+        tokio::spawn(async move {
+            loop {
+                sleep(Duration::from_millis(500)).await;
+                swept.idle.retain(|_, links| {
+                    links.retain(|it| it.since.elapsed() < IDLE_TIMEOUT);
+                    !links.is_empty()
+                });
+            }
+        });
+        pool
+    }
+
+    fn take(&self, destination: &Destination) -> Option<Link> {
+        Some(self.idle.get_mut(destination)?.pop()?.link)
+    }
+
+    fn put(&self, destination: Destination, link: Link) {
+        let (_counted, before) = self.count.take();
+        if before < self.most {
+            let idle = Idle { link, since: Instant::now(), _counted };
+            self.idle.entry(destination).or_default().push(idle);
+        }
+    }
+}
+
+pub struct Client {
+    pub pool: Arc<Pool>,
+    pub destination: Destination,
+    /// With the name that the certificate must have.
+    pub tls: Option<(Arc<ClientConfig>, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Connection {
     Pooled,
     Fresh,
@@ -51,66 +99,56 @@ pub struct Failure {
     pub cause: String,
 }
 
-pub fn uri(origin: &Origin, path_and_query: &str) -> Result<Uri, Refusal> {
-    let builder = Uri::builder().scheme(origin.scheme().clone());
-    let uri = builder.authority(origin.authority().clone()).path_and_query(path_and_query).build();
-    uri.map_err(|_| Refusal::Malformed("The path or query is not valid."))
+impl Failure {
+    fn of(refusal: Refusal, error: &(dyn Error + 'static)) -> Self {
+        let causes = std::iter::successors(Some(error), |&error| error.source());
+        Self { refusal, cause: causes.last().map(ToString::to_string).unwrap_or_default() }
+    }
 }
 
-/// Resolves the server's name to one replica. The name still goes into `Host` and the TLS check.
-#[derive(Clone)]
-struct Always(SocketAddr);
-
-impl tower::Service<Name> for Always {
-    type Response = Once<SocketAddr>;
-    type Error = Infallible;
-    type Future = Ready<Result<Self::Response, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, _: Name) -> Self::Future {
-        ready(Ok(once(self.0)))
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self { cause: refusal.to_string(), refusal }
     }
 }
 
 impl Client {
-    pub fn new(address: SocketAddr, tls: ClientConfig) -> Self {
-        let mut tcp = HttpConnector::new_with_resolver(Always(address));
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        tcp.set_keepalive(Some(Duration::from_secs(60)));
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls)
-            .https_or_http()
-            .enable_http1()
-            .wrap_connector(tcp);
-        let mut builder = legacy::Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
-        Self {
-            pooled: builder.build(connector.clone()),
-            fresh: builder.pool_max_idle_per_host(0).build(connector),
-        }
-    }
-
     /// Sends the request at most once, and follows no redirect.
     pub async fn send(
         &self,
-        request: Request<Body>,
+        mut request: Request<Body>,
         connection: Connection,
-    ) -> Result<Response<Incoming>, Failure> {
-        let client = match connection {
-            Connection::Pooled => &self.pooled,
-            Connection::Fresh => &self.fresh,
+    ) -> Result<Response<Body>, Failure> {
+        let pool = (connection == Connection::Pooled).then_some(&self.pool);
+        loop {
+            let idle = pool.and_then(|pool| pool.take(&self.destination));
+            let (reused, mut link) = match idle {
+                Some(link) => (true, link),
+                None => (false, Box::pin(self.connect()).await?),
+            };
+            match link.send(request).await {
+                Ok(response) => return Ok(link.deliver(response, pool, self.destination)),
+                Err(mut error) => match error.take_message() {
+                    // The other end had closed it, and none of the request has left.
+                    Some(unsent) if reused => request = unsent,
+                    _ => return Err(Failure::of(Refusal::ServerFailed, &error.into_error())),
+                },
+            }
+        }
+    }
+
+    async fn connect(&self) -> Result<Link, Failure> {
+        let connecting = async {
+            let stream = TcpStream::connect(self.destination.address).await?;
+            stream.set_nodelay(true)?;
+            let probes = TcpKeepalive::new().with_time(Duration::from_secs(60));
+            SockRef::from(&stream).set_tcp_keepalive(&probes)?;
+            let Some((config, name)) = &self.tls else { return Link::over(stream).await };
+            let name = ServerName::try_from(name.clone()).map_err(io::Error::other)?;
+            Link::over(TlsConnector::from(config.clone()).connect(name, stream).await?).await
         };
-        client.request(request).await.map_err(|error| {
-            let refusal =
-                if error.is_connect() { Refusal::ServerDown } else { Refusal::ServerFailed };
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-            Failure { refusal, cause: causes.last().map(ToString::to_string).unwrap_or_default() }
-        })
+        let link =
+            timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|late| Err(late.into()));
+        link.map_err(|error| Failure::of(Refusal::ServerDown, &error))
     }
 }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 impl Gateway {
-    async fn answer(&self, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
+    async fn answer(&self, request: Request<RequestBody>, peer: Arc<Peer>) -> Response<Body> {
         let request_id = headers::request_id(request.headers());
         let mut entry = self.audit.begin(Record::new(Source::Gateway, peer.remote.ip()));
         entry.request_id = request_id.to_str().ok().map(Into::into);
@@ -67,7 +67,11 @@ impl Gateway {
 }
 
 impl Handler for Gateway {
-    async fn handle(self: &Arc<Self>, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
+    async fn handle(
+        self: &Arc<Self>,
+        request: Request<RequestBody>,
+        peer: Arc<Peer>,
+    ) -> Response<Body> {
         if request.method() != Method::POST || !request.uri().path().ends_with("/sandboxes") {
             return self.answer(request, peer).await;
         }
@@ -80,7 +84,7 @@ impl Handler for Gateway {
         answered.await.unwrap_or_else(|_| Refusal::ServerFailed.response(false))
     }
 
-    fn turned_away(&self, status: StatusCode, peer: Peer) {
+    fn turned_away(&self, status: StatusCode, peer: &Peer) {
         let refusal = match status {
             StatusCode::REQUEST_TIMEOUT => Refusal::ClientTooSlow,
             StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => Refusal::HeadTooLarge,

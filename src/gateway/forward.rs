@@ -1,10 +1,11 @@
-//! Sends an authorized request to its server and relays the answer.
+//! Sends an authorized request to its server or its sandbox, and relays the answer.
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    Method, Request, Response, StatusCode, Version, header::ACCEPT_ENCODING, request::Parts,
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
+    header::ACCEPT_ENCODING,
 };
 use hyper::body::Body as _;
 use sandgate_webhook::{Rule, Verdict};
@@ -12,14 +13,15 @@ use sandgate_webhook::{Rule, Verdict};
 use super::{
     admit, answer,
     authorize::{Grant, Permit},
-    client,
-    exchange::{Exchange, Payload},
+    direct::Direct,
+    exchange,
     headers::{self, Envelope},
+    outgoing::{Outgoing, Payload},
     refusal::Refusal,
     route::Class,
-    share::{InFlight, Lane, Usage},
+    share::{InFlight, Usage},
     snapshot::{self, Snapshot},
-    tunnel,
+    tunnel::Handshake,
 };
 use crate::{
     audit::Record,
@@ -34,6 +36,7 @@ use crate::{
 pub struct Forwarder {
     pub rulebook: Rulebook,
     pub snapshot: Arc<Live<Snapshot>>,
+    pub direct: Option<Direct>,
     pub drain: Drain,
     pub max_body_bytes: usize,
     pub client_timeout: Duration,
@@ -45,31 +48,67 @@ pub struct Call<'a> {
     pub permit: Permit<'a>,
     pub usage: &'a Usage,
     pub envelope: &'a Envelope,
-    /// The gateway's address as the caller wrote it.
-    pub host: String,
-    pub query: Option<&'a str>,
+    /// The gateway's address, the URI and the headers, as the caller wrote them.
+    pub host: HeaderValue,
+    pub uri: &'a Uri,
+    pub headers: HeaderMap,
+    pub websocket: bool,
+}
+
+impl<'a> Call<'a> {
+    /// Takes the request's headers.
+    pub fn new(
+        permit: Permit<'a>,
+        usage: &'a Usage,
+        envelope: &'a Envelope,
+        host: HeaderValue,
+        uri: &'a Uri,
+        request: &mut Request<RequestBody>,
+    ) -> Self {
+        let websocket = permit.target.route.class == Class::Proxy
+            && request.method() == Method::GET
+            && request.version() == Version::HTTP_11
+            && request.body().is_end_stream()
+            && headers::asks_for_websocket(request.headers());
+        let headers = std::mem::take(request.headers_mut());
+        Self { permit, usage, envelope, host, uri, headers, websocket }
+    }
+
+    pub fn headers_for(&self, receiver: HeaderValue) -> HeaderMap {
+        let mut headers = headers::onward(&self.headers, self.envelope, &self.host, receiver);
+        if self.websocket {
+            headers::add_websocket(&mut headers);
+        }
+        headers
+    }
 }
 
 impl Forwarder {
     /// `in_flight` is held until the answer has been streamed, or the WebSocket has closed.
     pub async fn forward(
         &self,
-        call: Call<'_>,
-        request: Request<RequestBody>,
+        call: &mut Call<'_>,
+        mut request: Request<RequestBody>,
         in_flight: InFlight,
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
-        match &call.permit.grant {
-            Some(grant) if call.permit.target.route.class == Class::Proxy => {
-                record.decision = Verdict::Allow;
-                tokio::select! {
-                    biased;
-                    answer = self.to_sandbox(&call, grant, request, in_flight) => answer,
-                    () = self.revoked(grant) => Err(Refusal::InvalidKey),
-                }
-            }
-            _ => self.to_api(&call, request, in_flight, record).await,
-        }
+        let proxied = call.permit.target.route.class == Class::Proxy;
+        let Some(grant) = call.permit.grant.as_ref().filter(|_| proxied) else {
+            // Some answers are read on their way back.
+            call.headers.remove(ACCEPT_ENCODING);
+            return self.to_api(call, request, in_flight, record).await;
+        };
+        record.decision = Verdict::Allow;
+        let mut handshake = call.websocket.then(|| Handshake::of(&mut request, &call.headers));
+        let answer = tokio::select! {
+            biased;
+            answer = self.to_sandbox(call, grant, request, &mut handshake, in_flight, record) => answer,
+            () = self.revoked(grant) => Err(Refusal::InvalidKey),
+        };
+        answer.or_else(|refusal| {
+            let closed = handshake.and_then(|it| it.close(refusal.close_code()?, &self.drain));
+            closed.inspect(|_| refusal.note(record)).ok_or(refusal)
+        })
     }
 
     async fn to_api(
@@ -82,7 +121,7 @@ impl Forwarder {
         let route = call.permit.target.route;
         let tenant = call.permit.grant.as_ref().map(|grant| &grant.tenant);
         // Read whole before anything is sent, so that the server never waits on a caller.
-        let (mut head, body) = request.into_parts();
+        let (method, body) = (request.method().clone(), request.into_body());
         // A stranger must not be able to keep a place by sending slowly.
         if tenant.is_none() && !body.is_end_stream() {
             return Err(Refusal::Malformed("This route takes no body."));
@@ -98,14 +137,11 @@ impl Forwarder {
         record.decision = if warned { Verdict::Warn } else { Verdict::Allow };
         record.rules.extend(warned.then_some(Rule::Storage.id()));
 
-        // Some answers are read on their way back.
-        head.headers.remove(ACCEPT_ENCODING);
         let limit =
             if route.class == Class::Long { self.long_timeout } else { self.request_timeout };
-        let exchange = call.exchange(head, Payload::Whole(body.clone()), false, limit)?;
-        let (response, places) = exchange.run().await?;
+        let outgoing = Outgoing { method, payload: Payload::Whole(body.clone()), limit };
+        let (response, places) = exchange::with_server(call, &outgoing).await?;
 
-        let stream = |relay: Relay| relay.stall_limit(self.request_timeout);
         let inspect = |answer: &[u8]| {
             if route.creates_sandbox() {
                 record.name = admit::sandbox_id(answer).map(|id| id.as_str().into());
@@ -114,23 +150,27 @@ impl Forwarder {
             let pool = || admit::refused_pool(&error, &body, tenant?, &self.rulebook);
             admit::quoted_denial(&error).or_else(pool).map_or(Ok(()), Err)
         };
-        let response = answer::relay(call, response, self.request_timeout, stream, inspect).await?;
-        Ok(response.map(|body| body::holding(body, (in_flight, places))))
+        let response = answer::of_server(call, response, self.request_timeout, inspect).await?;
+        let limited = |body| body::relay(body, |it| it.stall_limit(self.request_timeout));
+        Ok(response.map(|body| body::holding(limited(body), (in_flight, places))))
     }
 
+    /// Takes `handshake` if it opens the WebSocket.
     async fn to_sandbox(
         &self,
         call: &Call<'_>,
         grant: &Grant,
-        mut request: Request<RequestBody>,
+        request: Request<RequestBody>,
+        handshake: &mut Option<Handshake>,
         in_flight: InFlight,
+        record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
-        let websocket = request.method() == Method::GET
-            && request.version() == Version::HTTP_11
-            && request.body().is_end_stream()
-            && headers::asks_for_websocket(request.headers());
-        let caller = websocket.then(|| hyper::upgrade::on(&mut request));
-        let (head, body) = request.into_parts();
+        let pod = match &self.direct {
+            Some(direct) => direct.find(call, grant)?.map(|pod| (direct, pod)),
+            None => None,
+        };
+        record.direct = pod.is_some();
+        let (method, body) = (request.method().clone(), request.into_body());
         let payload = if body.is_end_stream() {
             Payload::Whole(Bytes::new())
         } else {
@@ -138,55 +178,33 @@ impl Forwarder {
                 Relay::new(body).until(self.revoked(grant)).stall_limit(self.client_timeout),
             )
         };
-        let (response, places) =
-            call.exchange(head, payload, websocket, self.long_timeout)?.run().await?;
-
-        let revoked = self.revoked(grant);
-        let cut = async move {
-            let _held = (in_flight, places);
-            revoked.await;
+        let outgoing = Outgoing { method, payload, limit: self.long_timeout };
+        let (mut response, places) = match pod {
+            Some((direct, pod)) => direct.exchange(call, &outgoing, pod).await?,
+            None => exchange::with_server(call, &outgoing).await?,
         };
-        match caller {
-            Some(caller) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
-                Ok(tunnel::open(caller, response, cut, &self.drain))
+
+        let cut = || {
+            let revoked = self.revoked(grant);
+            async move {
+                let _held = (in_flight, places);
+                revoked.await;
             }
-            _ => {
-                answer::relay(call, response, self.long_timeout, |it| it.until(cut), |_| Ok(()))
-                    .await
+        };
+        let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if let Some(handshake) = handshake.take_if(|_| upgrades) {
+            return Ok(handshake.open(response, cut(), &self.drain));
+        }
+        match pod {
+            Some(_) => answer::for_caller(&mut response),
+            None => {
+                response = answer::of_server(call, response, self.long_timeout, |_| Ok(())).await?
             }
         }
+        Ok(response.map(|body| body::relay(body, |it| it.until(cut()))))
     }
 
     fn revoked(&self, grant: &Grant) -> impl Future<Output = ()> + Send + use<> {
         snapshot::revoked(self.snapshot.clone(), grant.clone())
-    }
-}
-
-impl Call<'_> {
-    fn exchange(
-        &self,
-        caller: Parts,
-        payload: Payload,
-        websocket: bool,
-        limit: Duration,
-    ) -> Result<Exchange<'_>, Refusal> {
-        let Self { permit, usage, .. } = self;
-        let mut path = permit.target.path_at_server();
-        path.extend(self.query.into_iter().flat_map(|query| ["?", query]));
-        let (mut head, ()) = Request::new(()).into_parts();
-        head.method = caller.method;
-        head.uri = client::uri(&permit.server.origin, &path)?;
-        head.headers = headers::for_server(caller.headers, self.envelope, &self.host);
-        if websocket {
-            headers::add_websocket(&mut head.headers);
-        }
-        Ok(Exchange {
-            permit,
-            usage,
-            lane: Lane::of(permit.target.route, websocket),
-            head,
-            payload,
-            limit,
-        })
     }
 }

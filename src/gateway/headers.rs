@@ -1,6 +1,8 @@
 //! Which headers cross the gateway. Strip first and add last, so that nothing a caller sends can
 //! remove or shadow what the gateway adds.
 
+use std::sync::Arc;
+
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Version,
     header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE},
@@ -12,16 +14,19 @@ use crate::net::{MAX_HEAD_BYTES, Peer};
 
 pub const API_KEY: HeaderName = HeaderName::from_static("open-sandbox-api-key");
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// What the gateway itself knows about a request.
 pub struct Envelope {
-    pub peer: Peer,
+    pub peer: Arc<Peer>,
     pub secure: bool,
     pub request_id: HeaderValue,
 }
 
 /// Refuses a head that is too large or ambiguous, and returns the host that the caller dialled.
-pub fn check<B>(request: &Request<B>, peer: &Peer) -> Result<String, Refusal> {
+pub fn check<B>(request: &Request<B>, peer: &Peer) -> Result<HeaderValue, Refusal> {
     let (uri, headers) = (request.uri(), request.headers());
     let line = uri.path_and_query().map_or(0, |target| target.as_str().len());
     let fields = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
@@ -32,20 +37,18 @@ pub fn check<B>(request: &Request<B>, peer: &Peer) -> Result<String, Refusal> {
     if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
         return Err(Refusal::Malformed("The only transfer coding supported is chunked."));
     }
-    let mut hosts = headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default());
+    let mut hosts = headers.get_all(HOST).iter();
     let host = match (uri.authority(), hosts.next(), hosts.next()) {
-        (Some(authority), _, None) => authority.as_str(),
-        (None, Some(host), None) => host,
+        (Some(authority), _, None) => authority.as_str().parse().ok(),
+        (None, Some(host), None) => Some(host.clone()),
         (None, None, _) if request.version() == Version::HTTP_10 => {
-            return Ok(peer.local.to_string());
+            peer.local.to_string().parse().ok()
         }
-        _ => "",
+        _ => None,
     };
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte);
-    if host.is_empty() || !host.bytes().all(plain) {
-        return Err(Refusal::Malformed("The request needs one Host header, with a host and port."));
-    }
-    Ok(host.to_owned())
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(byte);
+    host.filter(|host: &HeaderValue| !host.is_empty() && host.as_bytes().iter().all(plain))
+        .ok_or(Refusal::Malformed("The request needs one Host header, with a host and port."))
 }
 
 /// The caller's id if it is a short, plain token, and otherwise a new one.
@@ -78,16 +81,27 @@ pub fn add_websocket(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// The caller's headers as the server gets them, but for its key.
-pub fn for_server(mut headers: HeaderMap, envelope: &Envelope, host: &str) -> HeaderMap {
-    remove(&mut headers, |name| is_hop_by_hop(name) || is_ours_to_set(name));
-    let scheme = if envelope.secure { "https" } else { "http" };
-    let address = envelope.peer.remote.ip().to_string();
-    for (name, value) in
-        [("x-forwarded-for", &*address), ("x-forwarded-host", host), ("x-forwarded-proto", scheme)]
-    {
-        headers.extend(value.parse().ok().map(|value| (HeaderName::from_static(name), value)));
+/// The caller's headers as a server or a sandbox gets them. `dialled` and `receiver` are hosts.
+pub fn onward(
+    callers: &HeaderMap,
+    envelope: &Envelope,
+    dialled: &HeaderValue,
+    receiver: HeaderValue,
+) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(callers.len() + 6);
+    for (name, value) in callers {
+        if !is_among(name, |name| is_hop_by_hop(name) || is_ours_to_set(name)) {
+            headers.append(name, value.clone());
+        }
     }
+    for name in named_by_connection(callers) {
+        headers.remove(name);
+    }
+    let scheme = if envelope.secure { "https" } else { "http" };
+    headers.insert(HOST, receiver);
+    headers.insert(FORWARDED_FOR, envelope.peer.address.clone());
+    headers.insert(FORWARDED_HOST, dialled.clone());
+    headers.insert(FORWARDED_PROTO, HeaderValue::from_static(scheme));
     headers.insert(REQUEST_ID, envelope.request_id.clone());
     headers
 }
@@ -95,6 +109,10 @@ pub fn for_server(mut headers: HeaderMap, envelope: &Envelope, host: &str) -> He
 /// The server's headers as the caller gets them. A sandbox shares the gateway's origin, so it must
 /// not be able to send browsers to another service for it.
 pub fn for_caller(headers: &mut HeaderMap) {
+    for name in named_by_connection(headers).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+    headers.remove(CONNECTION);
     remove(headers, |name| is_hop_by_hop(name) || name == "alt-svc");
 }
 
@@ -115,17 +133,23 @@ fn is_ours_to_set(name: &str) -> bool {
         || matches!(name, "opensandbox-ingress-to" | "open-sandbox-ingress")
 }
 
-/// Removes the headers that `Connection` names and those that are `unwanted`. Some servers read
-/// `_` in a name as `-`, so both spellings go.
-fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
-    let named = tokens(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
-    let matching = headers.keys().filter(|name| match name.as_str() {
-        name if name.contains('_') => unwanted(&name.replace('_', "-")),
-        name => unwanted(name),
-    });
-    for name in named.chain(matching.cloned()).collect::<Vec<_>>() {
+pub fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    for name in headers.keys().filter(|name| is_among(name, &unwanted)).cloned().collect::<Vec<_>>()
+    {
         headers.remove(name);
     }
+}
+
+/// Some servers read `_` in a name as `-`, so both spellings count.
+fn is_among(name: &HeaderName, these: impl Fn(&str) -> bool) -> bool {
+    let name = name.as_str();
+    these(name) || (name.bytes().any(|byte| byte == b'_') && these(&name.replace('_', "-")))
+}
+
+fn named_by_connection(headers: &HeaderMap) -> impl Iterator<Item = HeaderName> {
+    // The usual one, which goes in any case.
+    let others = tokens(headers, CONNECTION).filter(|name| *name != b"keep-alive");
+    others.filter_map(|name| HeaderName::from_bytes(name).ok())
 }
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Every rule that a gateway record can name.
-pub const RULES: [&str; 16] = [
+pub const RULES: [&str; 18] = [
     "admission",
     "not-ready",
     "ambiguous",
@@ -33,7 +33,9 @@ pub const RULES: [&str; 16] = [
     "limit",
     "malformed",
     "no-upstream",
+    "pod-range",
     "route",
+    "secure-access",
     "shared-pools",
 ];
 
@@ -107,6 +109,18 @@ pub enum Refusal {
     ServerTooSlow,
     #[error("The OpenSandbox server does not answer. The request was not sent.")]
     ServerSilent,
+    #[error("This sandbox requires the OpenSandbox-Secure-Access header for access.")]
+    SecureAccess,
+    #[error("The sandbox's address is outside the gateway's `pod_cidrs`. Ask the operator.")]
+    NotAPod,
+    #[error("Nothing answers on this port of the sandbox. The request was not sent.")]
+    SandboxDown,
+    #[error("The sandbox gave no usable answer. The request may have taken effect.")]
+    SandboxFailed,
+    #[error("The sandbox did not answer in time. The request may have taken effect.")]
+    SandboxTooSlow,
+    #[error("The sandbox refused the WebSocket.")]
+    NoWebSocket,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +128,7 @@ pub enum Limit {
     Rate,
     InFlight,
     ServerShare,
+    PodShare,
     Bodies,
     Unauthenticated,
 }
@@ -128,6 +143,9 @@ impl Limit {
             }
             Self::ServerShare => {
                 ("server_share", "The tenant is using its whole share of the server.")
+            }
+            Self::PodShare => {
+                ("pod_share", "The tenant is using its whole share of connections to sandboxes.")
             }
             Self::Bodies => {
                 ("bodies", "The tenant has too many requests with large bodies under way.")
@@ -151,6 +169,15 @@ impl Refusal {
     /// The request was not sent, and another replica might take it.
     pub fn is_of_one_replica(&self) -> bool {
         matches!(self, Self::ServerDown | Self::ServerSilent | Self::UnsafeServer)
+    }
+
+    /// What the server's proxy closes a WebSocket with in this case.
+    pub fn close_code(&self) -> Option<u16> {
+        match self {
+            Self::SecureAccess | Self::NoWebSocket => Some(1008),
+            Self::SandboxDown | Self::SandboxFailed | Self::SandboxTooSlow => Some(1011),
+            _ => None,
+        }
     }
 
     /// The status, the error code (the server's own where it has one) and the audit log's rule.
@@ -200,6 +227,15 @@ impl Refusal {
             Self::ServerTooSlow | Self::ServerSilent => {
                 (S::GATEWAY_TIMEOUT, "UPSTREAM_TIMEOUT", None)
             }
+            Self::SecureAccess => {
+                (S::UNAUTHORIZED, "MISSING_OR_INVALID_SECURE_ACCESS", Some("secure-access"))
+            }
+            Self::NotAPod => (S::BAD_GATEWAY, "ADDRESS_NOT_ALLOWED", Some("pod-range")),
+            Self::SandboxDown => (S::BAD_GATEWAY, "BACKEND_CONNECTION_FAILED", None),
+            Self::SandboxFailed | Self::NoWebSocket => {
+                (S::BAD_GATEWAY, "BACKEND_RESPONSE_FAILED", None)
+            }
+            Self::SandboxTooSlow => (S::GATEWAY_TIMEOUT, "BACKEND_TIMEOUT", None),
         }
     }
 

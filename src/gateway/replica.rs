@@ -9,14 +9,14 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
-use http::{HeaderValue, Request, StatusCode};
+use http::{HeaderValue, Request, StatusCode, Uri, header::HOST, uri::Scheme};
 use sandgate_tenancy::Origin;
 use tokio::{sync::Mutex, time::timeout};
 use tracing::{error, info, warn};
 use uuid::Uuid;
 
 use super::{
-    client::{Client, Connection, Failure, uri},
+    client::{Client, Connection, Destination, Failure},
     headers::{self, API_KEY},
     refusal::Refusal,
     server::Settings,
@@ -46,6 +46,7 @@ pub struct Replica {
     origin: Origin,
     pub address: SocketAddr,
     shared: bool,
+    pub host: HeaderValue,
     pub client: Client,
     pub in_use: PerLane<Count>,
     timeout: Duration,
@@ -62,11 +63,17 @@ struct Check {
 
 impl Replica {
     pub fn new(origin: Origin, address: SocketAddr, shared: bool, settings: &Settings) -> Self {
+        let secure = *origin.scheme() == Scheme::HTTPS;
         Self {
+            host: origin.authority().as_str().parse().unwrap_or(HeaderValue::from_static("")),
+            client: Client {
+                pool: settings.pool.clone(),
+                destination: Destination { address, owner: Uuid::new_v4() },
+                tls: secure.then(|| (settings.tls.clone(), origin.host_and_port().0.into())),
+            },
             origin,
             address,
             shared,
-            client: Client::new(address, settings.tls.clone()),
             in_use: PerLane::default(),
             timeout: settings.timeout,
             trusted: ArcSwapOption::empty(),
@@ -89,6 +96,10 @@ impl Replica {
         if let Some(found) = self.trusted.load().as_deref() {
             return Ok(*found);
         }
+        Box::pin(self.check_once()).await
+    }
+
+    async fn check_once(&self) -> Result<KeyUse, Refusal> {
         let asked = Instant::now();
         let mut last = self.last_check.lock().await;
         match &*last {
@@ -99,7 +110,11 @@ impl Replica {
 
     /// A server that went away may come back configured differently.
     pub fn failed(&self, failure: Failure) -> Refusal {
-        if self.trusted.swap(None).is_some() {
+        let went_away = matches!(
+            failure.refusal,
+            Refusal::ServerDown | Refusal::ServerFailed | Refusal::ServerSilent
+        );
+        if went_away && self.trusted.swap(None).is_some() {
             warn!(server = %self.origin, replica = %self.address, cause = failure.cause, "a request to the server failed");
         }
         failure.refusal
@@ -144,11 +159,10 @@ impl Replica {
         }
     }
 
-    async fn probe(&self, path: &str, key: HeaderValue) -> Result<StatusCode, Failure> {
-        let failure = |refusal: Refusal| Failure { cause: refusal.to_string(), refusal };
+    async fn probe(&self, path: &'static str, key: HeaderValue) -> Result<StatusCode, Failure> {
         let mut request = Request::new(body::whole(""));
-        *request.uri_mut() = uri(&self.origin, path).map_err(failure)?;
-        request.headers_mut().insert(API_KEY, key);
+        *request.uri_mut() = Uri::from_static(path);
+        request.headers_mut().extend([(HOST, self.host.clone()), (API_KEY, key)]);
         match timeout(self.timeout, self.client.send(request, Connection::Fresh)).await {
             Ok(Ok(response)) => Ok(response.status()),
             // The caller's own request has not been sent.

@@ -9,7 +9,7 @@ mod tests;
 
 use std::borrow::Cow;
 
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, Uri};
 use percent_encoding::percent_decode_str;
 
 pub use self::table::{Class, Route};
@@ -54,14 +54,29 @@ impl Target<'_> {
         }
     }
 
-    pub fn path_at_server(&self) -> String {
-        let version = match self.route.mount {
-            Mount::Both => self.version,
-            Mount::Bare => "",
-            Mount::V1 => "/v1",
-        };
-        [version, self.selector, self.tail].concat()
+    /// `asked` is the caller's URI, from which this target came.
+    pub fn uri_at_server(&self, asked: &Uri) -> Result<Uri, Refusal> {
+        match (self.route.mount, asked.path_and_query()) {
+            (Mount::Both, Some(same)) => Ok(same.clone().into()),
+            (Mount::V1, _) => joined("/v1", self.selector, asked.query()),
+            _ => joined("", self.selector, asked.query()),
+        }
     }
+
+    /// The server's proxy, too, makes one slash of several at the start, and drops an empty query.
+    pub fn uri_at_pod(&self, asked: &Uri) -> Result<Uri, Refusal> {
+        joined("/", self.tail.trim_start_matches('/'), asked.query().filter(|it| !it.is_empty()))
+    }
+
+    /// On a proxy route.
+    pub fn sandbox_and_port(&self) -> Option<(&str, u16)> {
+        self.name.zip(self.selector.rsplit_once('/')?.1.parse().ok())
+    }
+}
+
+fn joined(start: &str, path: &str, query: Option<&str>) -> Result<Uri, Refusal> {
+    let text = [start, path, query.map_or("", |_| "?"), query.unwrap_or_default()].concat();
+    text.try_into().map_err(|_| Refusal::Malformed("The path or query is not valid."))
 }
 
 pub fn resolve<'a>(method: &Method, path: &'a str) -> Result<Target<'a>, Refusal> {

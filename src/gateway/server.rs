@@ -17,6 +17,7 @@ use tokio::{net::lookup_host, sync::Mutex, time::sleep};
 use tracing::warn;
 
 use super::{
+    client::Pool,
     refusal::{Limit, Refusal},
     replica::Replica,
     share::{Held, Lane, PerLane, Usage, is_fair},
@@ -24,7 +25,8 @@ use super::{
 use crate::metrics::METRICS;
 
 pub struct Settings {
-    pub tls: ClientConfig,
+    pub tls: Arc<ClientConfig>,
+    pub pool: Arc<Pool>,
     pub timeout: Duration,
     /// What this gateway may use of one replica.
     pub capacity: PerLane<u32>,

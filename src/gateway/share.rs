@@ -105,6 +105,7 @@ pub struct Usage {
     in_flight: Count,
     large_bodies: Count,
     pub at_server: PerLane<Count>,
+    pub at_pods: Count,
 }
 
 impl Usage {

@@ -10,14 +10,16 @@ use std::{
 use bytes::{BufMut, Bytes};
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
-use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
+use hyper::body::{Body as HttpBody, Frame, SizeHint};
 use tokio::{
     sync::mpsc,
     time::{Sleep, sleep, timeout},
 };
 
 /// Held whole, or passed on as it arrives.
-pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, BodyError>>;
+pub type Body = Either<Full<Bytes>, Streaming>;
+
+type Streaming = UnsyncBoxBody<Bytes, BodyError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BodyError {
@@ -50,6 +52,9 @@ pub async fn read(
     limit: usize,
     time: Duration,
 ) -> Result<Bytes, BodyError> {
+    if body.is_end_stream() {
+        return Ok(Bytes::new());
+    }
     if body.size_hint().lower() > limit as u64 {
         return Err(BodyError::TooLarge);
     }
@@ -61,11 +66,20 @@ pub async fn read(
             if bytes.len() + data.len() > limit {
                 return Err(BodyError::TooLarge);
             }
+            if bytes.is_empty() && body.is_end_stream() {
+                return Ok(data);
+            }
             bytes.put(data);
         }
         Ok(bytes.into())
     };
     timeout(time, reading).await.unwrap_or(Err(BodyError::TooSlow))
+}
+
+/// Puts limits on a body that is still arriving.
+pub fn relay(body: Body, limit: impl FnOnce(Relay<Streaming>) -> Relay<Streaming>) -> Body {
+    let Either::Right(frames) = body else { return body };
+    stream(limit(Relay::new(frames)))
 }
 
 /// Keeps `guard` for as long as the body streams.
@@ -125,7 +139,7 @@ pub fn pump(
 }
 
 /// A body that is passed on frame by frame, until its sender stalls or it is cut off.
-pub struct Relay<B = Incoming> {
+pub struct Relay<B> {
     inner: B,
     stall_limit: Option<Duration>,
     stalled: Option<Pin<Box<Sleep>>>,

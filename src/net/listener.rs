@@ -32,23 +32,24 @@ use crate::live::Live;
 /// The protocol layer gives up at twice that, with a bare 431.
 pub const MAX_HEAD_BYTES: usize = 32 << 10;
 
-#[derive(Clone)]
 pub struct Peer {
     pub remote: SocketAddr,
+    /// The remote IP address.
+    pub address: HeaderValue,
     pub local: SocketAddr,
     /// From a client certificate that the handshake has verified.
-    pub client: Option<Arc<Subject>>,
+    pub client: Option<Subject>,
 }
 
 pub trait Handler: Send + Sync + 'static {
     fn handle(
         self: &Arc<Self>,
         request: Request<RequestBody>,
-        peer: Peer,
+        peer: Arc<Peer>,
     ) -> impl Future<Output = Response<Body>> + Send;
 
     /// The listener answered `status` to something that never became a request.
-    fn turned_away(&self, _status: StatusCode, _peer: Peer) {}
+    fn turned_away(&self, _status: StatusCode, _peer: &Peer) {}
 }
 
 /// The tasks of one listener, and the signal that asks them to finish.
@@ -161,7 +162,8 @@ impl<H: Handler> Server<H> {
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let remote = SocketAddr::new(remote.ip().to_canonical(), remote.port());
-        let mut peer = Peer { remote, local: stream.local_addr()?, client: None };
+        let address = remote.ip().to_string().parse().map_err(io::Error::other)?;
+        let mut peer = Peer { remote, address, local: stream.local_addr()?, client: None };
         let mut stream = TimeoutWriter::new(stream);
         stream.set_timeout(Some(self.patience.stall));
         let stream = Box::pin(stream);
@@ -171,7 +173,7 @@ impl<H: Handler> Server<H> {
                 let handshake = TlsAcceptor::from(tls.config.clone()).accept(stream);
                 let stream = timeout(self.patience.head, handshake).await??;
                 let chain = stream.get_ref().1.peer_certificates();
-                peer.client = chain.and_then(|chain| tls.client(chain)).map(Arc::new);
+                peer.client = chain.and_then(|chain| tls.client(chain));
                 self.converse(stream, peer, seat).await;
             }
             None => self.converse(stream, peer, seat).await,
@@ -181,7 +183,7 @@ impl<H: Handler> Server<H> {
 
     /// An HTTP/1 connection cannot be used again after a body that was left unread. The client must
     /// be told, or its next request meets the closing connection.
-    async fn respond(&self, request: Request<RequestBody>, peer: Peer) -> Response<Body> {
+    async fn respond(&self, request: Request<RequestBody>, peer: Arc<Peer>) -> Response<Body> {
         let (http1, body) = (request.version() < Version::HTTP_2, request.body().progress());
         let mut response = self.handler.handle(request, peer).await;
         let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
@@ -195,7 +197,7 @@ impl<H: Handler> Server<H> {
     where
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let activity = Activity::new(self.patience.head);
+        let (activity, peer) = (Activity::new(self.patience.head), Arc::new(peer));
         let service = service_fn(|request: Request<Incoming>| {
             let (server, busy, peer) = (self.clone(), activity.begin_request(), peer.clone());
             async move {
@@ -228,7 +230,7 @@ impl<H: Handler> Server<H> {
             }
         };
         if let Some(status) = refusal {
-            self.handler.turned_away(status, peer.clone());
+            self.handler.turned_away(status, &peer);
         }
     }
 }

@@ -31,6 +31,10 @@ provisioning:
 gateway:
   listen: "[::]:8443"
   kubernetes_api: {{ .Values.kubernetesApi.enabled }}
+  sandbox_traffic: {{ .Values.gateway.sandboxTraffic }}
+  {{- with .Values.gateway.podCidrs }}
+  pod_cidrs: {{ toJson . }}
+  {{- end }}
   {{- if .Values.gateway.behindTlsProxy }}
   behind_tls_proxy: true
   {{- else if .Values.gateway.tlsSecret }}

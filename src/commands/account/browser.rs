@@ -75,7 +75,11 @@ struct Callback {
 
 impl Handler for Callback {
     /// Any web page can call this port, but none knows `state`.
-    async fn handle(self: &Arc<Self>, request: Request<RequestBody>, _: Peer) -> Response<Body> {
+    async fn handle(
+        self: &Arc<Self>,
+        request: Request<RequestBody>,
+        _: Arc<Peer>,
+    ) -> Response<Body> {
         let query = request.uri().query().unwrap_or_default();
         let answer: Value = form_urlencoded::parse(query.as_bytes()).collect();
         let ours = answer["state"] == self.state && self.answers.try_send(answer).is_ok();

@@ -1,13 +1,15 @@
 //! `[gateway]` and `[webhook]`.
 
+use ipnet::IpNet;
 use toml::Spanned;
 
 use super::Loader;
 use crate::{
     config::{
         Gateway, Tls, Webhook,
-        schema::{self, Address, FileName},
+        schema::{self, Address, FileName, SandboxTraffic},
     },
+    gateway::private_ranges,
     net::{Patience, tls},
 };
 use sandgate_tenancy::Problem;
@@ -38,6 +40,7 @@ impl Loader<'_> {
         let mut tls =
             secure.then(|| self.tls(gateway.tls.as_ref(), &gateway.listen)).transpose()?;
         Ok(Gateway {
+            pod_cidrs: self.pod_cidrs(&gateway)?,
             authentication: self.authentication(authentication, tls.as_mut())?,
             // With no webhook, it would let a tenant write any pod.
             kubernetes_api: gateway
@@ -55,6 +58,24 @@ impl Loader<'_> {
             },
             upstream: self.upstream(upstream.unwrap_or_default())?,
         })
+    }
+
+    fn pod_cidrs(&self, gateway: &schema::Gateway) -> Result<Option<Vec<IpNet>>, Problem> {
+        let direct =
+            gateway.sandbox_traffic.as_ref().filter(|it| *it.get_ref() == SandboxTraffic::Direct);
+        match (direct, &gateway.pod_cidrs) {
+            (None, None) => Ok(None),
+            (None, Some(ranges)) => Err(self
+                .at(ranges, r#"only direct traffic uses this; set `sandbox_traffic = "direct"`"#)),
+            (Some(asked), _) if !self.has_cluster => {
+                Err(self.at(asked, "there is no cluster to find pods in; add `[kubernetes]`"))
+            }
+            (_, Some(ranges)) if ranges.get_ref().is_empty() => {
+                Err(self.at(ranges, "no pod could be reached; list a range, or remove this"))
+            }
+            (_, Some(ranges)) => Ok(Some(ranges.get_ref().iter().map(|range| range.0).collect())),
+            (_, None) => Ok(Some(private_ranges())),
+        }
     }
 
     pub fn webhook(&mut self, webhook: schema::Webhook) -> Result<Webhook, Problem> {

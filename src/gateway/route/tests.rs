@@ -6,11 +6,16 @@ fn get(path: &str) -> Result<Target<'_>, Refusal> {
     resolve(&Method::GET, path)
 }
 
+fn at_server(target: &Target) -> String {
+    let asked = [target.version, target.selector, target.tail].concat().parse().unwrap();
+    target.uri_at_server(&asked).unwrap().to_string()
+}
+
 #[test]
 fn a_route_that_the_server_mounts_once_is_served_under_both_names() {
-    assert_eq!(get("/v1/health").unwrap().path_at_server(), "/health");
+    assert_eq!(at_server(&get("/v1/health").unwrap()), "/health");
     let events = resolve(&Method::POST, "/metrics/events").unwrap();
-    assert_eq!(events.path_at_server(), "/v1/metrics/events");
+    assert_eq!(at_server(&events), "/v1/metrics/events");
 }
 
 #[test]
@@ -128,7 +133,7 @@ proptest! {
             path.insert_str(at.index(path.len() + 1), text);
         }
         if let Ok(target) = resolve(&route.method.parse().unwrap(), &path) {
-            let picked = route_at_server(route.method, &target.path_at_server());
+            let picked = route_at_server(route.method, &at_server(&target));
             prop_assert_eq!(picked, Some(target.route.operation));
         }
     }
@@ -140,6 +145,6 @@ proptest! {
         let path = format!("/v1/sandboxes/a/proxy/80{tail}");
         let target = get(&path).unwrap();
         prop_assert_eq!(target.tail, &tail);
-        prop_assert_eq!(target.path_at_server(), path.as_str());
+        prop_assert_eq!(at_server(&target), path.as_str());
     }
 }

@@ -1,0 +1,1 @@
+"""The benchmarks. Each checks its subjects' answers before it times them."""

@@ -1,0 +1,116 @@
+"""Sandbox traffic: its rate beside the server's proxy, and the memory of sandboxes and streams."""
+
+import socket
+import sys
+import time
+import tomllib
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import httpx
+
+from ..process import eventually, free_port
+from ..sandgate import KEY_HEADER, Sandgate
+from . import peers
+from .fixtures import key
+from .load import Call, Figures, Subject, interleave, require, resident_kib
+from .site import Site
+
+Sandboxes = list[tuple[int, str]]
+
+UPGRADE = (
+    "Connection: Upgrade\r\nUpgrade: websocket\r\n"
+    "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
+)
+
+
+def measure(site: Site) -> Figures:
+    sandboxes = site.add_sandboxes(site.plan.scaled(10_000))
+    return _rates(site, sandboxes) | _memory(site, sandboxes) | _streams(site, sandboxes)
+
+
+def _rates(site: Site, sandboxes: Sandboxes) -> Figures:
+    """For ten tenants. The server starts a watch for each namespace, and 1,000 would slow it."""
+    entries = tomllib.loads(site.published.read_text())["tenants"]
+    derived = {entry["name"]: entry["api_keys"][0] for entry in entries}
+    with peers.pod(site.plan.home("pod")) as pod, site.sandgate("direct") as ours:
+        port = urlsplit(pod.urls[0]).port
+        busy = [(n, f"/v1/sandboxes/{id}/proxy/{port}/ping") for n, id in sandboxes if n < 10]
+        direct = [Call(path, {KEY_HEADER: key(n)}) for n, path in busy]
+        proxied = [Call(path, {KEY_HEADER: derived[f"t{n}"]}) for n, path in busy]
+        subjects = {
+            "direct": Subject(ours, ours.urls["gateway"], direct, ours.audit_file),
+            "the server's proxy": Subject(site.server, site.server.url, proxied),
+        }
+        with httpx.Client(trust_env=False, timeout=60) as http:
+            for subject in subjects.values():
+                for call in subject.calls:
+                    answer = http.get(subject.url + call.path, headers=call.headers)
+                    require(answer.text == "/ping", answer.text)
+        interleave(site.plan, subjects)
+        _require_direct(ours)
+    return {"Sandbox requests (a second)": {name: it.rates for name, it in subjects.items()}}
+
+
+def _require_direct(sandgate: Sandgate) -> None:
+    metrics = sandgate.metrics()
+    handed = {name: count for name, count in metrics.items() if "handed_over" in name and count}
+    require(not handed, handed)
+
+
+def _memory(site: Site, sandboxes: Sandboxes) -> Figures:
+    """The peak, from the start through the list of sandboxes to a request by each tenant."""
+    peaks = []
+    for number in range(site.plan.rounds):
+        with (
+            site.sandgate(f"memory-{number}", pinned=False) as ours,
+            httpx.Client(base_url=ours.urls["gateway"], trust_env=False) as http,
+        ):
+            for tenant, _ in sandboxes[: site.tenants]:
+                http.get("/v1/whoami", headers={KEY_HEADER: key(tenant)}).raise_for_status()
+            peaks.append(resident_kib(ours, "VmHWM") / 1024)
+    return {"Memory with 1,000 tenants and 10,000 sandboxes (MiB)": {"sandgate": peaks}}
+
+
+def _streams(site: Site, sandboxes: Sandboxes) -> Figures:
+    """A stream to each sandbox, each on a connection of its own, to one of two replicas."""
+    each: dict[str, list[float]] = {}
+    for kind, lines in (("events", ""), ("WebSockets", UPGRADE)):
+        for secure in (False, True):
+            name = f"{kind}, {'TLS' if secure else 'plain'}"
+            each[name] = [_hold(site, sandboxes, name, lines, secure)]
+    return {"10,000 idle streams (KiB each)": each}
+
+
+def _hold(site: Site, sandboxes: Sandboxes, name: str, lines: str, secure: bool) -> float:
+    port, trust = free_port(), site.pki.trust()
+    settings = {"max_connections_per_address": 10_000} | (
+        {"tls": site.pki.tls_table()} if secure else {}
+    )
+    with ExitStack() as stack:
+        command = [sys.executable, "-m", "lab.bench.silent", str(port)]
+        log = site.plan.directory / "silent.log"
+        stack.enter_context(peers.Peer(command, log, f"http://127.0.0.1:{port}"))
+        replicas = [
+            stack.enter_context(site.sandgate(f"{name} {n}", False, **settings)) for n in range(2)
+        ]
+        time.sleep(1)
+        before = sum(map(resident_kib, replicas))
+        for number, (tenant, id) in enumerate(sandboxes):
+            address = ("127.0.0.1", urlsplit(replicas[number % 2].urls["gateway"]).port)
+            stream = socket.create_connection(address, 20)
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if secure:
+                stream = trust.wrap_socket(stream, server_hostname="127.0.0.1")
+            stack.enter_context(stream).sendall(
+                f"GET /v1/sandboxes/{id}/proxy/{port}/ HTTP/1.1\r\nHost: gateway\r\n"
+                f"{KEY_HEADER}: {key(tenant)}\r\n{lines}\r\n".encode()
+            )
+            seen = b""
+            while b"first" not in seen:
+                seen += (more := stream.recv(4096))
+                require(more, seen)
+        gauge = 'sandgate_connections{listener="gateway"}'
+        eventually(lambda: sum(it.metrics()[gauge] for it in replicas) == len(sandboxes))
+        time.sleep(1)
+        return (sum(map(resident_kib, replicas)) - before) / len(sandboxes)

@@ -1,0 +1,92 @@
+"""The gateway beside nginx and HAProxy, and with few tenants beside many."""
+
+import time
+import tomllib
+from contextlib import ExitStack
+
+import httpx
+
+from ..pki import Pki
+from ..process import eventually, free_port
+from ..sandgate import KEY_HEADER, Sandgate
+from . import fixtures, peers
+from .fixtures import key
+from .load import Call, Figures, Plan, Subject, interleave, require
+
+PATH = "/v1/sandboxes/5b0f6c1e-8d0a-4c55-9a3e-2f6d7c1b9e44"
+
+
+def measure(plan: Plan) -> Figures:
+    pki, port = Pki(plan.home("gateway-pki")), free_port()
+    few, usual, many = 10, plan.scaled(1000), max(10, plan.scaled(10_000))
+    with ExitStack() as stack:
+
+        def sandgate(name: str, count: int, **gateway: object) -> Sandgate:
+            upstream = {"url": f"http://127.0.0.1:{port}"}
+            return stack.enter_context(
+                fixtures.sandgate(plan.home(name), count, gateway=gateway, upstream=upstream)
+            )
+
+        ours = {
+            "plain": (sandgate("plain", usual), usual),
+            "TLS": (sandgate("tls", usual, tls=pki.tls_table()), usual),
+            "10 tenants": (sandgate("few", few), few),
+            "10,000 tenants": (sandgate("many", many), many),
+        }
+        published = plan.directory / "many/server-tenants.toml"
+        entries = tomllib.loads(eventually(lambda: published.read_text()))["tenants"]
+        derived = {entry["name"]: entry["api_keys"][0] for entry in entries}
+        owners = {server_key: name for name, server_key in derived.items()}
+        stack.enter_context(peers.backend(plan.home("backend"), port, owners))
+
+        tenants = {key(n): f"t{n}" for n in range(usual)}
+        keys = {caller: derived[name] for caller, name in tenants.items()}
+        subjects = {
+            f"sandgate, {name}": Subject(it, it.urls["gateway"], _calls(count), it.audit_file)
+            for name, (it, count) in ours.items()
+        }
+        for name, start in (("nginx", peers.nginx), ("HAProxy", peers.haproxy)):
+            home = plan.home(name)
+            peer = stack.enter_context(start(home, pki, port, tenants, keys))
+            for kind, url in zip(("plain", "TLS"), peer.urls, strict=True):
+                subjects[f"{name}, {kind}"] = Subject(peer, url, _calls(usual), home / "access.log")
+
+        http = stack.enter_context(httpx.Client(verify=pki.trust(), trust_env=False))
+        for subject in subjects.values():
+            _check(http, subject)
+        interleave(plan, subjects)
+        reloads = [_reload(http, ours["10,000 tenants"][0], many + n) for n in range(plan.rounds)]
+
+    def beside_peers(kind: str) -> dict[str, list[float]]:
+        return {it: subjects[f"{it}, {kind}"].micros for it in ("sandgate", "nginx", "HAProxy")}
+
+    sizes = ("10,000 tenants", "10 tenants")
+    return {
+        "Gateway, plain (µs of CPU)": beside_peers("plain"),
+        "Gateway, TLS (µs of CPU)": beside_peers("TLS"),
+        "Gateway by size (µs of CPU)": {it: subjects[f"sandgate, {it}"].micros for it in sizes},
+        "Reload of 10,000 tenants (s)": {"sandgate": reloads},
+    }
+
+
+def _calls(tenants: int) -> list[Call]:
+    return [Call(PATH, {KEY_HEADER: key(n)}) for n in range(tenants)]
+
+
+def _check(http: httpx.Client, subject: Subject) -> None:
+    for number in range(0, len(subject.calls), 7):
+        answer = http.get(subject.url + PATH, headers=subject.calls[number].headers)
+        require(answer.is_success and answer.json()["tenant"] == f"t{number}", answer.text)
+    stranger = http.get(subject.url + PATH, headers={KEY_HEADER: "wrong"})
+    require(stranger.status_code == 401, stranger.text)
+
+
+def _reload(http: httpx.Client, sandgate: Sandgate, tenants: int) -> float:
+    """From the rename of a file with one more tenant to that tenant's first answer."""
+    written = sandgate.tenants_file.with_suffix(".new")
+    fixtures.write(written, tenants + 1)
+    time.sleep(1)
+    url, start = sandgate.urls["gateway"] + "/v1/whoami", time.monotonic()
+    written.rename(sandgate.tenants_file)
+    eventually(lambda: http.get(url, headers={KEY_HEADER: key(tenants)}).is_success)
+    return time.monotonic() - start

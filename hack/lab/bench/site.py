@@ -1,0 +1,98 @@
+"""A real control plane with the benchmarks' tenants, and a sandbox that a real server made."""
+
+import json
+import secrets
+import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import httpx
+
+from ..cluster import API, Cluster
+from ..opensandbox import Server
+from ..pki import Pki
+from ..process import eventually, free_port
+from ..sandgate import KEY_HEADER, Sandgate
+from ..standin import ENDPOINTS, Controller, Pod
+from . import fixtures
+from .load import SUBJECT_CORE, Plan
+
+T = TypeVar("T")
+
+CREATE = {
+    "image": {"uri": "python:3.11"},
+    "entrypoint": ["sleep", "600"],
+    "timeout": 7200,
+    "resourceLimits": {"cpu": "500m", "memory": "256Mi"},
+}
+
+
+class Site(ExitStack):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.plan, self.tenants = plan, plan.scaled(1000)
+        home = plan.home("site")
+        self.pki = Pki(home)
+        self.cluster = self.enter_context(Cluster(home, self.pki))
+        each(lambda n: self.cluster.add_namespaces(f"ns-{n}"), range(self.tenants))
+        self.cluster.add_namespaces("opensandbox")
+        self.server_port = free_port()
+        with self.sandgate("first") as first, Pod(home) as pod:
+            self.published = first.config_file.with_name("server-tenants.toml")
+            eventually(lambda: self.published.exists() and "ns-0" in self.published.read_text())
+            settings: dict[str, Any] = {"port": self.server_port, "tenants_file": self.published}
+            self.server = self.enter_context(
+                Server(home, self.cluster, under=SUBJECT_CORE, **settings)
+            )
+            with Controller(home, self.cluster, pod):
+                url, key = first.urls["gateway"], {KEY_HEADER: fixtures.key(0)}
+                post = {"json": CREATE, "headers": key, "timeout": 60, "trust_env": False}
+                made = httpx.post(f"{url}/v1/sandboxes", **post)  # type: ignore[arg-type]
+        self._id = made.raise_for_status().json()["id"]
+        self._made = self.cluster.http.get(f"{collection(0)}/{self._id}").json()
+
+    def sandgate(self, name: str, pinned: bool = True, **gateway: Any) -> Sandgate:
+        """With everything on. Its pods are on loopback."""
+        direct = {"sandbox_traffic": "direct", "pod_cidrs": ["127.0.0.0/8"]}
+        started = fixtures.sandgate(
+            self.plan.home(name),
+            self.tenants,
+            pinned,
+            gateway=direct | gateway,
+            upstream={"url": f"http://127.0.0.1:{self.server_port}"},
+            webhook={"tls": self.pki.tls_table()},
+            kubernetes={"kubeconfig": str(self.cluster.kubeconfig())},
+        )
+        eventually(lambda: started.probe("/readyz") == 200)
+        return started
+
+    def manifest(self, tenant: int, running: bool = False) -> dict[str, Any]:
+        """What the server would write for another sandbox, of this tenant."""
+        name = str(uuid.UUID(bytes=secrets.token_bytes(16), version=4))
+        text = json.dumps(self._made).replace(self._id, name).replace('"t0"', f'"t{tenant}"')
+        written = json.loads(text)
+        metadata = {"name": name, "labels": written["metadata"]["labels"]}
+        if running:
+            metadata["annotations"] = {ENDPOINTS: '["127.0.0.1"]'}
+        return {it: written[it] for it in ("apiVersion", "kind", "spec")} | {"metadata": metadata}
+
+    def add_sandboxes(self, count: int) -> list[tuple[int, str]]:
+        """Returns each one's tenant and id."""
+
+        def add(number: int) -> tuple[int, str]:
+            tenant = number % self.tenants
+            made = self.cluster.create(collection(tenant), self.manifest(tenant, running=True))
+            return tenant, made["metadata"]["name"]
+
+        return each(add, range(count))
+
+
+def collection(tenant: int) -> str:
+    return f"{API}/namespaces/ns-{tenant}/batchsandboxes"
+
+
+def each(work: Callable[[int], T], numbers: Iterable[int]) -> list[T]:
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(work, numbers))

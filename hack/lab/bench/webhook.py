@@ -1,0 +1,128 @@
+"""The webhook beside OPA, and what it adds to a create."""
+
+import base64
+import copy
+import json
+import statistics
+import time
+import uuid
+from typing import Any
+
+import httpx
+
+from ..cluster import GROUP, USERS
+from ..process import eventually
+from . import peers
+from .load import Call, Figures, Subject, interleave, require
+from .site import Site, collection
+
+LABEL = "opensandbox.io/tenant"
+JSON = {"Content-Type": "application/json"}
+
+
+def measure(site: Site) -> Figures:
+    owners = {f"ns-{n}": f"t{n}" for n in range(site.tenants)}
+    with (
+        site.sandgate("webhook") as ours,
+        peers.opa(site.plan.home("opa"), site.pki, owners) as opa,
+        httpx.Client(verify=site.pki.trust(), trust_env=False) as http,
+    ):
+        url = ours.urls["webhook"]
+        fresh = [_review(site, tenant) for tenant in range(site.tenants)]
+        stamped = [_stamped(http, url, review) for review in fresh]
+        for target in (f"{url}/validate", opa.urls[0]):
+            _check(http, target, stamped[0])
+
+        def calls(path: str, reviews: list[Any]) -> list[Call]:
+            return [Call(path, JSON, json.dumps(it, separators=(",", ":"))) for it in reviews]
+
+        subjects = {
+            "sandgate": Subject(ours, url, calls("/validate", stamped), ours.audit_file),
+            "OPA": Subject(opa, opa.urls[0], calls("/", stamped), opa.log),
+            "sandgate, mutating": Subject(ours, url, calls("/mutate", fresh), ours.audit_file),
+        }
+        interleave(site.plan, subjects)
+        require(not _denials(ours.metrics()), "denials under load")
+    return {"Webhook (µs of CPU)": {name: it.micros for name, it in subjects.items()}}
+
+
+def _denials(metrics: dict[str, float]) -> list[str]:
+    """Beyond the two of `_check`."""
+    denied = (name for name in metrics if "requests_total" in name and '"deny"' in name)
+    return [name for name in denied if metrics[name] > 2]
+
+
+def _review(site: Site, tenant: int) -> dict[str, Any]:
+    """A dry run gives the object as the API server would send it, managed fields included."""
+    stored = site.cluster.create(f"{collection(tenant)}?dryRun=All", site.manifest(tenant))
+    kind = {"group": GROUP, "version": "v1alpha1", "kind": "BatchSandbox"}
+    resource = {"group": GROUP, "version": "v1alpha1", "resource": "batchsandboxes"}
+    request = {
+        "uid": str(uuid.uuid4()),
+        "kind": kind,
+        "resource": resource,
+        "requestKind": kind,
+        "requestResource": resource,
+        "name": stored["metadata"]["name"],
+        "namespace": f"ns-{tenant}",
+        "operation": "CREATE",
+        "userInfo": {"username": USERS["server"], "groups": ["system:authenticated"]},
+        "object": stored,
+        "oldObject": None,
+        "dryRun": False,
+        "options": {"kind": "CreateOptions", "apiVersion": "meta.k8s.io/v1"},
+    }
+    return {"kind": "AdmissionReview", "apiVersion": "admission.k8s.io/v1", "request": request}
+
+
+def _stamped(http: httpx.Client, url: str, review: dict[str, Any]) -> dict[str, Any]:
+    patch = http.post(f"{url}/mutate", json=review).json()["response"]["patch"]
+    review = copy.deepcopy(review)
+    for operation in json.loads(base64.b64decode(patch)):
+        *parents, last = (step.replace("~1", "/") for step in operation["path"].split("/")[1:])
+        place = review["request"]["object"]
+        for step in parents:
+            place = place[step]
+        place[last] = operation["value"]
+    return review
+
+
+def _check(http: httpx.Client, url: str, review: dict[str, Any]) -> None:
+    foreign, on_host = copy.deepcopy(review), copy.deepcopy(review)
+    foreign["request"]["object"]["metadata"]["labels"][LABEL] = "t1"
+    on_host["request"]["object"]["spec"]["template"]["spec"]["hostPID"] = True
+    for sent, allowed in ((review, True), (foreign, False), (on_host, False)):
+        answer = http.post(url, json=sent)
+        require(answer.json()["response"]["allowed"] is allowed, answer.text)
+
+
+def measure_creates(site: Site) -> Figures:
+    """The webhooks are registered in turn, so that without them the API server does none of it."""
+    medians: dict[str, list[float]] = {"with the webhooks": [], "without": []}
+    http, count = site.cluster.http, site.plan.scaled(300)
+    registrations = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations/sandgate"
+
+    def is_stamped() -> bool:
+        made = site.cluster.create(f"{collection(0)}?dryRun=All", site.manifest(0))
+        return "affinity" in made["spec"]["template"]["spec"]
+
+    def median(stamped: bool) -> float:
+        times = []
+        for number in range(count):
+            body, start = json.dumps(site.manifest(number % site.tenants)), time.perf_counter()
+            answer = http.post(collection(number % site.tenants), content=body, headers=JSON)
+            times.append(time.perf_counter() - start)
+            require(answer.is_success and ("nodeAffinity" in answer.text) == stamped, answer.text)
+            http.delete(f"{collection(number % site.tenants)}/{answer.json()['metadata']['name']}")
+        return statistics.median(times) * 1000
+
+    with site.sandgate("creates", pinned=False) as ours:
+        for _ in range(site.plan.rounds):
+            ours.register(site.cluster)
+            eventually(is_stamped)
+            medians["with the webhooks"].append(median(True))
+            for kind in ("validating", "mutating"):
+                http.delete(registrations.format(kind)).raise_for_status()
+                time.sleep(1.2)
+            medians["without"].append(median(False))
+    return {"A create through the API server (ms)": medians}

@@ -1,0 +1,289 @@
+"""Sandbox traffic that goes straight to the pod, compared with the same through the real server."""
+
+import json
+import re
+import signal
+import time
+import uuid
+
+import pytest
+from opensandbox.sync.sandbox import SandboxSync
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect as websocket
+
+from lab.cluster import USERS
+from lab.opensandbox import sdk_config
+from lab.process import eventually, free_port
+from lab.sandgate import KEY_HEADER, Sandgate, run, write_tenants
+from lab.standin import ENDPOINTS
+from support import (
+    KEYS,
+    LABEL,
+    acting_as,
+    client,
+    collection,
+    create,
+    exchange,
+    head,
+    manifest,
+    merge,
+    refusal,
+    shout,
+    tenant,
+)
+
+TOKEN = "OpenSandbox-Secure-Access"
+SECURED = {"opensandbox.io/secure-access-token": "right"}
+# The stand-in pods are inside, and OUTSIDE is not.
+RANGE, OUTSIDE = "127.0.0.0/16", "127.1.0.1"
+DIRECT = {"sandbox_traffic": "direct", "pod_cidrs": [RANGE]}
+
+
+@pytest.fixture(scope="module")
+def direct(stack, tmp_path_factory):
+    home = tmp_path_factory.mktemp("direct")
+    write_tenants(home / "tenants.toml", [tenant("a"), tenant("b")])
+    secret = str(stack.published.with_name("upstream.secret"))
+    with Sandgate(
+        home,
+        gateway=DIRECT,
+        upstream={"url": stack.server.url, "secret_file": secret, "publish_file": "unused.toml"},
+        kubernetes={"kubeconfig": str(stack.cluster.kubeconfig())},
+    ) as sandgate:
+        eventually(lambda: sandgate.probe("/readyz") == 200)
+        yield sandgate
+
+
+@pytest.fixture
+def http(direct, cleanup):
+    return cleanup(client(direct, "a"))
+
+
+def annotate(stack, id, annotations):
+    path, patch = f"{collection('ns-a')}/{id}", {"metadata": {"annotations": annotations}}
+    merge(stack.cluster, path, patch, headers=acting_as(USERS["controller"])).raise_for_status()
+    # Gateway and server each follow a watch.
+    time.sleep(0.5)
+    return f"/v1/sandboxes/{id}/proxy/44772"
+
+
+def went_direct(sandgate, answer):
+    return sandgate.record(request_id=answer.headers["X-Request-ID"]).get("direct", False)
+
+
+def handed_over(sandgate, reason):
+    return sandgate.metrics()[f'sandgate_handed_over_total{{reason="{reason}"}}']
+
+
+def comparable(answer):
+    """Without what says which way it came, and what the server adds by itself."""
+    top, _, body = answer.partition("\r\n\r\n")
+    status, *lines = top.split("\r\n")
+    fields = sorted(
+        (name.lower(), value) for name, _, value in (it.partition(": ") for it in lines)
+    )
+    if ("transfer-encoding", "chunked") in fields:
+        body = "".join(re.split(r"(?:^|\r\n)[0-9A-Fa-f]+\r\n", body))[:-2]
+    own = {"date", "deprecation", "server", "vary", "content-length", "transfer-encoding"}
+    fields = [it for it in fields if it[0] not in own]
+    if '"sha256"' in body:
+        body = json.loads(body)
+        own = {"connection", "x-forwarded-host", "accept", "accept-encoding", "user-agent"}
+        body["headers"] = sorted(it for it in body["headers"] if it[0] not in own)
+    elif '"code"' in body:
+        body = json.loads(body)["code"]
+    return status.split()[1], fields, body
+
+
+HEADERS = [
+    *(f"{name}: x" for name in ("Authorization", "Cookie", TOKEN, "Forwarded", "X-Real-IP", "TE")),
+    *("OpenSandbox-Access-Renew: skip", "OpenSandbox-Skip-Activity: 1", "Proxy-Authorization: x"),
+    *("X-Forwarded-For: 192.0.2.1", "X-Forwarded-Port: 1", "Connection: X-Hop", "X-Hop: 1"),
+    *("X-EXECD-ACCESS-TOKEN: kept", "OPENSANDBOX-EGRESS-AUTH: kept", "Range: bytes=0-1"),
+]
+PATHS = ["", "/", "//a", "/a//b/", "/a%2Fb/%7E%25;c=d", "/%2Fa", "/%ff", "/a?", "?x", "/caf%C3%A9"]
+PATHS += ["/a?x=1&x=%20+&flag&y=%ff&z=../..", "/download?mib=1", "/events?pause=0"]
+REPLIES = [f"302&location={to}" for to in ("/in", "in", "//example.com/", "http://example.com/a")]
+REPLIES += ["302&location=/v1/sandboxes/{id}/proxy/44772/again", "204", "304", "404&body=none"]
+REPLIES += ["500&body=x&x-app=1&keep-alive=x&proxy-authenticate=x", "401&www-authenticate=Basic"]
+CASES = [("GET", path, [], b"") for path in PATHS + [f"/reply?status={it}" for it in REPLIES]]
+CASES += [("GET", "/", HEADERS, b""), ("POST", "/", [], b"")]
+for verb in ("GET", "POST", "PUT", "PATCH", "DELETE"):
+    CASES += [(verb, "/", ["Content-Length: 3", "Content-Type: a/b"], b"abc")]
+    CASES += [(verb, "/", ["Transfer-Encoding: chunked"], b"3\r\nabc\r\n0\r\n\r\n")]
+
+
+@pytest.mark.parametrize("version", ["/v1", ""])
+def test_both_ways_give_the_same_answers(stack, direct, sandbox, version):
+    annotate(stack, sandbox, {})
+    cases = [(44772, *case) for case in CASES] + [(free_port(), "GET", "/", [], b"")]
+    for port, method, path, lines, body in cases:
+        id, target = uuid.uuid4().hex, f"{version}/sandboxes/{sandbox}/proxy/{port}{path}"
+        lines = [*lines, "Connection: close", f"X-Request-ID: {id}"]
+        request = head(target.format(id=sandbox), *lines, method=method) + body
+        ours, theirs = (comparable(exchange(it, request)) for it in (direct, stack.sandgate))
+        assert ours == theirs, target
+        assert direct.record(request_id=id)["direct"]
+
+
+def outcome(sandgate, path, headers):
+    url = f"ws{sandgate.urls['gateway'].removeprefix('http')}{path}"
+    headers = {KEY_HEADER: KEYS["a"], "Cookie": "secret", **headers}
+    with websocket(url, additional_headers=headers, subprotocols=["tty"], proxy=None) as socket:
+        try:
+            handshake = socket.recv()
+        except ConnectionClosed as closed:
+            return closed.rcvd.code
+        socket.send("x" * 100_000)
+        return socket.subprotocol, socket.recv(), "secret" in handshake, "right" in handshake
+
+
+def test_secure_access_and_websockets_are_the_same_both_ways(stack, direct, a, http):
+    proxy = annotate(stack, create(a), SECURED)
+    for headers, status in (({}, 401), ({TOKEN: "wrong"}, 401), ({TOKEN: "right"}, 200)):
+        ours, theirs = (it.get(proxy, headers=headers) for it in (http, a))
+        assert ours.status_code == theirs.status_code == status and "right" not in ours.text
+        assert status == 200 or ours.json() == theirs.json()
+    assert len(direct.records(rules=["secure-access"], decision="deny")) == 2
+
+    right, closed = {TOKEN: "right"}, proxy.replace("44772", str(free_port()))
+    for path, headers, expected in (
+        (f"{proxy}/shout", right, ("tty", "X" * 100_000, False, False)),
+        (f"{proxy}/shout", {}, 1008),
+        (f"{proxy}/no-websocket-here", right, 1008),
+        (f"{closed}/shout", right, 1011),
+    ):
+        assert outcome(direct, path, headers) == outcome(stack.sandgate, path, headers) == expected
+    assert direct.record(status=101, rules=["secure-access"])["decision"] == "deny"
+
+
+def test_only_the_callers_namespace_is_searched(stack, direct, proxy, sandbox, http, cleanup):
+    b = cleanup(client(direct, "b"))
+    assert went_direct(direct, http.get(proxy))
+    nobodys = str(uuid.uuid4())
+    foreign, missing = b.get(proxy), b.get(proxy.replace(sandbox, nobodys))
+    assert (foreign.status_code, foreign.text.replace(sandbox, nobodys)) == (404, missing.text)
+    assert http.get(proxy.replace(sandbox, sandbox.upper())).status_code == 404
+    assert direct.record(name=sandbox, tenant="b")["rules"] == ["foreign-sandbox"]
+
+
+def test_address_outside_the_ranges_is_never_dialled(stack, direct, a, http, faulty):
+    id = create(a)
+    port = faulty.server_port
+    for address, expected in (("127.0.0.1", 200), (OUTSIDE, 502), ("localhost", 502)):
+        annotate(stack, id, {ENDPOINTS: json.dumps([address])})
+        answer = http.get(f"/v1/sandboxes/{id}/proxy/{port}/")
+        assert answer.status_code == expected
+    assert refusal(answer) == (502, "ADDRESS_NOT_ALLOWED") and len(faulty.requests) == 1
+    eventually(lambda: len(direct.records(name=id, rules=["pod-range"])) == 2)
+
+
+def test_server_gets_what_only_it_can_answer(stack, direct, a, http):
+    renewing = create(a, extensions={"access.renew.extend.seconds": "600"})
+    idling = annotate(stack, create(a), {"sandbox.opensandbox.io/idle-policy": "{}"})
+    paused = annotate(stack, create(a), {ENDPOINTS: "[]"})
+    # With no id label, it is not in the watch.
+    stack.cluster.create(collection("ns-a"), manifest("by-hand"))
+    unseen = annotate(stack, "by-hand", {ENDPOINTS: json.dumps([stack.pod.address])})
+    for path, reason, status in (
+        (f"/v1/sandboxes/{renewing}/proxy/44772", "lifecycle", 200),
+        (idling, "lifecycle", 200),
+        (paused, "not_running", 404),
+        (unseen, "unseen", 200),
+    ):
+        before, answer = handed_over(direct, reason), http.get(path)
+        assert (answer.status_code, handed_over(direct, reason) - before) == (status, 1)
+        assert not went_direct(direct, answer)
+
+
+def test_deleted_sandbox_is_no_longer_reached(stack, direct, a, http):
+    proxy = annotate(stack, id := create(a), {})
+    assert went_direct(direct, http.get(proxy))
+    a.delete(f"/v1/sandboxes/{id}").raise_for_status()
+    eventually(lambda: not went_direct(direct, http.get(proxy)), 1)
+    merge(stack.cluster, f"{collection('ns-a')}/{id}", {"metadata": {"finalizers": None}})
+    eventually(lambda: http.get(proxy).status_code == 404, 5)
+
+
+@pytest.mark.parametrize("fault", [signal.SIGSTOP, signal.SIGKILL])
+def test_stale_watch_hands_over_until_it_has_caught_up(
+    fresh_cluster, start, faulty, cleanup, fault
+):
+    cluster, id = fresh_cluster, str(uuid.uuid4())
+    labels, at = {"opensandbox.io/id": id, LABEL: "a"}, {ENDPOINTS: '["127.0.0.1"]'}
+    cluster.create(collection("ns-a"), manifest(id, labels=labels, annotations=at))
+    kubernetes = {"kubeconfig": str(cluster.kubeconfig())}
+    sandgate = start(gateway=DIRECT, upstream={"url": faulty.url}, kubernetes=kubernetes)
+    a = cleanup(client(sandgate, "a"))
+
+    def is_direct():
+        time.sleep(0.1)
+        a.get(f"/v1/sandboxes/{id}/proxy/{faulty.server_port}/x").raise_for_status()
+        return faulty.requests[-1][1] == "/x"
+
+    eventually(is_direct)
+    # Across the end of one watch and the start of the next.
+    assert all(is_direct() for _ in range(50))
+    cluster.api_server.child.send_signal(fault)
+    eventually(lambda: not is_direct(), 8)
+    assert handed_over(sandgate, "stale") > 0
+    if fault == signal.SIGSTOP:
+        cluster.api_server.child.send_signal(signal.SIGCONT)
+    else:
+        cluster.start_api_server()
+    eventually(is_direct)
+
+
+def test_sdk_streams_and_revocation(direct, http, proxy):
+    config = sdk_config(direct.urls["gateway"], KEYS["a"])
+    made = SandboxSync.create("python:3.11", connection_config=config)
+    eventually(lambda: made.is_healthy() and direct.records(name=made.id, direct=True))
+    made.close()
+    assert http.put(proxy, content=iter([bytes(1 << 20)] * 50)).json()["size"] == 50 << 20
+    assert len(http.get(f"{proxy}/download?mib=50").content) == 50 << 20
+
+    tenants = direct.tenants_file.read_text()
+    with shout(direct, proxy) as socket, http.stream("GET", f"{proxy}/events?pause=3600") as events:
+        lines = events.iter_raw()
+        assert socket.recv() and next(lines) == b"data: first\n\n"
+        write_tenants(direct.tenants_file, [tenant("b")])
+        with pytest.raises(ConnectionClosed):
+            socket.recv(2)
+        with pytest.raises(Exception, match="incomplete chunked read"):
+            next(lines)
+    direct.tenants_file.write_text(tenants)
+    eventually(lambda: http.get(proxy).is_success)
+
+
+def test_sandbox_that_misbehaves_gets_a_502_and_no_write_twice(stack, a, http, faulty):
+    id = create(a)
+    annotate(stack, id, {ENDPOINTS: '["127.0.0.1"]'})
+    path = f"/v1/sandboxes/{id}/proxy/{faulty.server_port}/"
+
+    def raw(data):
+        return lambda request: (request.wfile.write(data), request.hang_up())
+
+    for data in (
+        b"",
+        b"nonsense\r\n\r\n",
+        b"HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nX: " + b"x" * (1 << 20),
+    ):
+        faulty.behave, before = raw(data), len(faulty.requests)
+        assert refusal(http.post(path, content=b"x")) == (502, "BACKEND_RESPONSE_FAILED")
+        assert len(faulty.requests) == before + 1
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ('sandbox_traffic = "direct"', "add `[kubernetes]`"),
+        ('sandbox_traffic = "pods"', "`server` or `direct`"),
+        ('pod_cidrs = ["10.0.0.0/8"]', 'set `sandbox_traffic = "direct"`'),
+        ('pod_cidrs = ["10.0.0.1"]', 'write it like "10.244.0.0/16"'),
+    ],
+)
+def test_mistakes_in_the_configuration(tmp_path, lines, message):
+    (config := tmp_path / "sandgate.toml").write_text(f'[gateway]\nlisten = "127.0.0.1:1"\n{lines}')
+    checked = run("check", "--config", config)
+    assert checked.returncode == 1 and message in checked.stderr and ":3" in checked.stderr
