@@ -8,8 +8,8 @@ use std::{
 use http::{Method, Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use sandgate_webhook::{
-    Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Operation, Request as Review, Rule,
-    SUBJECT_EXTRA, Stage, Verdict, decide, unavailable,
+    Answer, Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Operation, Request as Review,
+    Rule, SUBJECT_EXTRA, Stage, Verdict, decide,
 };
 use serde_json::json;
 use tokio::{sync::Semaphore, task::block_in_place};
@@ -95,7 +95,7 @@ impl Handler for Admission {
         if entry.commit().await.is_err() && judged.needs_record {
             entry.decision = Verdict::Deny;
             entry.rules.push("audit");
-            return body::json(StatusCode::OK, &unavailable(&judged.uid, UNRECORDED));
+            return body::json(StatusCode::OK, &Answer::unavailable(&judged.uid, UNRECORDED));
         }
         judged.response
     }
@@ -158,7 +158,8 @@ impl Admission {
                 let message = "sandgate has not loaded its tenants yet; try again shortly";
                 note_decision(record, &review, &Decision::default());
                 (record.decision, record.rules) = (Verdict::Deny, vec!["not-ready"]);
-                let response = body::json(StatusCode::OK, &unavailable(&review.uid, message));
+                let response =
+                    body::json(StatusCode::OK, &Answer::unavailable(&review.uid, message));
                 return Judged { uid: review.uid, response, needs_record: false };
             }
             note_decision(record, &review, &decision);

@@ -15,7 +15,10 @@ use std::{
     ops::{Deref, DerefMut},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{
+            AtomicBool, AtomicU64, AtomicUsize,
+            Ordering::{Relaxed, SeqCst},
+        },
         mpsc,
     },
     thread::{self, Thread},
@@ -24,12 +27,16 @@ use std::{
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
-use tokio::{sync::oneshot, time::timeout};
+use tokio::{
+    sync::oneshot::{self, error::TryRecvError},
+    task::yield_now,
+    time::timeout,
+};
 use tracing::error;
 
 use self::{
     chain::Head,
-    writer::{Message, Writer},
+    writer::{BATCH, Message, Writer},
 };
 pub use self::{
     record::{Auth, Record, Source, Stamps},
@@ -56,6 +63,8 @@ struct Handle {
 #[derive(Default)]
 struct State {
     queued: AtomicUsize,
+    /// Somebody waits for one of those.
+    awaited: AtomicBool,
     failing: AtomicBool,
     /// Records lost since the start.
     lost: AtomicU64,
@@ -101,20 +110,30 @@ impl Audit {
     pub fn close(&self) {
         let (done, closed) = mpsc::channel();
         let _ = self.0.queue.send(Message::Close(done));
+        self.hurry();
         if closed.recv_timeout(PATIENCE).is_err() {
             error!("the audit log is blocked; its last records are lost");
         }
     }
 
+    fn hurry(&self) {
+        self.0.state.awaited.store(true, SeqCst);
+        self.0.writer.unpark();
+    }
+
     fn send(&self, mut record: Record, written: Option<oneshot::Sender<()>>) {
-        let Handle { queue, state, .. } = &*self.0;
-        if state.queued.fetch_add(1, Relaxed) >= CAPACITY {
+        let Handle { queue, state, writer } = &*self.0;
+        let (before, awaited) = (state.queued.fetch_add(1, SeqCst), written.is_some());
+        if before >= CAPACITY {
             state.queued.fetch_sub(1, Relaxed);
             state.lost.fetch_add(1, Relaxed);
             return state.failing.store(true, Relaxed);
         }
         record.time = Timestamp::now();
         let _ = queue.send(Message::Record(Box::new(record), written));
+        if (before == 0 && !awaited) || before == BATCH {
+            writer.unpark();
+        }
     }
 }
 
@@ -134,10 +153,15 @@ impl Entry<'_> {
         if !self.audit.is_writable() {
             return Err(Unrecorded);
         }
-        let (written, receipt) = oneshot::channel();
+        let (written, mut receipt) = oneshot::channel();
         self.audit.send(self.record.clone(), Some(written));
-        self.audit.0.writer.unpark();
         self.written = true;
+        // The other requests that are ready add their records first, so one write serves them all.
+        yield_now().await;
+        match receipt.try_recv() {
+            Err(TryRecvError::Empty) => self.audit.hurry(),
+            settled => return settled.map_err(|_| Unrecorded),
+        }
         let outcome = timeout(PATIENCE, receipt).await;
         if outcome.is_err() {
             self.audit.0.state.failing.store(true, Relaxed);

@@ -48,7 +48,7 @@ use self::{
     route::{Class, Effect},
     self_service::SelfService,
     server::Servers,
-    share::{Allowance, Count, InFlight, LARGE_BODY_BYTES, Usage},
+    share::{Allowance, InFlight, LARGE_BODY_BYTES, Usage},
     snapshot::Snapshot,
 };
 pub use self::{
@@ -76,7 +76,7 @@ pub struct Gateway {
     kubernetes: Option<Kubernetes>,
     self_service: Option<SelfService>,
     audit: Audit,
-    large_bodies: Count,
+    large_bodies: Arc<Usage>,
     /// Whether callers reach us, or the proxy in front of us, over TLS.
     secure: bool,
 }
@@ -134,7 +134,7 @@ impl Gateway {
             },
             snapshot,
             audit,
-            large_bodies: Count::default(),
+            large_bodies: Arc::default(),
             secure: config.tls.is_some() || config.behind_tls_proxy,
         })
     }
@@ -314,16 +314,17 @@ impl Gateway {
         }
         visit.record.namespace = seat.map(|seat| seat.tenant.namespace.as_str().into());
         let strangers = &self.authenticator.strangers;
-        let (usage, limits) = match tenant.and_then(|it| visit.snapshot.usage(it)) {
-            Some(own) => own,
+        let standing = tenant.and_then(|it| visit.snapshot.standing(it));
+        let (usage, limits) = match standing {
+            Some(own) => (&own.usage, &*own.limits),
             None => {
                 let allowance = if public { Allowance::PublicRoutes } else { Allowance::Failures };
                 strangers.admit(visit.envelope.peer.remote.ip(), allowance)?;
                 (&strangers.usage, &strangers.limits)
             }
         };
-        let own =
-            tenant.and_then(|it| Some(visit.snapshot.project_usage(it)?.admit(&it.limits, None)));
+        let of_project = standing.and_then(|it| it.of_project.as_ref()).zip(tenant);
+        let own = of_project.map(|(usage, project)| usage.admit(&project.limits, None));
         let own = own.transpose()?.map(Box::new);
         let mut in_flight = usage.admit(limits, visit.large_body.then_some(&self.large_bodies))?;
         in_flight.of_project = own;

@@ -4,7 +4,8 @@ use std::{borrow::Cow, io::Write};
 
 /// Escapes all but printable ASCII in the JSON from `start` on. Its meaning stays the same.
 pub fn ascii_json(json: &mut Vec<u8>, start: usize) {
-    if json[start..].iter().all(|byte| matches!(byte, b' '..=b'~')) {
+    // With no early exit, this is checked many bytes at a time.
+    if json[start..].iter().fold(true, |all, byte| all & matches!(byte, b' '..=b'~')) {
         return;
     }
     let rest = json.split_off(start);
@@ -44,7 +45,7 @@ pub fn cell(text: &str) -> Cow<'_, str> {
 pub fn random_hex() -> anyhow::Result<String> {
     let mut bytes = [0; 32];
     aws_lc_rs::rand::fill(&mut bytes)?;
-    Ok(hex::encode(bytes))
+    Ok(const_hex::encode(bytes))
 }
 
 /// A secret as it was meant, without what an editor or `echo` puts around it.

@@ -35,7 +35,7 @@ impl FromStr for Key {
             );
         }
         let key = hmac::Key::new(hmac::HMAC_SHA256, text.as_bytes());
-        let id = hex::encode(&hmac::sign(&key, b"sandgate/audit-key-id").as_ref()[..4]);
+        let id = const_hex::encode(&hmac::sign(&key, b"sandgate/audit-key-id").as_ref()[..4]);
         Ok(Self { key, id })
     }
 }
@@ -93,8 +93,9 @@ impl Head {
         let _ = serde_json::to_writer(&mut *out, &line);
         out.pop();
         ascii_json(out, start);
-        self.hash = hash(&out[start..], key);
-        out.extend([HASH_FIELD, &self.hash, "\"}"].iter().flat_map(|part| part.bytes()));
+        self.hash.clear();
+        self.hash.push_str(hash(&out[start..], key).as_str());
+        [HASH_FIELD, &self.hash, "\"}"].iter().for_each(|it| out.extend_from_slice(it.as_bytes()));
     }
 }
 
@@ -102,12 +103,19 @@ impl Head {
 pub fn is_sealed(line: &str, claimed: &str, key: Option<&Key>) -> bool {
     let body = line.strip_suffix("\"}").and_then(|rest| rest.strip_suffix(claimed));
     let body = body.and_then(|rest| rest.strip_suffix(HASH_FIELD));
-    body.is_some_and(|body| hash(body.as_bytes(), key) == claimed)
+    body.is_some_and(|body| hash(body.as_bytes(), key).as_str() == claimed)
 }
 
-fn hash(bytes: &[u8], key: Option<&Key>) -> String {
+/// The hash at the end of a line that was just sealed.
+pub fn hash_of(line: &[u8]) -> String {
+    String::from_utf8_lossy(&line[line.len() - 66..line.len() - 2]).into()
+}
+
+fn hash(bytes: &[u8], key: Option<&Key>) -> const_hex::Buffer<32> {
+    let mut hash = const_hex::Buffer::new();
     match key {
-        Some(Key { key, .. }) => hex::encode(hmac::sign(key, bytes)),
-        None => hex::encode(digest::digest(&digest::SHA256, bytes)),
-    }
+        Some(Key { key, .. }) => hash.format_slice(hmac::sign(key, bytes)),
+        None => hash.format_slice(digest::digest(&digest::SHA256, bytes)),
+    };
+    hash
 }

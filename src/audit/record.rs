@@ -8,6 +8,7 @@ use sandgate_tenancy::{PolicyDigest, TenantName};
 use sandgate_webhook::{Stage, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use smol_str::SmolStr;
 
 /// Callers choose some of the text, and must not be able to choose the size of a line.
 const MAX_TEXT_BYTES: usize = 512;
@@ -86,11 +87,11 @@ impl Record {
 
 /// Text of bounded length.
 #[derive(Clone, Serialize)]
-pub struct Text(String);
+pub struct Text(SmolStr);
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        Self(text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned())
+        Self(text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into())
     }
 }
 

@@ -2,7 +2,11 @@
 
 use std::{
     io,
-    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
+    sync::{
+        Arc,
+        atomic::Ordering::{Relaxed, SeqCst},
+        mpsc,
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -15,13 +19,13 @@ use uuid::Uuid;
 
 use super::{
     Record, State,
-    chain::{Head, Key},
+    chain::{Head, Key, hash_of},
     flood::Flood,
     sink::Sink,
 };
 use crate::config;
 
-const BATCH: usize = 512;
+pub const BATCH: usize = 512;
 
 /// How long a record that nobody waits for may wait for company.
 const GATHER: Duration = Duration::from_millis(5);
@@ -76,20 +80,15 @@ impl Writer {
     pub fn run(mut self, messages: &mpsc::Receiver<Message>) {
         let mut looked = Instant::now();
         loop {
-            let first = messages.recv_timeout(TICK).ok();
-            if matches!(first, Some(Message::Record(_, None)))
-                && self.state.queued.load(Relaxed) < BATCH
-            {
-                thread::park_timeout(GATHER);
-            }
+            self.rest();
             let (mut batch, mut closing) = (Vec::new(), None);
-            for message in first.into_iter().chain(messages.try_iter()).take(BATCH) {
+            for message in messages.try_iter().take(BATCH) {
                 match message {
                     Message::Record(record, written) => batch.push((record, written)),
                     Message::Close(done) => closing = Some(done),
                 }
             }
-            self.state.queued.fetch_sub(batch.len(), Relaxed);
+            self.state.queued.fetch_sub(batch.len(), SeqCst);
             let summaries = self.flood.summaries(Timestamp::now(), false);
             batch.retain(|(record, written)| written.is_some() || !self.flood.absorbs(record));
             batch.extend(summaries.into_iter().map(unawaited));
@@ -112,6 +111,16 @@ impl Writer {
                 let _ = done.send(());
                 return;
             }
+        }
+    }
+
+    /// Until there is a record, and then until somebody waits for one or it has had company.
+    fn rest(&self) {
+        if self.state.queued.load(SeqCst) == 0 {
+            thread::park_timeout(TICK);
+        }
+        if !self.state.awaited.swap(false, SeqCst) && self.state.queued.load(SeqCst) < BATCH {
+            thread::park_timeout(GATHER);
         }
     }
 
@@ -170,13 +179,14 @@ impl Writer {
         let mut ends = Vec::with_capacity(records.len());
         for record in records {
             head.seal(record, self.key.as_ref(), &mut self.buffer);
-            ends.push((self.buffer.len(), head.hash.clone()));
+            ends.push(self.buffer.len());
             self.buffer.push(b'\n');
         }
         let (bytes, outcome) = self.sink.write(&self.buffer);
-        ends.retain(|(end, _)| *end <= bytes);
+        ends.retain(|end| *end <= bytes);
         let written = ends.len();
-        if let Some((_, hash)) = ends.pop() {
+        if let Some(end) = ends.pop() {
+            let hash = hash_of(&self.buffer[..end]);
             (self.head.seq, self.head.hash) = (self.head.seq + written as u64, hash);
             self.sink.has_record = true;
             self.last_written = records[written - 1].time;

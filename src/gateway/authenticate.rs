@@ -5,8 +5,6 @@ mod jwks;
 mod service_account;
 mod token;
 
-use std::sync::Arc;
-
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use jiff::Timestamp;
 use sandgate_tenancy::{
@@ -176,7 +174,7 @@ fn named<'a>(
 ) -> Option<Principal> {
     let groups = groups.map(|group| format!("{source}:{group}")).collect();
     (!user.is_empty()).then(|| Principal {
-        subject: Arc::from(format!("{source}:{user}")),
+        subject: format!("{source}:{user}").into(),
         groups,
         basis,
     })

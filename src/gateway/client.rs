@@ -21,7 +21,7 @@ use uuid::Uuid;
 use self::link::Link;
 use super::{
     refusal::Refusal,
-    share::{Count, Held},
+    share::{Held, Thing, Usage},
 };
 use crate::net::body::Body;
 
@@ -33,8 +33,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Connections that wait for another request.
 pub struct Pool {
-    idle: DashMap<Destination, Vec<Idle>>,
-    count: Count,
+    idle: DashMap<Destination, Vec<Idle>, foldhash::fast::RandomState>,
+    count: Arc<Usage>,
     most: u32,
 }
 
@@ -53,7 +53,7 @@ struct Idle {
 
 impl Pool {
     pub fn new(most: u32) -> Arc<Self> {
-        let pool = Arc::new(Self { idle: DashMap::new(), count: Count::default(), most });
+        let pool = Arc::new(Self { idle: DashMap::default(), count: Arc::default(), most });
         let swept = pool.clone();
         tokio::spawn(async move {
             loop {
@@ -72,7 +72,7 @@ impl Pool {
     }
 
     fn put(&self, destination: Destination, link: Link) {
-        let (_counted, before) = self.count.take();
+        let (_counted, before) = self.count.take(Thing::Connection);
         if before < self.most {
             let idle = Idle { link, since: Instant::now(), _counted };
             self.idle.entry(destination).or_default().push(idle);

@@ -20,7 +20,7 @@ use super::{
     headers,
     outgoing::Outgoing,
     refusal::{Limit, Refusal},
-    share::{Count, Held, is_fair},
+    share::{Held, Thing, Usage},
 };
 use crate::{cluster::Sandboxes, metrics::METRICS, net::body::Body};
 
@@ -35,19 +35,13 @@ pub struct Direct {
     ranges: Vec<IpNet>,
     pool: Arc<Pool>,
     /// One HTTP/2 connection can ask for many to pods, so those are rationed by themselves.
-    in_use: Count,
+    in_use: Arc<Usage>,
     capacity: u32,
 }
 
 impl Direct {
     pub fn new(sandboxes: Arc<Sandboxes>, ranges: Vec<IpNet>, capacity: u32) -> Self {
-        Self {
-            sandboxes,
-            ranges,
-            pool: Pool::new(capacity / 8),
-            in_use: Count::default(),
-            capacity,
-        }
+        Self { sandboxes, ranges, pool: Pool::new(capacity / 8), in_use: Arc::default(), capacity }
     }
 
     /// The pod to call, or `None` if the request is for the server.
@@ -74,10 +68,8 @@ impl Direct {
         outgoing: &Outgoing,
         destination: Destination,
     ) -> Result<(Response<Body>, [Held; 2]), Refusal> {
-        let [(ours, own), (any, used)] = [&call.usage.at_pods, &self.in_use].map(Count::take);
-        if !is_fair(own, used, self.capacity) {
-            return Err(Refusal::Limited(Limit::PodShare));
-        }
+        let places = call.usage.share_of(&self.in_use, Thing::Connection, self.capacity);
+        let places = places.ok_or(Refusal::Limited(Limit::PodShare))?;
         let host = HeaderValue::try_from(destination.address.to_string());
         let host = host.map_err(|_| Refusal::SandboxDown)?;
         let headers = || {
@@ -107,6 +99,6 @@ impl Direct {
         if let Some(location) = headers.get(LOCATION).and_then(|to| answer::prefixed(to, target)) {
             headers.insert(LOCATION, location);
         }
-        Ok((response, [ours, any]))
+        Ok((response, places))
     }
 }

@@ -46,7 +46,7 @@ pub struct Forwarder {
 
 pub struct Call<'a> {
     pub permit: Permit<'a>,
-    pub usage: &'a Usage,
+    pub usage: &'a Arc<Usage>,
     pub envelope: &'a Envelope,
     /// The gateway's address, the URI and the headers, as the caller wrote them.
     pub host: HeaderValue,
@@ -59,7 +59,7 @@ impl<'a> Call<'a> {
     /// Takes the request's headers.
     pub fn new(
         permit: Permit<'a>,
-        usage: &'a Usage,
+        usage: &'a Arc<Usage>,
         envelope: &'a Envelope,
         host: HeaderValue,
         uri: &'a Uri,

@@ -20,7 +20,7 @@ use super::{
     headers::{self, API_KEY},
     refusal::Refusal,
     server::Settings,
-    share::{Count, PerLane},
+    share::Usage,
 };
 use crate::net::body;
 
@@ -48,7 +48,7 @@ pub struct Replica {
     shared: bool,
     pub host: HeaderValue,
     pub client: Client,
-    pub in_use: PerLane<Count>,
+    pub in_use: Arc<Usage>,
     timeout: Duration,
     /// The last finding, unless the server has failed since. Requests read only this.
     trusted: ArcSwapOption<KeyUse>,
@@ -74,7 +74,7 @@ impl Replica {
             origin,
             address,
             shared,
-            in_use: PerLane::default(),
+            in_use: Arc::default(),
             timeout: settings.timeout,
             trusted: ArcSwapOption::empty(),
             last_check: Mutex::new(None),

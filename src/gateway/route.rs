@@ -7,7 +7,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
 
 use http::{HeaderMap, Method, Uri};
 use percent_encoding::percent_decode_str;
@@ -18,6 +18,13 @@ use super::{headers::asks_for_websocket, refusal::Refusal};
 
 /// Above any Kubernetes name or JWKS key id.
 const MAX_SEGMENT_BYTES: usize = 320;
+
+/// One more than the longest pattern has, so that a longer path fits none.
+const MAX_SEGMENTS: usize = 6;
+
+static PATTERNS: LazyLock<Vec<(&Route, Vec<&str>)>> = LazyLock::new(|| {
+    ROUTES.iter().map(|it| (it, it.pattern.split('/').skip(1).collect())).collect()
+});
 
 #[derive(Clone, Copy, Debug)]
 pub struct Target<'a> {
@@ -84,39 +91,32 @@ pub fn resolve<'a>(method: &Method, path: &'a str) -> Result<Target<'a>, Refusal
         return Err(Refusal::Malformed("The path has a `.` or `..` segment."));
     }
     let (version, path) = path.split_at(if path.starts_with("/v1/") { 3 } else { 0 });
-    let mut allowed = Vec::new();
-    for route in ROUTES {
-        let Some((selector, tail)) = split(route, path) else { continue };
-        if route.method != method.as_str() {
-            allowed.push(route.method);
-            continue;
-        }
-        let mut name = None;
-        for (part, segment) in route.pattern.split('/').zip(selector.split('/')) {
-            check_parameter(part, segment)?;
-            name = name.or((part == "{id}").then_some(segment));
-        }
-        return Ok(Target { route, version, selector, tail, name });
+    let mut segments = [""; MAX_SEGMENTS];
+    let written = path.strip_prefix('/').ok_or(Refusal::UnknownRoute)?.split(['/']);
+    let count = written.zip(&mut segments).map(|(segment, slot)| *slot = segment).count();
+    let shaped =
+        || PATTERNS.iter().filter(|(route, parts)| has_shape(route, parts, &segments[..count]));
+    let Some((route, parts)) = shaped().find(|(route, _)| route.method == method.as_str()) else {
+        let allowed: Vec<_> = shaped().map(|(route, _)| route.method).collect();
+        let wrong = (!allowed.is_empty()).then(|| Refusal::WrongMethod(allowed.join(", ")));
+        return Err(wrong.unwrap_or(Refusal::UnknownRoute));
+    };
+    let (mut name, mut length) = (None, 0);
+    for (part, segment) in parts.iter().zip(segments) {
+        check_parameter(part, segment)?;
+        name = name.or((*part == "{id}").then_some(segment));
+        length += 1 + segment.len();
     }
-    Err(if allowed.is_empty() {
-        Refusal::UnknownRoute
-    } else {
-        Refusal::WrongMethod(allowed.join(", "))
-    })
+    let (selector, tail) = path.split_at(length);
+    Ok(Target { route, version, selector, tail, name })
 }
 
-/// If `path` has the route's shape, the part that the pattern covers and the rest.
-fn split<'a>(route: &Route, path: &'a str) -> Option<(&'a str, &'a str)> {
-    let mut rest = path;
-    for part in route.pattern.split('/').skip(1) {
-        rest = rest.strip_prefix('/')?;
-        let (segment, after) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        if segment.is_empty() || (segment != part && !part.starts_with('{')) {
-            return None;
-        }
-        rest = after;
-    }
-    (rest.is_empty() || route.class == Class::Proxy).then(|| path.split_at(path.len() - rest.len()))
+fn has_shape(route: &Route, parts: &[&str], segments: &[&str]) -> bool {
+    let fits = |(part, segment): (&&str, &&str)| {
+        part == segment || (part.starts_with('{') && !segment.is_empty())
+    };
+    let has_tail = route.class == Class::Proxy && segments.len() > parts.len();
+    (has_tail || segments.len() == parts.len()) && parts.iter().zip(segments).all(fits)
 }
 
 fn check_parameter(part: &str, segment: &str) -> Result<(), Refusal> {
@@ -141,6 +141,9 @@ fn check_parameter(part: &str, segment: &str) -> Result<(), Refusal> {
 
 /// Decodes first and takes a backslash for a slash, because some hop behind us may do either.
 fn has_dot_segment(path: &str) -> bool {
+    if !path.contains('.') && !path.contains('%') {
+        return false;
+    }
     let decoded = Cow::from(percent_decode_str(path));
     decoded.split(|byte| b"/\\".contains(byte)).any(|segment| matches!(segment, b"." | b".."))
 }

@@ -27,7 +27,7 @@ impl UpstreamSecret {
     /// refuses it and cannot land it in the old one. Neither name can hold a `/`.
     pub fn key_for(&self, tenant: &Tenant) -> SecretString {
         let message = format!("sandgate/upstream-key/v1/{}/{}", tenant.name, tenant.namespace);
-        hex::encode(hmac::sign(&self.0, message.as_bytes())).into()
+        const_hex::encode(hmac::sign(&self.0, message.as_bytes())).into()
     }
 }
 

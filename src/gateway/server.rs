@@ -20,7 +20,7 @@ use super::{
     client::Pool,
     refusal::{Limit, Refusal},
     replica::Replica,
-    share::{Held, Lane, PerLane, Usage, is_fair},
+    share::{Held, Lane, PerLane, Thing, Usage, is_fair},
 };
 use crate::metrics::METRICS;
 
@@ -124,7 +124,9 @@ impl Server {
         let in_turn = replicas[first..].iter().chain(&replicas[..first]);
         let untried =
             in_turn.filter(|replica| tried.iter().all(|it| it.address != replica.address));
-        untried.min_by_key(|replica| (!replica.is_usable(), replica.in_use[lane].get())).cloned()
+        untried
+            .min_by_key(|replica| (!replica.is_usable(), replica.in_use.get(Thing::AtServer(lane))))
+            .cloned()
     }
 
     /// A place at `replica`, if that is within the tenant's share of the whole server.
@@ -132,14 +134,15 @@ impl Server {
         &self,
         replica: &Replica,
         lane: Lane,
-        usage: &Usage,
+        usage: &Arc<Usage>,
     ) -> Result<[Held; 2], Refusal> {
-        let (of_tenant, own) = usage.at_server[lane].take();
-        let (of_replica, _) = replica.in_use[lane].take();
+        let (of_tenant, own) = usage.take(Thing::AtServer(lane));
+        let (of_replica, _) = replica.in_use.take(Thing::AtServer(lane));
         let replicas = self.replicas.load();
         let counted = replicas.iter().filter(|it| it.is_usable() || it.address == replica.address);
-        let (count, used) =
-            counted.fold((0, 0), |(count, used), it| (count + 1, used + it.in_use[lane].get()));
+        let (count, used) = counted.fold((0, 0), |(count, used), it| {
+            (count + 1, used + it.in_use.get(Thing::AtServer(lane)))
+        });
         let capacity = self.settings.capacity[lane].saturating_mul(count);
         let fair = !self.shared || is_fair(own, u32::saturating_sub(used, 1), capacity);
         fair.then_some([of_tenant, of_replica]).ok_or(Refusal::Limited(Limit::ServerShare))

@@ -53,27 +53,22 @@ impl<T> std::ops::Index<Lane> for PerLane<T> {
     }
 }
 
-/// A number of things in use.
-#[derive(Clone, Default)]
-pub struct Count(Arc<AtomicU32>);
+/// What is counted while it is in use.
+#[derive(Clone, Copy)]
+pub enum Thing {
+    AtServer(Lane),
+    Request,
+    LargeBody,
+    /// To a pod, or in a pool.
+    Connection,
+}
 
 /// One of them, until it is dropped.
-pub struct Held(Count);
-
-impl Count {
-    pub fn get(&self) -> u32 {
-        self.0.load(Relaxed)
-    }
-
-    /// Also returns how many were in use before. Taking before checking leaves no race.
-    pub fn take(&self) -> (Held, u32) {
-        (Held(self.clone()), self.0.fetch_add(1, Relaxed))
-    }
-}
+pub struct Held(Arc<Usage>, Thing);
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.0.0.fetch_sub(1, Relaxed);
+        self.0.count(self.1).fetch_sub(1, Relaxed);
     }
 }
 
@@ -99,36 +94,69 @@ pub struct InFlight {
     pub of_project: Option<Box<InFlight>>,
 }
 
+/// What a tenant has in use, or all tenants together. It fits one cache line.
 #[derive(Default)]
 pub struct Usage {
     rate: Rate,
-    in_flight: Count,
-    large_bodies: Count,
-    pub at_server: PerLane<Count>,
-    pub at_pods: Count,
+    at_server: PerLane<AtomicU32>,
+    requests: AtomicU32,
+    large_bodies: AtomicU32,
+    connections: AtomicU32,
 }
 
 impl Usage {
+    fn count(&self, thing: Thing) -> &AtomicU32 {
+        match thing {
+            Thing::AtServer(lane) => &self.at_server[lane],
+            Thing::Request => &self.requests,
+            Thing::LargeBody => &self.large_bodies,
+            Thing::Connection => &self.connections,
+        }
+    }
+
+    pub fn get(&self, thing: Thing) -> u32 {
+        self.count(thing).load(Relaxed)
+    }
+
+    /// Also returns how many were in use before. Taking before checking leaves no race.
+    pub fn take(self: &Arc<Self>, thing: Thing) -> (Held, u32) {
+        (Held(self.clone(), thing), self.count(thing).fetch_add(1, Relaxed))
+    }
+
+    /// One of the `capacity` that `all` counts, if that is within this tenant's share.
+    pub fn share_of(
+        self: &Arc<Self>,
+        all: &Arc<Self>,
+        thing: Thing,
+        capacity: u32,
+    ) -> Option<[Held; 2]> {
+        let [(ours, own), (any, used)] = [self, all].map(|it| it.take(thing));
+        is_fair(own, used, capacity).then_some([ours, any])
+    }
+
     /// `large_bodies` counts those of all tenants, and is given if this request has one to hold.
     pub fn admit(
-        &self,
+        self: &Arc<Self>,
         limits: &Limits,
-        large_bodies: Option<&Count>,
+        large_bodies: Option<&Arc<Self>>,
     ) -> Result<InFlight, Refusal> {
         let burst = Duration::from_secs(limits.burst_seconds.into());
         let within = |per_second| self.rate.allows(per_second, burst, rate::now());
         if !limits.requests_per_second.0.is_none_or(within) {
             return Err(Refusal::Limited(Limit::Rate));
         }
-        let (held, before) = self.in_flight.take();
+        let (held, before) = self.take(Thing::Request);
         let fits = limits.max_in_flight.0.is_none_or(|most| before < most.get());
         fits.then_some(()).ok_or(Refusal::Limited(Limit::InFlight))?;
-        let Some(all) = large_bodies else {
-            return Ok(InFlight { _request: held, _body: None, of_project: None });
+        let share = |all| {
+            self.share_of(all, Thing::LargeBody, LARGE_BODIES)
+                .ok_or(Refusal::Limited(Limit::Bodies))
         };
-        let [(ours, own), (any, used)] = [&self.large_bodies, all].map(Count::take);
-        let admitted = InFlight { _request: held, _body: Some([ours, any]), of_project: None };
-        is_fair(own, used, LARGE_BODIES).then_some(admitted).ok_or(Refusal::Limited(Limit::Bodies))
+        Ok(InFlight {
+            _request: held,
+            _body: large_bodies.map(share).transpose()?,
+            of_project: None,
+        })
     }
 }
 

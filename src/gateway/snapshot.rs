@@ -1,11 +1,12 @@
 //! The directory, together with where each tenant's requests land.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use http::HeaderValue;
 use jiff::Timestamp;
 use sandgate_tenancy::{
-    Directory, Limits, Namespace, Origin, Seat, Tenant, TenantName,
+    Directory, Limits, Namespace, Origin, Seat, Tenant,
     access::{Basis, Role},
 };
 use secrecy::ExposeSecret;
@@ -23,9 +24,16 @@ use crate::live::Live;
 pub struct Snapshot {
     pub directory: Arc<Directory>,
     pub shared: Option<Arc<Server>>,
-    landings: HashMap<Namespace, Landing>,
-    usages: HashMap<TenantName, Arc<Usage>>,
-    projects: HashMap<Namespace, Arc<Usage>>,
+    standings: HashMap<Namespace, Standing>,
+}
+
+/// All that a request needs to know about its namespace, for one look-up.
+pub struct Standing {
+    /// Those of the whole tenant, also for a project.
+    pub usage: Arc<Usage>,
+    pub limits: Arc<Limits>,
+    pub of_project: Option<Arc<Usage>>,
+    landing: Option<Landing>,
 }
 
 pub struct Landing {
@@ -51,32 +59,29 @@ impl Snapshot {
                 Some(key) => Some(headers::secret(key.expose_secret().as_bytes())?),
                 None => None,
             };
-            Some((tenant.namespace.clone(), Landing { server, key }))
+            Some(Landing { server, key })
         };
-        let landings = directory.tenants().iter().filter_map(land).collect();
         usages.forget_unused();
-        let usage =
-            |tenant: &Arc<Tenant>| (tenant.name.clone(), usages.of(tenant.name.to_string()));
-        let projects = directory.tenants().iter().filter(|tenant| tenant.project.is_some());
-        let projects = projects
-            .map(|it| (it.namespace.clone(), usages.of(format!("/{}", it.namespace))))
-            .collect();
-        let usages = directory.tenants().iter().map(usage).collect();
-        Self { directory, shared, landings, usages, projects }
+        let stand = |tenant: &Arc<Tenant>| {
+            let project = tenant.project.as_ref();
+            let home = project.and_then(|it| directory.owner(it.home.as_str())).unwrap_or(tenant);
+            let standing = Standing {
+                usage: usages.of(tenant.name.to_string()),
+                limits: home.limits.clone(),
+                of_project: project.map(|_| usages.of(format!("/{}", tenant.namespace))),
+                landing: land(tenant),
+            };
+            (tenant.namespace.clone(), standing)
+        };
+        Self { standings: directory.tenants().iter().map(stand).collect(), directory, shared }
     }
 
-    /// Those of the whole tenant, also for a project.
-    pub fn usage<'a>(&'a self, tenant: &'a Tenant) -> Option<(&'a Arc<Usage>, &'a Limits)> {
-        let home = tenant.project.as_ref().and_then(|it| self.directory.owner(it.home.as_str()));
-        Some((self.usages.get(&tenant.name)?, home.map_or(&tenant.limits, |home| &home.limits)))
-    }
-
-    pub fn project_usage(&self, tenant: &Tenant) -> Option<&Arc<Usage>> {
-        tenant.project.as_ref().and_then(|_| self.projects.get(&tenant.namespace))
+    pub fn standing(&self, tenant: &Tenant) -> Option<&Standing> {
+        self.standings.get(&tenant.namespace)
     }
 
     pub fn landing(&self, tenant: &Tenant) -> Option<&Landing> {
-        self.landings.get(&tenant.namespace)
+        self.standing(tenant)?.landing.as_ref()
     }
 }
 

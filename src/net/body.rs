@@ -39,8 +39,11 @@ pub fn stream(body: impl HttpBody<Data = Bytes, Error = BodyError> + Send + 'sta
     Either::Right(body.boxed_unsync())
 }
 
-pub fn json(status: StatusCode, value: &serde_json::Value) -> Response<Body> {
-    let mut response = Response::new(whole(value.to_string()));
+pub fn json(status: StatusCode, value: &impl serde::Serialize) -> Response<Body> {
+    let mut text = Vec::with_capacity(256);
+    // Cannot fail: every key is a string, and the writer is memory.
+    let _ = serde_json::to_writer(&mut text, value);
+    let mut response = Response::new(whole(text));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response

@@ -136,7 +136,7 @@ impl Listener {
 
 fn http() -> auto::Builder<TokioExecutor> {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().header_read_timeout(None).max_buf_size(2 * MAX_HEAD_BYTES);
+    builder.http1().header_read_timeout(None).writev(false).max_buf_size(2 * MAX_HEAD_BYTES);
     builder
         .http2()
         .timer(TokioTimer::new())

@@ -7,6 +7,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use crate::{KeyDigest, TenantName};
 
@@ -48,7 +49,7 @@ impl fmt::Display for Role {
 pub struct Key {
     pub digest: KeyDigest,
     /// Names the key in the audit log without revealing anything about it.
-    pub subject: Arc<str>,
+    pub subject: SmolStr,
     pub role: Role,
     pub expires: Option<Timestamp>,
     /// It is among `api_keys`, so a server that reads the same file knows it.
@@ -181,7 +182,7 @@ pub fn is_safe_url(url: &str) -> bool {
 /// What every method of authentication ends in.
 #[derive(Clone, Debug)]
 pub struct Principal {
-    pub subject: Arc<str>,
+    pub subject: SmolStr,
     pub groups: Vec<String>,
     pub basis: Basis,
 }

@@ -18,11 +18,11 @@ use crate::{
 pub struct Tenant {
     pub name: TenantName,
     pub namespace: Namespace,
-    pub project: Option<Project>,
+    pub project: Option<Box<Project>>,
     /// Whether a quota is divided between this namespace and others.
     pub shares_quota: bool,
     /// Set when the tenant does not use the shared server.
-    pub own_server: Option<OwnServer>,
+    pub own_server: Option<Box<OwnServer>>,
     pub policy: Arc<Policy>,
     pub limits: Arc<Limits>,
 }
@@ -61,8 +61,8 @@ pub struct Seat {
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
     tenants: Vec<Arc<Tenant>>,
-    by_namespace: HashMap<Namespace, Arc<Tenant>>,
-    by_key: HashMap<KeyDigest, Credential>,
+    by_namespace: foldhash::HashMap<Namespace, Arc<Tenant>>,
+    by_key: foldhash::HashMap<KeyDigest, Credential>,
     by_member: HashMap<Who, Vec<Seat>>,
     projects_by_home: HashMap<Namespace, Vec<Arc<Tenant>>>,
     issuers_by_url: HashMap<String, Vec<Arc<Issuer>>>,

@@ -166,7 +166,7 @@ impl File<'_> {
             namespace: namespace?,
             project: None,
             shares_quota: false,
-            own_server,
+            own_server: own_server.map(Box::new),
             policy,
             limits,
         };

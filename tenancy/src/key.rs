@@ -21,7 +21,7 @@ impl KeyDigest {
     }
 
     pub fn to_hex(self) -> String {
-        hex::encode(self.0)
+        const_hex::encode(self.0)
     }
 }
 
@@ -31,7 +31,7 @@ impl std::str::FromStr for KeyDigest {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut bytes = [0; SHA256_OUTPUT_LEN];
         let fix = "`sha256` is not 64 hexadecimal digits; use what `sandgate key new` prints";
-        hex::decode_to_slice(text, &mut bytes).map_err(|_| fix)?;
+        const_hex::decode_to_slice(text, &mut bytes).map_err(|_| fix)?;
         Ok(Self(bytes))
     }
 }

@@ -1,8 +1,9 @@
 //! Tenant and namespace names. Holding one proves that it is valid, and so safe to print.
 
-use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
+use std::{borrow::Borrow, fmt, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use smol_str::SmolStr;
 
 /// Kubernetes' limit for both a label value and a namespace name.
 const MAX_LEN: usize = 63;
@@ -26,7 +27,7 @@ macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $allowed:pat, $error:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        pub struct $type(Arc<str>);
+        pub struct $type(SmolStr);
 
         impl $type {
             pub fn as_str(&self) -> &str {

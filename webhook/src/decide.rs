@@ -146,7 +146,7 @@ mod tests {
         let mut request = create("nobody", json!(null));
         request.operation = Operation::Delete;
         for stage in [Stage::Mutate, Stage::Validate] {
-            let answer = request.answer(&World::default().decide(stage, &request));
+            let answer = json!(request.answer(&World::default().decide(stage, &request)));
             assert_eq!(answer["response"], json!({ "uid": "u-1", "allowed": true }));
         }
     }
@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn a_denial_is_a_403_with_every_violation_and_no_patch() {
         let request = create("ns-a", sandbox(None, Some("b")));
-        let answer = request.answer(&World::default().decide(Stage::Validate, &request));
+        let answer = json!(request.answer(&World::default().decide(Stage::Validate, &request)));
         let response = &answer["response"];
         assert_eq!(
             (&response["allowed"], &response["status"]["code"]),

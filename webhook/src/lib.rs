@@ -24,9 +24,7 @@ pub use decide::{Decision, Stage, Verdict, decide, rehearse};
 pub use inspect::{Inspection, inspect};
 pub use object::{GROUP, ID_LABEL, Kind, VERSION};
 pub use registration::{Address, CONFIGURATION_NAME, configurations};
-pub use review::{
-    MAX_REVIEW_BYTES, Malformed, Operation, Request, UserInfo, messages, unavailable,
-};
+pub use review::{Answer, MAX_REVIEW_BYTES, Malformed, Operation, Request, UserInfo, messages};
 pub use rules::{
     GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA, claim_class, fence::openings, server_id,
 };

@@ -4,12 +4,13 @@ mod decode;
 mod patch;
 mod resulting;
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, ops::Deref};
 
 use k8s_openapi::{
-    api::core::v1::{Container, PodSpec, Volume},
+    api::core::v1::{self, Container, PodSpec},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
+use serde_json::Value;
 
 pub use self::{
     decode::unclear,
@@ -24,6 +25,8 @@ pub struct Pod {
     pub spec: PodSpec,
     /// These have a type of their own in `spec`, with the same fields.
     ephemeral_containers: Vec<Container>,
+    /// Those of `spec`, each as JSON.
+    volumes: Vec<Value>,
     /// What each member runs, worked out only if a violation needs it.
     work: OnceCell<Vec<Evidence>>,
 }
@@ -41,6 +44,28 @@ pub struct Member<'a> {
     pub list: List,
     pub index: usize,
     pub container: &'a Container,
+}
+
+#[derive(Clone, Copy)]
+pub struct Volume<'a> {
+    typed: &'a v1::Volume,
+    pub json: &'a Value,
+}
+
+impl Deref for Volume<'_> {
+    type Target = v1::Volume;
+
+    fn deref(&self) -> &v1::Volume {
+        self.typed
+    }
+}
+
+impl<'a> Volume<'a> {
+    /// The fields that are set among its sources, such as `nfs`. A valid volume has one.
+    pub fn types(self) -> impl Iterator<Item = &'a str> {
+        let fields = self.json.as_object().into_iter().flatten();
+        fields.map(|(field, _)| &**field).filter(|field| *field != "name")
+    }
 }
 
 impl Pod {
@@ -68,12 +93,15 @@ impl Pod {
     }
 
     /// A volume, and the work of the containers that use it.
-    pub fn use_of(&self, volume: &Volume) -> Evidence {
-        Evidence::of((volume, self.work(|member| member.uses(volume))))
+    pub fn use_of(&self, volume: Volume) -> Evidence {
+        Evidence::of((volume.json, self.work(|member| member.uses(volume))))
     }
 
-    pub fn volumes(&self) -> &[Volume] {
+    pub fn volumes(&self) -> impl Iterator<Item = Volume<'_>> {
         items(&self.spec.volumes)
+            .iter()
+            .zip(&self.volumes)
+            .map(|(typed, json)| Volume { typed, json })
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -93,7 +121,7 @@ impl<'a> Member<'a> {
         format!("spec.{list}[{}]{dot}{rest}", step(&self.container.name))
     }
 
-    pub fn uses(&self, volume: &Volume) -> bool {
+    pub fn uses(&self, volume: Volume) -> bool {
         self.volume_names().any(|name| name == volume.name)
     }
 
@@ -108,14 +136,8 @@ impl<'a> Member<'a> {
     }
 }
 
-pub fn volume_field(volume: &Volume, rest: &str) -> String {
+pub fn volume_field(volume: Volume, rest: &str) -> String {
     format!("spec.volumes[{}].{rest}", step(&volume.name))
-}
-
-/// The fields that are set among a volume's sources, such as `nfs`. A valid volume has one.
-pub fn volume_types(volume: &Volume) -> Vec<String> {
-    let serde_json::Value::Object(fields) = serde_json::json!(volume) else { return Vec::new() };
-    fields.into_iter().map(|(field, _)| field).filter(|field| field != "name").collect()
 }
 
 /// To Kubernetes, an absent list is an empty one.

@@ -2,14 +2,17 @@
 //!
 //! The types are our own so that no response can exist without a verdict and the request's uid.
 
+mod answer;
+mod slim;
+
 use std::collections::BTreeMap;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use sandgate_tenancy::TENANT_LABEL;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{Decision, Rule, Verdict, Violation};
+pub use self::answer::{Answer, messages};
+use self::slim::without_managed_fields;
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
@@ -18,14 +21,13 @@ const KIND: &str = "AdmissionReview";
 /// adds the stored object twice, as the base of a patch and as `oldObject`.
 pub const MAX_REVIEW_BYTES: usize = 32 << 20;
 
-/// An object can break one rule thousands of times, and nobody reads that far.
-const MAX_SHOWN: usize = 100;
-
 /// The messages give positions, not content: an object's fields may hold credentials.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
     #[error("the body is not JSON, or nests deeper than 128 levels (line {0}, column {1})")]
     Syntax(usize, usize),
+    #[error("the body is not UTF-8 (byte {0})")]
+    NotText(usize),
     #[error("the review lacks a field or has one of the wrong type (line {0}, column {1})")]
     Shape(usize, usize),
     #[error("the body is not an {API_VERSION} {KIND} with a `request.uid`")]
@@ -49,7 +51,9 @@ pub struct Request {
     pub user_info: UserInfo,
     pub namespace: Option<String>,
     pub name: Option<String>,
+    #[serde(default, deserialize_with = "without_managed_fields")]
     pub object: Option<Value>,
+    #[serde(default, deserialize_with = "without_managed_fields")]
     pub old_object: Option<Value>,
     pub dry_run: Option<bool>,
 }
@@ -98,7 +102,8 @@ impl Operation {
 
 impl Request {
     pub fn parse(body: &[u8]) -> Result<Self, Malformed> {
-        let review: Envelope = serde_json::from_slice(body).map_err(|error| {
+        let body = str::from_utf8(body).map_err(|error| Malformed::NotText(error.valid_up_to()))?;
+        let review: Envelope = serde_json::from_str(body).map_err(|error| {
             let malformed = if error.is_data() { Malformed::Shape } else { Malformed::Syntax };
             malformed(error.line(), error.column())
         })?;
@@ -131,7 +136,7 @@ impl Request {
     /// Each shard patch makes a pod to judge, so a short review can be a long job.
     pub fn has_shards_to_judge(&self) -> bool {
         let [old, new] = [&self.old_object, &self.object].map(|object| {
-            ["/spec/shardPatches", "/spec/template"].map(|part| object.as_ref()?.pointer(part))
+            ["shardPatches", "template"].map(|part| object.as_ref()?["spec"].get(part))
         });
         old != new && old[0].or(new[0]).is_some()
     }
@@ -155,52 +160,11 @@ impl Request {
                 && same("/metadata/annotations")
                 && other_labels(old) == other_labels(new))
     }
-
-    /// The review that answers this request.
-    pub fn answer(&self, decision: &Decision) -> Value {
-        let mut response = json!({ "uid": self.uid, "allowed": decision.denials.is_empty() });
-        if !decision.warnings.is_empty() {
-            response["warnings"] = json!(messages(&decision.warnings));
-        }
-        if !decision.denials.is_empty() {
-            let message = messages(&decision.denials).join("; ");
-            // The gateway finds the name here: a server does not tell the id of a refused sandbox.
-            let details = json!({ "name": self.object_name() });
-            response["status"] = json!({ "code": 403, "reason": "Forbidden", "message": message, "details": details });
-        }
-        // The API server puts these in its own audit log, after the webhook's name.
-        if let Some(tenant) = &decision.tenant {
-            response["auditAnnotations"]["tenant"] = json!(tenant.name);
-        }
-        if decision.verdict() != Verdict::Allow {
-            let rules: Vec<_> = decision.rules().into_iter().map(Rule::id).collect();
-            response["auditAnnotations"]["decision"] = json!(decision.verdict());
-            response["auditAnnotations"]["rules"] = json!(rules.join(","));
-        }
-        if !decision.patch.is_empty() {
-            response["patchType"] = json!("JSONPatch");
-            response["patch"] = json!(STANDARD.encode(json!(decision.patch).to_string()));
-        }
-        json!({ "apiVersion": API_VERSION, "kind": KIND, "response": response })
-    }
-}
-
-/// Refuses a write for a reason that is not the object's fault.
-pub fn unavailable(uid: &str, message: &str) -> Value {
-    let status = json!({ "code": 503, "reason": "ServiceUnavailable", "message": message });
-    let response = json!({ "uid": uid, "allowed": false, "status": status });
-    json!({ "apiVersion": API_VERSION, "kind": KIND, "response": response })
 }
 
 fn other_labels(object: &Value) -> Vec<(&String, &Value)> {
     let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
     labels.filter(|(key, _)| *key != TENANT_LABEL).collect()
-}
-
-pub fn messages(violations: &[Violation]) -> Vec<String> {
-    let more = violations.len().saturating_sub(MAX_SHOWN);
-    let shown = violations.iter().take(MAX_SHOWN).map(Violation::to_string);
-    shown.chain((more > 0).then(|| format!("and {more} more"))).collect()
 }
 
 #[cfg(test)]
@@ -213,7 +177,7 @@ mod tests {
             format!(r#"{{"apiVersion":"{API_VERSION}","kind":"{KIND}","request":{request}}}"#)
         };
         assert_eq!(Request::parse(b"{\n nope").unwrap_err(), Malformed::Syntax(2, 2));
-        let deep = review(&format!(r#"{{"object":{}"#, "[".repeat(100_000)));
+        let deep = review(&format!(r#"{{"object":{{"spec":{}"#, "[".repeat(100_000)));
         assert!(matches!(Request::parse(deep.as_bytes()), Err(Malformed::Syntax(..))));
         for request in ["null", "{}", r#""SECRET""#] {
             let error = Request::parse(review(request).as_bytes()).unwrap_err();

@@ -39,17 +39,19 @@ class Site(ExitStack):
         each(lambda n: self.cluster.add_namespaces(f"ns-{n}"), range(self.tenants))
         self.cluster.add_namespaces("opensandbox")
         self.server_port = free_port()
-        with self.sandgate("first") as first, Pod(home) as pod:
+        with (
+            self.sandgate("first") as first,
+            Pod(home) as pod,
+            Controller(home, self.cluster, pod),
+            httpx.Client(base_url=first.urls["gateway"], timeout=90, trust_env=False) as http,
+        ):
             self.published = first.config_file.with_name("server-tenants.toml")
             eventually(lambda: self.published.exists() and "ns-0" in self.published.read_text())
             settings: dict[str, Any] = {"port": self.server_port, "tenants_file": self.published}
             self.server = self.enter_context(
                 Server(home, self.cluster, under=SUBJECT_CORE, **settings)
             )
-            with Controller(home, self.cluster, pod):
-                url, key = first.urls["gateway"], {KEY_HEADER: fixtures.key(0)}
-                post = {"json": CREATE, "headers": key, "timeout": 60, "trust_env": False}
-                made = httpx.post(f"{url}/v1/sandboxes", **post)  # type: ignore[arg-type]
+            made = http.post("/v1/sandboxes", json=CREATE, headers={KEY_HEADER: fixtures.key(0)})
         self._id = made.raise_for_status().json()["id"]
         self._made = self.cluster.http.get(f"{collection(0)}/{self._id}").json()
 

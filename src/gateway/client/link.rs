@@ -42,8 +42,10 @@ impl Link {
     pub async fn over(
         io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> io::Result<Self> {
-        let handshake =
-            http1::Builder::new().max_buf_size(BUFFER_BYTES).handshake(TokioIo::new(io));
+        let handshake = http1::Builder::new()
+            .writev(false)
+            .max_buf_size(BUFFER_BYTES)
+            .handshake(TokioIo::new(io));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
         let driver: Driver = Box::pin(connection.with_upgrades());
         Ok(Self { sender, driver: Some(driver).into() })

@@ -1,6 +1,6 @@
 //! A tenant's `api_keys`, `keys`, `members` and `issuers`.
 
-use std::sync::Arc;
+use smol_str::SmolStr;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -27,7 +27,7 @@ impl File<'_> {
     ) -> Vec<Key> {
         let namespace = namespace.map_or("", Namespace::as_str);
         let subject =
-            |last: &dyn std::fmt::Display| Arc::from(format!("key:{name}/{namespace}/{last}"));
+            |last: &dyn std::fmt::Display| SmolStr::from(format!("key:{name}/{namespace}/{last}"));
         let plain = entry
             .get("api_keys")
             .and_then(|it| self.reader.array(it, r#"write `api_keys = ["…"]`"#));
@@ -70,7 +70,7 @@ impl File<'_> {
         &mut self,
         table: Table,
         tenant: &TenantName,
-        subject: impl Fn(&TenantName) -> Arc<str>,
+        subject: impl Fn(&TenantName) -> SmolStr,
     ) -> Option<Key> {
         self.reader.strict_fields(table, &["name", "sha256", "role", "expires"]);
         let name = self.reader.required(table, "name", r#"name = "dashboard""#);

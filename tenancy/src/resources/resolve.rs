@@ -419,9 +419,9 @@ impl<'a> Resolver<'a> {
                 let tenant = Tenant {
                     name,
                     namespace,
-                    project: project.flatten(),
+                    project: project.flatten().map(Box::new),
                     shares_quota: sharing.contains(&site.tenant_uid),
-                    own_server,
+                    own_server: own_server.map(Box::new),
                     policy,
                     limits,
                 };

@@ -46,8 +46,8 @@ pub fn decode(json: &Value) -> Result<Pod, Violation> {
     let spec = template.spec.unwrap_or_default();
     // Judged as it stands, a volume of an unknown type would pass for an empty directory.
     let written = json["spec"]["volumes"].as_array().into_iter().flatten();
-    for (index, (written, read)) in written.zip(spec.volumes.iter().flatten()).enumerate() {
-        let read = json!(read);
+    let volumes: Vec<_> = spec.volumes.iter().flatten().map(|volume| json!(volume)).collect();
+    for (index, (written, read)) in written.zip(&volumes).enumerate() {
         let mut types = written.as_object().into_iter().flatten();
         if let Some((name, _)) = types.find(|(name, it)| !it.is_null() && read[name].is_null()) {
             let field = format!("spec.volumes[{index}].{}", step(name));
@@ -59,6 +59,7 @@ pub fn decode(json: &Value) -> Result<Pod, Violation> {
         metadata: template.metadata.unwrap_or_default(),
         spec,
         ephemeral_containers: ephemeral.unwrap_or_default(),
+        volumes,
         work: OnceCell::new(),
     })
 }
@@ -85,7 +86,10 @@ fn typed<T: DeserializeOwned>(json: &Value) -> Result<T, Violation> {
 
 /// The path of the first malformed quantity. The typed pod holds quantities as unchecked text.
 fn bad_quantity(json: &Value) -> Option<String> {
-    let is_bad = |value: &Value| !value.is_null() && Quantity::deserialize(value).is_err();
+    let is_bad = |value: &Value| match value {
+        Value::String(text) => text.parse::<Quantity>().is_err(),
+        _ => !value.is_null() && Quantity::deserialize(value).is_err(),
+    };
     match json {
         Value::Array(items) => {
             let mut items = items.iter().enumerate();

@@ -2,13 +2,12 @@
 //!
 //! Restricts each volume's type, `csi.driver`, and the class of an `ephemeral` volume's claim.
 
-use k8s_openapi::api::core::v1::Volume;
 use sandgate_tenancy::Policy;
 
 use crate::{
     Rule, Violation,
     case::Case,
-    pod::{Pod, volume_field, volume_types},
+    pod::{Pod, Volume, volume_field},
     violation::quoted,
 };
 
@@ -30,8 +29,8 @@ pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
     let mut found = Vec::new();
     for volume in pod.volumes() {
-        let types = volume_types(volume).into_iter();
-        let own: Vec<_> = types.filter_map(|name| source(volume, &name, case.policy)).collect();
+        let types = volume.types();
+        let own: Vec<_> = types.filter_map(|name| source(volume, name, case.policy)).collect();
         if !own.is_empty() {
             let evidence = pod.use_of(volume);
             found.extend(own.into_iter().map(|violation| violation.because_of(evidence)));
@@ -40,7 +39,7 @@ pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
     found
 }
 
-fn source(volume: &Volume, name: &str, policy: &Policy) -> Option<Violation> {
+fn source(volume: Volume, name: &str, policy: &Policy) -> Option<Violation> {
     let violation =
         |field, message| Violation::new(Rule::Storage, volume_field(volume, field), message);
     match name {

@@ -52,7 +52,8 @@ fn helpers(pod: &Pod) -> impl Iterator<Item = Member<'_>> {
 /// to write through. A shared process namespace would open the sidecar's files.
 fn footprint(pod: &Pod, member: Member) -> Evidence {
     let names: HashSet<_> = member.volume_names().collect();
-    let volumes: Vec<_> = pod.volumes().iter().filter(|it| names.contains(&*it.name)).collect();
+    let volumes: Vec<_> =
+        items(&pod.spec.volumes).iter().filter(|it| names.contains(&*it.name)).collect();
     let before = if member.list == List::Init { member.index } else { 0 };
     let earlier = &items(&pod.spec.init_containers)[..before];
     let shared = pod.spec.share_process_namespace == Some(true);

@@ -1,14 +1,12 @@
 //! Volumes that reach the host, a token or a Secret.
 
-use k8s_openapi::api::core::v1::Volume;
 use sandgate_tenancy::{Policy, policy::Level};
-use serde_json::json;
 
 use super::{credentials::secret, violation};
 use crate::{
     Violation,
     case::Case,
-    pod::{Pod, items, volume_field, volume_types},
+    pod::{Pod, Volume, items, volume_field},
     rules::storage::LOCAL_TYPES,
     violation::quoted,
 };
@@ -30,14 +28,14 @@ pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
 }
 
 /// The egress sidecar's signing key and CA, which the caller's container cannot read.
-fn is_for_helpers(volume: &Volume, pod: &Pod, case: &Case) -> bool {
+fn is_for_helpers(volume: Volume, pod: &Pod, case: &Case) -> bool {
     let mut users = pod.members().filter(|member| member.uses(volume)).peekable();
-    volume_types(volume) == ["secret"]
+    volume.types().eq(["secret"])
         && users.peek().is_some()
         && users.all(|member| case.helper(member).is_some())
 }
 
-fn reach(volume: &Volume, policy: &Policy) -> Vec<Violation> {
+fn reach(volume: Volume, policy: &Policy) -> Vec<Violation> {
     let mut found = Vec::new();
     if let Some(path) = volume.host_path.as_ref().map(|host| &host.path)
         && (!policy.host_paths.contains(path) || path.split('/').any(|part| part == ".."))
@@ -53,10 +51,10 @@ fn reach(volume: &Volume, policy: &Policy) -> Vec<Violation> {
         found.push(violation(volume_field(volume, "projected"), message));
     }
     if policy.pod_security == Level::Restricted {
-        for name in volume_types(volume) {
-            if !matches!(&*name, "csi" | "hostPath") && !LOCAL_TYPES.contains(&&*name) {
+        for name in volume.types() {
+            if !matches!(name, "csi" | "hostPath") && !LOCAL_TYPES.contains(&name) {
                 let message = "breaks the restricted level; use a claim";
-                found.push(violation(volume_field(volume, &name), message));
+                found.push(violation(volume_field(volume, name), message));
             }
         }
     }
@@ -64,10 +62,9 @@ fn reach(volume: &Volume, policy: &Policy) -> Vec<Violation> {
 }
 
 /// Every type of volume names its Secret in one of the same few fields.
-fn secrets(volume: &Volume, policy: &Policy) -> Vec<Violation> {
-    let json = json!(volume);
+fn secrets(volume: Volume, policy: &Policy) -> Vec<Violation> {
     let mut found = Vec::new();
-    for (kind, source) in json.as_object().into_iter().flatten() {
+    for (kind, source) in volume.json.as_object().into_iter().flatten() {
         let projected = source["sources"].as_array().into_iter().flatten();
         let direct = [&source["secretRef"]["name"], &source["nodePublishSecretRef"]["name"]];
         let names = projected.map(|it| &it["secret"]["name"]).chain(direct);
