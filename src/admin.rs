@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
-use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
+use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use sandgate_tenancy::Directory;
 use tokio_util::sync::CancellationToken;
 
@@ -12,7 +12,7 @@ use crate::{
     live::Live,
     metrics::METRICS,
     net::{
-        Handler, Peer, RequestBody,
+        Asked, Handler, Peer,
         body::{self, Body},
     },
 };
@@ -38,11 +38,7 @@ impl Admin {
 }
 
 impl Handler for Admin {
-    async fn handle(
-        self: &Arc<Self>,
-        request: Request<RequestBody>,
-        _: Arc<Peer>,
-    ) -> Response<Body> {
+    async fn handle(self: &Arc<Self>, request: Asked, _: Arc<Peer>) -> Response<Body> {
         let syncing = || self.namespaces.as_ref().is_some_and(|live| live.get().is_none());
         let (status, text) = match request.uri().path() {
             "/metrics" => return self.metrics(),

@@ -5,7 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Response, StatusCode};
+use hyper::body::Body as _;
 use percent_encoding::percent_decode_str;
 use sandgate_webhook::{
     Answer, Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Operation, Request as Review,
@@ -18,7 +19,7 @@ use crate::{
     audit::{Audit, Auth, Record, Source, Stamps},
     controller::Demand,
     net::{
-        Handler, Patience, Peer, RequestBody,
+        Asked, Handler, Patience, Peer,
         body::{self, Body, BodyError},
     },
     rulebook::Rulebook,
@@ -36,6 +37,8 @@ pub struct Admission {
     client_names: Vec<String>,
     demand: Option<Demand>,
     large_reviews: Semaphore,
+    /// So many may be held in memory while they wait for their turn.
+    large_bodies: Semaphore,
     /// A namespace queues in its own lane first, so that its backlog delays others by one review.
     lanes: (RandomState, [Semaphore; LANES]),
 }
@@ -60,7 +63,9 @@ impl Unanswerable {
         match self {
             Self::Route => StatusCode::NOT_FOUND,
             Self::Client => StatusCode::FORBIDDEN,
-            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooLarge | Self::Malformed(Malformed::TooManyValues) => {
+                StatusCode::PAYLOAD_TOO_LARGE
+            }
             Self::Body(BodyError::TooSlow) => StatusCode::REQUEST_TIMEOUT,
             Self::Body(_) | Self::Malformed(_) => StatusCode::BAD_REQUEST,
         }
@@ -79,11 +84,7 @@ impl Unanswerable {
 }
 
 impl Handler for Admission {
-    async fn handle(
-        self: &Arc<Self>,
-        request: Request<RequestBody>,
-        peer: Arc<Peer>,
-    ) -> Response<Body> {
+    async fn handle(self: &Arc<Self>, request: Asked, peer: Arc<Peer>) -> Response<Body> {
         let mut entry = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip()));
         let judged = match self.review(request, &peer, &mut entry).await {
             Ok(judged) => judged,
@@ -124,12 +125,20 @@ impl Admission {
         demand: Option<Demand>,
     ) -> Self {
         let lanes = (RandomState::new(), std::array::from_fn(|_| Semaphore::new(1)));
-        Self { rulebook, audit, client_names, demand, large_reviews: Semaphore::new(1), lanes }
+        Self {
+            rulebook,
+            audit,
+            client_names,
+            demand,
+            large_reviews: Semaphore::new(1),
+            large_bodies: Semaphore::new(3),
+            lanes,
+        }
     }
 
     async fn review(
         &self,
-        request: Request<RequestBody>,
+        request: Asked,
         peer: &Peer,
         record: &mut Record,
     ) -> Result<Judged, Unanswerable> {
@@ -143,6 +152,13 @@ impl Admission {
             _ => return Err(Unanswerable::Route),
         };
         record.stage = Some(stage);
+        let size = request.body().size_hint();
+        let mut _room = None;
+        if size.lower() <= MAX_REVIEW_BYTES as u64
+            && size.upper().is_none_or(|it| it > LARGE_REVIEW_BYTES as u64)
+        {
+            _room = Some(self.large_bodies.acquire().await);
+        }
         let bytes = body::read(request.into_body(), MAX_REVIEW_BYTES, Patience::default().stall)
             .await
             .map_err(|error| match error {

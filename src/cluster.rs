@@ -21,14 +21,14 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 pub use self::{
-    mirror::{Items, Mirror},
+    mirror::{Items, Mirror, Packed},
     namespaces::{Namespaces, watch_namespaces},
     sandbox::{Address, Sandbox},
     sandboxes::Sandboxes,
 };
 use crate::config::Cluster;
 
-const PAGE: u32 = 200;
+const PAGE: u32 = 100;
 
 /// Reads credentials but does not contact the API server, which may be down.
 pub async fn client(cluster: Cluster) -> anyhow::Result<Client> {

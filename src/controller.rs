@@ -35,7 +35,7 @@ use tokio::{
 pub use self::{claim::FILE_PREFIX, demand::Demand, fence::Provisioning};
 use self::{claim::Namespaces, fence::Part, tenant::Outcome};
 use crate::{
-    cluster::{Items, Mirror},
+    cluster::{Items, Mirror, Packed},
     leader::Leader,
     live::Live,
     registry::short_hash,
@@ -67,7 +67,7 @@ pub struct Controller {
 struct Seen {
     namespaces: Namespaces,
     storage_classes: Vec<String>,
-    parts: [Items<Value>; 4],
+    parts: [Items<Packed>; 4],
 }
 
 /// A tenant's last pass. It stands until something that it read has changed, or `again`.
@@ -91,8 +91,15 @@ impl Controller {
         let classes =
             mirror("storage classes", ApiResource::erase::<StorageClass>(&()), Config::default());
         let ours = Config::default().fields(&format!("metadata.name={PROVISIONED}"));
-        let parts =
-            Part::ALL.map(|part| mirror("what was provisioned", part.resource(), ours.clone()));
+        let parts = Part::ALL.map(|part| {
+            Mirror::<Packed>::start(
+                "what was provisioned",
+                &self.client,
+                &part.resource(),
+                ours.clone(),
+                changed.clone(),
+            )
+        });
         let mut updates =
             self.views.as_ref().map_or_else(|| self.file.subscribe(), |views| views.subscribe());
         let (mut done, hasher) = (HashMap::new(), RandomState::new());

@@ -13,6 +13,8 @@ mod direct;
 mod edge;
 mod exchange;
 mod forward;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod headers;
 mod kubernetes;
 mod outgoing;
@@ -30,7 +32,7 @@ mod tunnel;
 
 use std::sync::Arc;
 
-use http::{Request, Response, StatusCode};
+use http::{Response, StatusCode};
 use hyper::body::Body as _;
 use sandgate_tenancy::{KeyDigest, Seat, access::Role};
 use sandgate_webhook::Verdict;
@@ -62,7 +64,7 @@ use crate::{
     config,
     live::Live,
     net::{
-        Drain, RequestBody,
+        Asked, Drain,
         body::{self, Body},
     },
     rulebook::Rulebook,
@@ -141,7 +143,7 @@ impl Gateway {
 
     async fn serve(
         &self,
-        request: Request<RequestBody>,
+        request: Asked,
         envelope: &Envelope,
         record: &mut Record,
         effect: &mut Effect,
@@ -180,7 +182,7 @@ impl Gateway {
 
     async fn lifecycle_api(
         &self,
-        mut request: Request<RequestBody>,
+        mut request: Asked,
         mut visit: Visit<'_>,
     ) -> Result<Response<Body>, Refusal> {
         let uri = request.uri().clone();
@@ -233,7 +235,7 @@ impl Gateway {
 
     async fn kubernetes_api(
         &self,
-        request: Request<RequestBody>,
+        request: Asked,
         mut visit: Visit<'_>,
     ) -> Result<Response<Body>, Refusal> {
         let uri = request.uri().clone();

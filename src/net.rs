@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use self::{
     capacity::{Capacity, network},
-    listener::{Drain, Handler, Listener, MAX_HEAD_BYTES, Peer},
+    listener::{Asked, Drain, Handler, Listener, MAX_HEAD_BYTES, Peer},
     request_body::RequestBody,
 };
 

@@ -19,6 +19,7 @@ async def echo(request: Request) -> Response:
         size += len(chunk)
     return JSONResponse(
         {
+            "address": request.scope["server"][0],
             "method": request.method,
             "path": request.scope["raw_path"].decode(),
             "query": request.scope["query_string"].decode(),

@@ -1,10 +1,12 @@
-"""A stand-in for the OpenSandbox controller: marks each BatchSandbox ready, at one fake pod."""
+"""A stand-in for the OpenSandbox controller: marks each BatchSandbox ready, at a fake pod."""
 
 import json
 import random
 import socket
 import ssl
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -35,27 +37,43 @@ class Pod(Process):
 
 
 class Controller(Process):
-    def __init__(self, directory: Path, cluster: Cluster, pod: Pod) -> None:
-        arguments = [cluster.url, str(cluster.pki.ca), cluster.tokens["controller"], pod.address]
+    def __init__(self, directory: Path, cluster: Cluster, pod: Pod | dict[str, Pod]) -> None:
+        """`pod` is one for all, or one for each namespace."""
+        pods = {
+            name: it.address for name, it in (pod if isinstance(pod, dict) else {"*": pod}).items()
+        }
+        arguments = [
+            cluster.url,
+            str(cluster.pki.ca),
+            cluster.tokens["controller"],
+            json.dumps(pods),
+        ]
         super().__init__([sys.executable, "-m", __name__, *arguments], directory / "controller.log")
 
 
-def _run(url: str, ca_file: str, token: str, address: str) -> None:
+def _run(url: str, ca_file: str, token: str, pods: str) -> None:
     trust = ssl.create_default_context(cafile=ca_file)
     headers = {"Authorization": f"Bearer {token}"}
     api = httpx.Client(base_url=url, verify=trust, headers=headers, timeout=None, trust_env=False)
     tasks = {f"task{state}": 0 for state in ("Pending", "Running", "Succeed", "Failed", "Unknown")}
     status = {"phase": "Succeed", "replicas": 1, "allocated": 1, "ready": 1, **tasks}
-    annotations = {ENDPOINTS: json.dumps([address])}
+    addresses = json.loads(pods)
     # Only what a server made carries an id. Objects that tests write by hand are left alone.
-    query = {"watch": "true", "labelSelector": "opensandbox.io/id"}
+    query = {"watch": "true", "resourceVersion": "0", "labelSelector": "opensandbox.io/id"}
     while True:
-        with api.stream("GET", f"{API}/batchsandboxes", params=query) as events:
+        time.sleep(0.1)
+        with (
+            suppress(httpx.HTTPError),
+            api.stream("GET", f"{API}/batchsandboxes", params=query) as events,
+        ):
             for event in map(json.loads, events.raise_for_status().iter_lines()):
                 if event["type"] != "ADDED":
                     continue
                 metadata = event["object"]["metadata"]
                 path = f"{API}/namespaces/{metadata['namespace']}/batchsandboxes/{metadata['name']}"
+                annotations = {
+                    ENDPOINTS: json.dumps([addresses.get(metadata["namespace"]) or addresses["*"]])
+                }
                 api.patch(path, headers=MERGE, json={"metadata": {"annotations": annotations}})
                 api.patch(f"{path}/status", headers=MERGE, json={"status": status})
 

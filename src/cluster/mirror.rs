@@ -10,8 +10,8 @@ use kube::{
     api::{ApiResource, DynamicObject},
     runtime::watcher::{Config, Event},
 };
-use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tracing::error;
 
@@ -32,7 +32,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Mirror<T> {
         let (mirror, mut listing) = (Self(Arc::default()), Items::new());
         let ours = Self(mirror.0.clone());
         let api = Api::<DynamicObject>::all_with(client.clone(), resource);
-        super::watch(what, api, config, move |event| {
+        super::watch(what, api, config.page_size(super::PAGE), move |event| {
             match event {
                 Event::Init => return listing.clear(),
                 Event::InitApply(object) => return put(&mut listing, &object),
@@ -56,6 +56,27 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Mirror<T> {
 
     fn lock(&self) -> MutexGuard<'_, Option<Items<T>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// An object as text, which takes a tenth of the memory, for one that is seldom read.
+#[derive(Deserialize)]
+#[serde(from = "Value")]
+pub struct Packed {
+    pub version: Box<str>,
+    text: Box<str>,
+}
+
+impl From<Value> for Packed {
+    fn from(object: Value) -> Self {
+        let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
+        Self { version, text: object.to_string().into() }
+    }
+}
+
+impl Packed {
+    pub fn unpack(&self) -> Option<Value> {
+        serde_json::from_str(&self.text).ok()
     }
 }
 

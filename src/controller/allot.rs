@@ -50,7 +50,7 @@ impl Controller {
 
         let mut quotas = BTreeMap::new();
         for (name, site) in &names {
-            let mut stored = seen.parts[Part::Quota as usize].get(name).map(|it| Value::clone(it));
+            let mut stored = seen.parts[Part::Quota as usize].get(name).and_then(|it| it.unpack());
             // Dividing on a stale copy could hand the same room out twice.
             if names.len() > 1 && !total.is_empty() {
                 let api = Api::<DynamicObject>::namespaced_with(

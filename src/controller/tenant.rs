@@ -41,9 +41,10 @@ pub fn inputs<'a>(sites: &[&'a Site], claims: &'a [Claim], seen: &'a Seen) -> im
     let claimed = claims.iter().flatten().map(Namespace::as_str);
     let names =
         claimed.chain(seen.namespaces.of_tenant(&sites[0].tenant_uid).iter().map(String::as_str));
-    let copies = || seen.parts.iter().chain([&seen.namespaces.by_name]);
-    let versions = names.flat_map(|name| {
-        copies().map(move |items| items.get(name)?["metadata"]["resourceVersion"].as_str())
+    let versions = names.map(|name| {
+        let namespace = seen.namespaces.by_name.get(name);
+        let parts = seen.parts.each_ref().map(|items| items.get(name).map(|it| &it.version));
+        (namespace.and_then(|it| it["metadata"]["resourceVersion"].as_str()), parts)
     });
     let site = |it: &&'a Site| {
         let quota: Vec<_> =
@@ -142,13 +143,13 @@ impl Controller {
         let mut outcome = Ok(());
         for (part, copies) in Part::ALL.into_iter().zip(&seen.parts) {
             let stored = if part == Part::Quota {
-                quota.stored.as_ref()
+                quota.stored.clone()
             } else {
-                copies.get(name).map(|it| &**it)
+                copies.get(name).and_then(|it| it.unpack())
             };
             let (resource, wanted) =
                 (part.resource(), self.provisioning.wanted(part, site, &quota.hard));
-            let made = self.ensure(&resource, name, PROVISIONED, stored, wanted).await;
+            let made = self.ensure(&resource, name, PROVISIONED, stored.as_ref(), wanted).await;
             outcome = outcome.and(made.with_context(|| format!("the {}", resource.kind)));
         }
         outcome?;

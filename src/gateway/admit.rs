@@ -2,7 +2,8 @@
 
 use sandgate_tenancy::Tenant;
 use sandgate_webhook::{
-    GROUP, Request as Review, Rule, VERSION, Violation, claim_class, messages, rehearse, server_id,
+    Census, GROUP, Request as Review, Rule, VERSION, Violation, claim_class, messages, rehearse,
+    server_id,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,12 +17,22 @@ pub struct ServerError {
     pub message: String,
 }
 
+pub const MAX_NODES: usize = 50_000;
+
+/// For a body that is to be parsed, which can take a hundred times its size.
+pub fn check_size(body: &[u8]) -> Result<(), Refusal> {
+    let Census { maps, lists, commas } = Census::of(body);
+    let fits = maps + lists + commas <= MAX_NODES;
+    fits.then_some(()).ok_or(Refusal::Malformed("The body has more than 50,000 values."))
+}
+
 /// The server creates a sandbox's volume claims itself, and the BatchSandbox shows only their
 /// names. So their classes are judged here. Returns whether a rule in warn mode was broken.
 pub fn claims(body: &[u8], tenant: &Tenant, rulebook: &Rulebook) -> Result<bool, Refusal> {
     if tenant.policy.storage_classes.is_any() {
         return Ok(false);
     }
+    check_size(body)?;
     // The server reads more than JSON, such as UTF-16, and must get nothing that was not judged.
     let request: Value = serde_json::from_slice(body)
         .map_err(|_| Refusal::Malformed("The request body is not JSON in UTF-8."))?;
@@ -88,6 +99,7 @@ pub fn refused_pool(
     rulebook: &Rulebook,
 ) -> Option<Refusal> {
     error.message.strip_suffix(" pool: Forbidden")?;
+    check_size(body).ok()?;
     let mut spec: Value = serde_json::from_slice(body).ok()?;
     let capacity = spec.get("capacitySpec").or(spec.get("capacity_spec"))?.clone();
     spec["capacitySpec"] =

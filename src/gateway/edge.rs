@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header::CONNECTION};
+use http::{HeaderValue, Method, Response, StatusCode, Version, header::CONNECTION};
 use sandgate_webhook::{Verdict, server_id};
 use tokio::sync::oneshot;
 
@@ -15,11 +15,11 @@ use super::{
 };
 use crate::{
     audit::{Record, Source},
-    net::{Handler, Peer, RequestBody, body::Body},
+    net::{Asked, Handler, Peer, body::Body},
 };
 
 impl Gateway {
-    async fn answer(&self, request: Request<RequestBody>, peer: Arc<Peer>) -> Response<Body> {
+    async fn answer(&self, request: Asked, peer: Arc<Peer>) -> Response<Body> {
         let request_id = headers::request_id(request.headers());
         let mut entry = self.audit.begin(Record::new(Source::Gateway, peer.remote.ip()));
         entry.request_id = request_id.to_str().ok().map(Into::into);
@@ -67,11 +67,7 @@ impl Gateway {
 }
 
 impl Handler for Gateway {
-    async fn handle(
-        self: &Arc<Self>,
-        request: Request<RequestBody>,
-        peer: Arc<Peer>,
-    ) -> Response<Body> {
+    async fn handle(self: &Arc<Self>, request: Asked, peer: Arc<Peer>) -> Response<Body> {
         if request.method() != Method::POST || !request.uri().path().ends_with("/sandboxes") {
             return self.answer(request, peer).await;
         }

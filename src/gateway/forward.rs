@@ -4,8 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
-    header::ACCEPT_ENCODING,
+    HeaderMap, HeaderValue, Method, Response, StatusCode, Uri, Version, header::ACCEPT_ENCODING,
 };
 use hyper::body::Body as _;
 use sandgate_webhook::{Rule, Verdict};
@@ -27,7 +26,7 @@ use crate::{
     audit::Record,
     live::Live,
     net::{
-        Drain, RequestBody,
+        Asked, Drain,
         body::{self, Body, Relay},
     },
     rulebook::Rulebook,
@@ -63,7 +62,7 @@ impl<'a> Call<'a> {
         envelope: &'a Envelope,
         host: HeaderValue,
         uri: &'a Uri,
-        request: &mut Request<RequestBody>,
+        request: &mut Asked,
     ) -> Self {
         let websocket = permit.target.route.class == Class::Proxy
             && request.method() == Method::GET
@@ -88,7 +87,7 @@ impl Forwarder {
     pub async fn forward(
         &self,
         call: &mut Call<'_>,
-        mut request: Request<RequestBody>,
+        mut request: Asked,
         in_flight: InFlight,
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
@@ -114,7 +113,7 @@ impl Forwarder {
     async fn to_api(
         &self,
         call: &Call<'_>,
-        request: Request<RequestBody>,
+        request: Asked,
         in_flight: InFlight,
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
@@ -160,7 +159,7 @@ impl Forwarder {
         &self,
         call: &Call<'_>,
         grant: &Grant,
-        request: Request<RequestBody>,
+        request: Asked,
         handshake: &mut Option<Handshake>,
         in_flight: InFlight,
         record: &mut Record,

@@ -28,7 +28,7 @@ use tracing::warn;
 use self::path::{Target, What};
 use super::{authorize::Grant, caller::Caller, refusal::Refusal};
 use crate::net::{
-    RequestBody,
+    Asked, RequestBody,
     body::{self, Body, BodyError, Relay},
 };
 
@@ -54,7 +54,7 @@ impl Kubernetes {
         target: &Target<'_>,
         caller: &Caller,
         grant: &Grant,
-        request: Request<RequestBody>,
+        request: Asked,
         cut: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Response<Body>, Refusal> {
         let (head, body) = request.into_parts();

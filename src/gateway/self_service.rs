@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode};
+use http::{Response, StatusCode};
 use k8s_openapi::api::core::v1;
 use kube::{Api, Client, api::ListParams};
 use sandgate_tenancy::{
@@ -25,7 +25,7 @@ use crate::{
     audit::Record,
     commands::key::new_key,
     net::{
-        RequestBody,
+        Asked,
         body::{self, Body},
     },
     registry::{Registry, membership_name, project_name},
@@ -108,7 +108,7 @@ impl SelfService {
         &self,
         target: &Target<'_>,
         grant: &Grant,
-        request: Request<RequestBody>,
+        request: Asked,
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
         let views = self.views.get();

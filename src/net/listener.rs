@@ -41,10 +41,13 @@ pub struct Peer {
     pub client: Option<Subject>,
 }
 
+/// Boxed, because each `async fn` that is handed one keeps room for it twice.
+pub type Asked = Box<Request<RequestBody>>;
+
 pub trait Handler: Send + Sync + 'static {
     fn handle(
         self: &Arc<Self>,
-        request: Request<RequestBody>,
+        request: Asked,
         peer: Arc<Peer>,
     ) -> impl Future<Output = Response<Body>> + Send;
 
@@ -171,7 +174,7 @@ impl<H: Handler> Server<H> {
             Some(tls) => {
                 let tls = tls.get();
                 let handshake = TlsAcceptor::from(tls.config.clone()).accept(stream);
-                let stream = timeout(self.patience.head, handshake).await??;
+                let stream = Box::new(Box::pin(timeout(self.patience.head, handshake)).await??);
                 let chain = stream.get_ref().1.peer_certificates();
                 peer.client = chain.and_then(|chain| tls.client(chain));
                 self.converse(stream, peer, seat).await;
@@ -183,7 +186,7 @@ impl<H: Handler> Server<H> {
 
     /// An HTTP/1 connection cannot be used again after a body that was left unread. The client must
     /// be told, or its next request meets the closing connection.
-    async fn respond(&self, request: Request<RequestBody>, peer: Arc<Peer>) -> Response<Body> {
+    async fn respond(&self, request: Asked, peer: Arc<Peer>) -> Response<Body> {
         let (http1, body) = (request.version() < Version::HTTP_2, request.body().progress());
         let mut response = self.handler.handle(request, peer).await;
         let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
@@ -200,12 +203,14 @@ impl<H: Handler> Server<H> {
         let (activity, peer) = (Activity::new(self.patience.head), Arc::new(peer));
         let service = service_fn(|request: Request<Incoming>| {
             let (server, busy, peer) = (self.clone(), activity.begin_request(), peer.clone());
-            async move {
+            let request = Box::new(request.map(RequestBody::new));
+            // hyper would keep room for it for as long as the connection lasts.
+            Box::pin(async move {
                 let http2 = request.version() == Version::HTTP_2;
-                let response = server.respond(request.map(RequestBody::new), peer).await;
+                let response = server.respond(request, peer).await;
                 let stall = http2.then_some(server.patience.stall);
                 Ok::<_, Infallible>(response.map(|body| while_streaming(body, busy, stall)))
-            }
+            })
         });
         let io = TokioIo::new(Watched::new(io, activity.clone(), seat));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(io, service));

@@ -3,6 +3,7 @@
 //! Every decision is a pure function of a review and a [`Context`].
 
 mod case;
+mod census;
 mod decide;
 mod evidence;
 mod helper;
@@ -20,6 +21,7 @@ mod testing;
 mod violation;
 
 pub use case::{Context, Mode, SandboxIds, Settings};
+pub use census::Census;
 pub use decide::{Decision, Stage, Verdict, decide, rehearse};
 pub use inspect::{Inspection, inspect};
 pub use object::{GROUP, ID_LABEL, Kind, VERSION};

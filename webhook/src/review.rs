@@ -13,6 +13,7 @@ use serde_json::Value;
 
 pub use self::answer::{Answer, messages};
 use self::slim::without_managed_fields;
+use crate::Census;
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
@@ -21,6 +22,10 @@ const KIND: &str = "AdmissionReview";
 /// adds the stored object twice, as the base of a patch and as `oldObject`.
 pub const MAX_REVIEW_BYTES: usize = 32 << 20;
 
+/// Once it is read, a map of seven bytes takes 700, and any other value 32.
+const MAX_MAPS: usize = 100_000;
+const MAX_VALUES: usize = 1_000_000;
+
 /// The messages give positions, not content: an object's fields may hold credentials.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
@@ -28,6 +33,8 @@ pub enum Malformed {
     Syntax(usize, usize),
     #[error("the body is not UTF-8 (byte {0})")]
     NotText(usize),
+    #[error("the review has more than {MAX_MAPS} maps or {MAX_VALUES} values")]
+    TooManyValues,
     #[error("the review lacks a field or has one of the wrong type (line {0}, column {1})")]
     Shape(usize, usize),
     #[error("the body is not an {API_VERSION} {KIND} with a `request.uid`")]
@@ -103,6 +110,9 @@ impl Operation {
 impl Request {
     pub fn parse(body: &[u8]) -> Result<Self, Malformed> {
         let body = str::from_utf8(body).map_err(|error| Malformed::NotText(error.valid_up_to()))?;
+        if body.len() > MAX_MAPS * 5 && has_too_many_values(body) {
+            return Err(Malformed::TooManyValues);
+        }
         let review: Envelope = serde_json::from_str(body).map_err(|error| {
             let malformed = if error.is_data() { Malformed::Shape } else { Malformed::Syntax };
             malformed(error.line(), error.column())
@@ -160,6 +170,12 @@ impl Request {
                 && same("/metadata/annotations")
                 && other_labels(old) == other_labels(new))
     }
+}
+
+fn has_too_many_values(json: &str) -> bool {
+    let Census { maps, lists, commas } = Census::of(json.as_bytes());
+    // A list starts with room for four.
+    maps > MAX_MAPS || 4 * lists + commas > MAX_VALUES
 }
 
 fn other_labels(object: &Value) -> Vec<(&String, &Value)> {

@@ -12,12 +12,18 @@ def _number(value: float) -> str:
 
 
 def table(figures: Figures) -> str:
-    rows = ["| Work | Subject | Median | Range |", "|---|---|---|---|"]
+    """A ratio is the median of each round's, since a shared machine's speed drifts."""
+    rows = ["| Work | Subject | Median | Range | First to this |", "|---|---|---|---|---|"]
     for work, subjects in figures.items():
         for number, (subject, samples) in enumerate(subjects.items()):
             spread = f"{_number(min(samples))} to {_number(max(samples))}" if samples[1:] else ""
             title = "" if number else work
-            rows.append(f"| {title} | {subject} | {_number(median(samples))} | {spread} |")
+            first = next(iter(subjects.values()))
+            ratio = median(one / other for one, other in zip(first, samples, strict=True))
+            compared = f"{ratio:.3g}" if number and samples[1:] else ""
+            rows.append(
+                f"| {title} | {subject} | {_number(median(samples))} | {spread} | {compared} |"
+            )
     return "\n".join(rows)
 
 

@@ -12,11 +12,13 @@ import httpx
 
 from ..cluster import GROUP, USERS
 from ..process import eventually
+from ..sandgate import Sandgate
 from . import peers
 from .load import Call, Figures, Subject, interleave, require
 from .site import Site, collection
 
 LABEL = "opensandbox.io/tenant"
+OWN = "of the first, in sandgate"
 JSON = {"Content-Type": "application/json"}
 
 
@@ -96,9 +98,13 @@ def _check(http: httpx.Client, url: str, review: dict[str, Any]) -> None:
         require(answer.json()["response"]["allowed"] is allowed, answer.text)
 
 
+def _seconds_spent(sandgate: Sandgate) -> float:
+    return sum(it for name, it in sandgate.metrics().items() if "duration_seconds_sum" in name)
+
+
 def measure_creates(site: Site) -> Figures:
     """The webhooks are registered in turn, so that without them the API server does none of it."""
-    medians: dict[str, list[float]] = {"with the webhooks": [], "without": []}
+    medians: dict[str, list[float]] = {"with the webhooks": [], "without": [], OWN: []}
     http, count = site.cluster.http, site.plan.scaled(300)
     registrations = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations/sandgate"
 
@@ -120,7 +126,9 @@ def measure_creates(site: Site) -> Figures:
         for _ in range(site.plan.rounds):
             ours.register(site.cluster)
             eventually(is_stamped)
+            before = _seconds_spent(ours)
             medians["with the webhooks"].append(median(True))
+            medians[OWN].append((_seconds_spent(ours) - before) / count * 1000)
             for kind in ("validating", "mutating"):
                 http.delete(registrations.format(kind)).raise_for_status()
                 time.sleep(1.2)

@@ -5,14 +5,14 @@ use std::{env, net::Ipv4Addr, sync::Arc, thread, time::Duration};
 use anyhow::{Context, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use http::{Request, Response, StatusCode};
+use http::{Response, StatusCode};
 use serde_json::Value;
 use tokio::{sync::mpsc, time::timeout};
 
 use super::provider::{Provider, Tokens, accepted};
 use crate::{
     net::{
-        Capacity, Drain, Handler, Listener, Patience, Peer, RequestBody,
+        Asked, Capacity, Drain, Handler, Listener, Patience, Peer,
         body::{self, Body},
     },
     text::random_hex,
@@ -75,11 +75,7 @@ struct Callback {
 
 impl Handler for Callback {
     /// Any web page can call this port, but none knows `state`.
-    async fn handle(
-        self: &Arc<Self>,
-        request: Request<RequestBody>,
-        _: Arc<Peer>,
-    ) -> Response<Body> {
+    async fn handle(self: &Arc<Self>, request: Asked, _: Arc<Peer>) -> Response<Body> {
         let query = request.uri().query().unwrap_or_default();
         let answer: Value = form_urlencoded::parse(query.as_bytes()).collect();
         let ours = answer["state"] == self.state && self.answers.try_send(answer).is_ok();

@@ -1,7 +1,7 @@
 //! The lifecycle API's `/pools`, on Pool objects in the tenant's namespace. The shared server would
 //! keep them in its own, where every tenant sees them and no `poolRef` finds them.
 
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header::CONTENT_TYPE};
 use sandgate_webhook::{GROUP, VERSION};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
@@ -10,7 +10,7 @@ use super::{Kubernetes, rewrite};
 use crate::{
     gateway::{admit, authorize::Grant, refusal::Refusal},
     net::{
-        RequestBody,
+        Asked,
         body::{self, Body},
     },
 };
@@ -49,11 +49,11 @@ impl Kubernetes {
         &self,
         name: Option<&str>,
         grant: &Grant,
-        request: Request<RequestBody>,
+        request: Asked,
     ) -> Result<Response<Body>, Refusal> {
         let (head, body) = request.into_parts();
         let body = self.read(body).await?;
-        rewrite::check_size(&body)?;
+        admit::check_size(&body)?;
         let (method, media, object) = match head.method {
             Method::POST => (Method::POST, "application/json", Some(new_pool(&body, grant)?)),
             Method::PUT => {

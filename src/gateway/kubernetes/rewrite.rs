@@ -4,17 +4,15 @@ use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 use sandgate_tenancy::{TENANT_LABEL, Tenant};
 use serde_json::{Value, json};
 
-use crate::{gateway::refusal::Refusal, yaml};
+use crate::{
+    gateway::{
+        admit::{MAX_NODES, check_size},
+        refusal::Refusal,
+    },
+    yaml,
+};
 
 type IsAlias<'a> = &'a dyn Fn(&str) -> bool;
-
-const MAX_NODES: usize = 50_000;
-
-/// Every JSON value but the first follows one of these bytes, so this bounds what parsing takes.
-pub fn check_size(body: &[u8]) -> Result<(), Refusal> {
-    let too_many = body.iter().filter(|byte| b"{[,".contains(byte)).count() > MAX_NODES;
-    if too_many { Err(Refusal::Malformed("The body has more than 50,000 values.")) } else { Ok(()) }
-}
 
 /// The result is always JSON that we wrote, so the API server cannot read it another way.
 pub fn body(

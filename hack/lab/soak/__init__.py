@@ -1,0 +1,1 @@
+"""Real traffic under faults. docs/performance.md says what is checked."""

@@ -1,0 +1,113 @@
+import argparse
+import shutil
+import ssl
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from ..installed import Installed
+from ..process import eventually
+from ..standin import Controller, Pod
+from . import checks
+from .faults import Faults, entries
+from .traffic import Ledger, Tenant, Worker
+
+NAMES = ["red", "green", "blue"]
+
+
+class Soak:
+    def __init__(self, installed: Installed, tenants: list[Tenant], seed: int) -> None:
+        self.installed, self.tenants, self.ledger = installed, tenants, Ledger()
+        self.trusted = installed.trust()
+        self.workers = [
+            Worker(installed, self.ledger, it, [o for o in tenants if o is not it], seed + number)
+            for number, it in enumerate(tenants * 2)
+        ]
+
+    def trust(self) -> ssl.SSLContext:
+        with suppress(httpx.HTTPError, ValueError, ssl.SSLError):
+            self.trusted = self.installed.trust()
+        return self.trusted
+
+    @contextmanager
+    def traffic(self) -> Iterator[None]:
+        stop = threading.Event()
+        with ThreadPoolExecutor(len(self.workers)) as pool:
+            running = [pool.submit(worker.run, stop, self.trust) for worker in self.workers]
+            try:
+                yield
+            finally:
+                stop.set()
+                for worker in running:
+                    worker.result()
+
+    def recover(self) -> None:
+        """Every kind of work must succeed again, twice."""
+        done, before = self.ledger.done, self.ledger.done.copy()
+        kinds = {action.__name__ for action in self.workers[0].actions}
+        eventually(lambda: all(done[kind] >= before[kind] + 2 for kind in kinds), 120)
+
+    def run(self, faults: Faults, rounds: int) -> None:
+        ledger, survivor = self.ledger, self.installed.replicas[0]
+        with self.traffic():
+            self.recover()
+            time.sleep(5)
+        before = checks.footprint(survivor)
+        with self.traffic():
+            for _ in range(rounds):
+                for fault in faults.random.sample(faults.all, len(faults.all)):
+                    began = time.monotonic()
+                    fault()
+                    self.recover()
+                    checks.objects(self.installed, self.tenants, ledger)
+                    print(f"{fault.__name__}: over in {time.monotonic() - began:.0f} s", flush=True)
+        after = checks.footprint(survivor)
+        checks.came_down(before, after, ledger)
+        kept = {id for tenant in self.tenants for id in tenant.sandboxes}
+        lost = kept - checks.objects(self.installed, self.tenants, ledger)
+        ledger.expect(not lost, f"gone, though their owners kept them: {lost}")
+        print(checks.audit(self.installed, ledger), end="")
+        print(f"done: {dict(ledger.done)}\nfailed under faults: {dict(ledger.failed)}")
+        print(f"answered writes: {len(ledger.writes)}, of them creates: {len(ledger.created)}")
+        print(f"descriptors: {before[0]} then {after[0]}; KiB: {before[1]} then {after[1]}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("hack/soak", description="Runs real traffic under faults.")
+    parser.add_argument("--rounds", type=int, default=5, help="each has every fault once")
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    directory = Path(tempfile.mkdtemp(prefix="sandgate-soak-"))
+    print(f"logs are in {directory}, which is removed if all is well", flush=True)
+    tenants = [Tenant(name, "") for name in NAMES]
+    with Installed(directory, entries(tenants), certificates={"settle_seconds": 1}) as installed:
+        pods = {}
+        for tenant in tenants:
+            pods[tenant.namespace] = pod = installed.enter_context(Pod(directory))
+            tenant.pod_address = pod.address
+            role = ["k8s", "--clusterrole=sandgate-tenant", "--user=sandgate:tenant"]
+            bound = installed.cluster.kubectl(
+                "create", "rolebinding", "-n", tenant.namespace, *role
+            )
+            bound.check_returncode()
+        installed.enter_context(Controller(directory, installed.cluster, pods))
+        installed.add_replica()
+        installed.add_replica()
+        soak = Soak(installed, tenants, args.seed)
+        soak.run(Faults(installed, tenants, args.seed), args.rounds)
+    for violation in soak.ledger.violations[:20]:
+        print(f"VIOLATION: {violation}")
+    if not soak.ledger.violations:
+        print("no violations")
+        shutil.rmtree(directory)
+    return int(bool(soak.ledger.violations))
+
+
+sys.exit(main())

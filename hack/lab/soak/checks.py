@@ -1,0 +1,63 @@
+"""What must hold of the cluster, the audit logs and the process."""
+
+import json
+import os
+import re
+import time
+from pathlib import Path
+
+from ..cluster import API
+from ..installed import STATE, Installed
+from ..sandgate import Sandgate, run
+from .traffic import LABEL, Ledger, Tenant
+
+SPARE_DESCRIPTORS = 4
+SPARE_KIB = 12 << 10
+
+
+def objects(installed: Installed, tenants: list[Tenant], ledger: Ledger) -> set[str]:
+    """Returns the names of those that exist."""
+    owners = {tenant.namespace: tenant.name for tenant in tenants}
+    found = installed.cluster.http.get(f"{API}/batchsandboxes").raise_for_status().json()["items"]
+    for metadata in (item["metadata"] for item in found):
+        says = {metadata["labels"].get(LABEL), metadata["labels"].get("owner")}
+        ledger.expect(says == {owners.get(metadata["namespace"])}, f"misplaced: {metadata}")
+    return {item["metadata"]["name"] for item in found}
+
+
+def audit(installed: Installed, ledger: Ledger) -> str:
+    """Returns what `sandgate audit verify` says."""
+    logs = [log for replica in installed.replicas for log in replica.logs()]
+    answered, admitted = set(), set()
+    for line in (line for log in logs for line in log.open() if line.endswith('"}\n')):
+        record = json.loads(line)
+        if record["decision"] == "allow" and record.get("stage") == "validate":
+            admitted.add((record["name"], record.get("tenant")))
+        elif record["decision"] == "allow" and "status" in record:
+            answered.add((record["request_id"], record.get("tenant")))
+    for what, expected, found in (
+        ("write", ledger.writes, answered),
+        ("create", ledger.created, admitted),
+    ):
+        missing = expected.items() - found
+        ledger.expect(not missing, f"no record of the {what}s {missing}")
+    key = installed.directory / "audit.key"
+    key.write_text(installed.secret(STATE, "audit.key"))
+    verified = run("audit", "verify", "--key-file", key, *logs)
+    ledger.expect(verified.returncode == 0, verified.stdout + verified.stderr)
+    return verified.stdout
+
+
+def footprint(replica: Sandgate) -> tuple[int, int]:
+    """Its descriptors, and the KiB that it holds other than its code: the least of some seconds."""
+    process, samples = Path(f"/proc/{replica.child.pid}"), []
+    for _ in range(16):
+        time.sleep(0.5)
+        memory = re.findall(r"RssAnon:\s+(\d+)", (process / "status").read_text())
+        samples.append((len(os.listdir(process / "fd")), int(memory[0])))
+    return min(count for count, _ in samples), min(kib for _, kib in samples)
+
+
+def came_down(before: tuple[int, int], after: tuple[int, int], ledger: Ledger) -> None:
+    ledger.expect(after[0] <= before[0] + SPARE_DESCRIPTORS, f"descriptors: {before} to {after}")
+    ledger.expect(after[1] <= before[1] + SPARE_KIB, f"memory: {before} to {after}")

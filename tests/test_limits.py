@@ -1,0 +1,144 @@
+"""Input far past each stated limit is refused by a process that has little memory.
+
+The cap is the manifests' own. A refusal that read its input to the end would never come, since most
+of these inputs have none.
+"""
+
+import itertools
+import json
+import os
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from lab.cluster import GROUP
+from lab.sandgate import Sandgate, write_tenants
+from support import client, collection, connect, head, tenant, with_pod
+
+CAPPED = ["prlimit", f"--data={512 << 20}"]
+
+
+@pytest.fixture(scope="module")
+def capped(stack, tmp_path_factory):
+    home = tmp_path_factory.mktemp("capped")
+    write_tenants(home / "tenants.toml", [tenant("a")])
+    secret = str(stack.published.with_name("upstream.secret"))
+    with Sandgate(
+        home,
+        under=CAPPED,
+        gateway={},
+        upstream={"url": stack.server.url, "secret_file": secret, "publish_file": "unused.toml"},
+        webhook={"tls": stack.pki.tls_table()},
+        kubernetes={"kubeconfig": str(stack.cluster.kubeconfig())},
+    ) as sandgate:
+        yield sandgate
+        assert sandgate.probe("/readyz") == 200
+
+
+CHUNK = b"10000\r\n" + bytes(1 << 16) + b"\r\n"
+CHUNKED, JSON = "Transfer-Encoding: chunked", "Content-Type: application/json"
+
+
+@pytest.mark.parametrize(
+    ("start", "more", "status"),
+    [
+        (b"GET /", b"x" * 4096, b"431"),
+        (head("/v1/sandboxes")[:-2] + b"X: ", b"x" * 4096, b"431"),
+        (head("/v1/sandboxes")[:-2], b"X: y\r\n" * 100, b"431"),
+        (head("/v1/sandboxes/" + "x" * 321), b"", b"400"),
+        (head("/v1/sandboxes", CHUNKED, method="POST"), CHUNK, b"413"),
+        (head("/v1/sandboxes", f"Content-Length: {1 << 50}", method="POST"), b"", b"413"),
+        (head("/v1/pools", CHUNKED, method="POST"), CHUNK, b"413"),
+        (head(f"/k8s{collection('default')}", CHUNKED, JSON, method="POST"), CHUNK, b"413"),
+    ],
+    ids=["line", "header", "fields", "id", "body", "length", "pool", "object"],
+)
+def test_gateway(capped, start, more, status):
+    with connect(capped.urls["gateway"]) as connection:
+
+        def send():
+            with suppress(OSError):
+                connection.sendall(start)
+                # 4 GiB at the most.
+                for part in itertools.repeat(more, 1 << 16):
+                    connection.sendall(part)
+
+        threading.Thread(target=send, daemon=True).start()
+        assert connection.recv(12)[9:] == status
+
+
+def test_objects_that_grow_when_they_are_read(capped, cleanup):
+    aliases = "a0: &a0 [x, x]\n" + "".join(
+        f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)
+    )
+    maps = '{"spec": [' + '{"":0},' * 440_000 + "0]}"
+    a = cleanup(client(capped, "a"))
+
+    def send(case):
+        headers = {"Content-Type": f"application/{case[0]}"}
+        return a.post(f"/k8s{collection('default')}", content=case[1], headers=headers).status_code
+
+    cases = [("yaml", aliases), ("yaml", "[" * 100_000), ("json", "[" * 100_000), ("json", maps)]
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(send, cases * 4)) <= {400, 413}
+
+
+def review(written):
+    request = {
+        "uid": "u",
+        "kind": {"group": GROUP, "version": "v1alpha1", "kind": "BatchSandbox"},
+        "operation": "CREATE",
+        "namespace": "ns-a",
+        "userInfo": {},
+        "object": "OBJECT",
+    }
+    envelope = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+    return json.dumps(envelope).replace('"OBJECT"', written)
+
+
+def sandbox(spec, **more):
+    return review(json.dumps(with_pod(spec, **more)))
+
+
+REVIEWS = {
+    "size": (lambda: review('"' + "x" * (33 << 20) + '"'), "32 MiB"),
+    "depth": (lambda: review('{"spec":' + "[" * (30 << 20)), "values"),
+    "nesting": (lambda: review('{"spec":' + "[" * 1000), "128 levels"),
+    "maps": (lambda: review('{"spec":[' + '{"":0},' * (4 << 20) + "0]}"), "100000 maps"),
+    "values": (lambda: review('{"spec":[' + "0," * (15 << 20) + "0]}"), "1000000 values"),
+    "containers": (lambda: sandbox({"containers": [{}] * 90_000}), "128 items"),
+    "items": (lambda: sandbox({"tolerations": [{"key": ""}] * 90_000}), "10,000 list items"),
+    "shards": (lambda: sandbox({"hostname": "x" * 999_999}, shardPatches=[{}] * 90_000), "16 MiB"),
+}
+
+
+@pytest.mark.parametrize("case", REVIEWS)
+def test_webhook(stack, capped, case):
+    body, message = REVIEWS[case][0]().encode(), REVIEWS[case][1]
+
+    def send(_):
+        url = capped.urls["webhook"] + "/validate"
+        return httpx.post(url, content=body, verify=stack.pki.trust(), timeout=90, trust_env=False)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(message in answer.text for answer in pool.map(send, range(8)))
+
+
+def test_files(tmp_path):
+    def run(*args):
+        command = [*CAPPED, os.environ["SANDGATE_BIN"], *args]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert done.returncode == 1, done
+        return done.stderr + done.stdout
+
+    with (huge := tmp_path / "huge").open("w") as file:
+        file.truncate(600 << 20)
+    config = tmp_path / "sandgate.toml"
+    config.write_text('[tenants]\nfile = "huge"\n[gateway]\nlisten = "127.0.0.1:1"\n')
+    assert "16 MiB" in run("check", "--config", huge)
+    assert "16 MiB" in run("check", "--config", config)
+    assert "no audit records" in run("audit", "verify", huge)
