@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::{core::v1::Namespace, storage::v1::StorageClass};
 use kube::{Client, api::ApiResource, runtime::watcher::Config};
 use sandgate_tenancy::{
@@ -157,22 +157,25 @@ impl Controller {
                 done.inputs == inputs && done.again.is_none_or(|at| Instant::now() < at)
             };
             if !done.get(uid).is_some_and(stands) {
-                work.push(async move {
-                    let outcomes = self.reconcile(&sites, claims, seen).await;
-                    let copies = sites.iter().any(|site| site.inherit != Inherit::default());
-                    let wait = if outcomes.iter().any(|it| it.trouble.is_some()) {
-                        Some(RETRY)
-                    } else {
-                        copies.then_some(COPY_INTERVAL)
-                    };
-                    (
-                        uid.to_owned(),
-                        Done { inputs, again: wait.map(|wait| Instant::now() + wait), outcomes },
-                    )
-                });
+                work.push((uid, sites, claims, inputs));
             }
         }
-        done.extend(stream::iter(work).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await);
+        // Each future is large, so only those under way exist.
+        let mut waiting = work.into_iter();
+        let mut running = FuturesUnordered::new();
+        loop {
+            for (uid, sites, claims, inputs) in waiting.by_ref().take(CONCURRENCY - running.len()) {
+                running.push(async move {
+                    let outcomes = self.reconcile(&sites, claims, seen).await;
+                    let copies = sites.iter().any(|site| site.inherit != Inherit::default());
+                    let troubled = outcomes.iter().any(|it| it.trouble.is_some());
+                    let wait = troubled.then_some(RETRY).or(copies.then_some(COPY_INTERVAL));
+                    (uid, Done { inputs, again: wait.map(|wait| Instant::now() + wait), outcomes })
+                });
+            }
+            let Some((uid, outcome)) = running.next().await else { break };
+            done.insert(uid.to_owned(), outcome);
+        }
         if let Some(view) = view {
             let outcomes = done
                 .values()

@@ -3,12 +3,12 @@
 //! A line ends in `,"hash":"…"}`: the SHA-256, or with a key the HMAC-SHA256, of all bytes before
 //! that. They include the record's number and the hash of its predecessor.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, io::Write, str::FromStr};
 
 use aws_lc_rs::{digest, hmac};
 use serde::Serialize;
 
-use super::Record;
+use super::{Record, record::field};
 use crate::text::ascii_json;
 
 /// Raised when a reader of older records would misread a new one.
@@ -69,29 +69,20 @@ impl FromStr for Head {
     }
 }
 
-#[derive(Serialize)]
-struct Line<'a> {
-    version: u32,
-    replica: &'a str,
-    seq: u64,
-    #[serde(flatten)]
-    record: &'a Record,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key_id: Option<&'a str>,
-    prev: &'a str,
-}
-
 impl Head {
     /// Appends `record` to `out` as the next of this chain, with no newline.
     pub fn seal(&mut self, record: &Record, key: Option<&Key>, out: &mut Vec<u8>) {
         let start = out.len();
         self.seq += 1;
         let Self { replica, seq, hash: prev } = &*self;
-        let key_id = key.map(|key| &*key.id);
-        let line = Line { version: FORMAT_VERSION, replica, seq: *seq, record, key_id, prev };
-        // Cannot fail: every key is a string, and the writer is memory.
-        let _ = serde_json::to_writer(&mut *out, &line);
-        out.pop();
+        let _ = write!(out, r#"{{"version":{FORMAT_VERSION}"#);
+        field!(out, replica);
+        field!(out, seq);
+        record.write_fields(out);
+        if let Some(Key { id: key_id, .. }) = key {
+            field!(out, key_id);
+        }
+        field!(out, prev);
         ascii_json(out, start);
         self.hash.clear();
         self.hash.push_str(hash(&out[start..], key).as_str());

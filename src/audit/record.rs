@@ -7,8 +7,16 @@ use json_patch::Patch;
 use sandgate_tenancy::{PolicyDigest, TenantName};
 use sandgate_webhook::{Stage, Verdict};
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 use smol_str::SmolStr;
+
+/// Appends `,"name":value` for a variable. It cannot fail: every key is a string, and the writer is memory.
+macro_rules! field {
+    ($out:expr, $name:ident) => {
+        $out.extend_from_slice(concat!(",\"", stringify!($name), "\":").as_bytes());
+        let _ = serde_json::to_writer(&mut *$out, $name);
+    };
+}
+pub(super) use field;
 
 /// Callers choose some of the text, and must not be able to choose the size of a line.
 const MAX_TEXT_BYTES: usize = 512;
@@ -42,8 +50,7 @@ pub enum Auth {
 }
 
 /// Has no field for a path, a query, a header or a body, so none can reach the log.
-#[skip_serializing_none]
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default)]
 pub struct Record {
     pub(super) time: Timestamp,
     pub source: Source,
@@ -64,9 +71,7 @@ pub struct Record {
     pub code: Option<&'static str>,
     pub stage: Option<Stage>,
     pub patch: Option<Stamps>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub direct: bool,
     pub policy: Option<PolicyDigest>,
     pub tenants: Option<usize>,
@@ -82,6 +87,27 @@ impl Record {
     pub fn system(operation: &'static str) -> Self {
         let time = Timestamp::now();
         Self { time, decision: Verdict::Allow, operation: Some(operation), ..Self::default() }
+    }
+
+    /// Appends each field that is known, after a comma. A derived serialiser would escape the names
+    /// anew for every record.
+    pub(super) fn write_fields(&self, out: &mut Vec<u8>) {
+        macro_rules! fields {
+            ($($always:ident)*; $($known:ident)*; $($flag:ident)*; $($last:ident)*) => {
+                let Self { $($always,)* $($known,)* $($flag,)* $($last,)* } = self;
+                $(field!(out, $always);)*
+                $(if let Some($known) = $known { field!(out, $known); })*
+                $(if *$flag { field!(out, $flag); })*
+                $(if let Some($last) = $last { field!(out, $last); })*
+            };
+        }
+        fields! {
+            time source decision rules;
+            tenant subject auth peer operation kind namespace name target_namespace request_id status
+            code stage patch;
+            dry_run direct;
+            policy tenants count since
+        }
     }
 }
 

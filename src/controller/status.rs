@@ -58,9 +58,10 @@ pub async fn write(
             },
         };
         patch["metadata"]["resourceVersion"] = json!(metadata.resource_version);
-        writes.push(send(Registry(client.clone()), kind, &metadata.name, patch));
+        writes.push((kind, metadata.name.as_str(), patch));
     }
-    stream::iter(writes).buffer_unordered(CONCURRENCY).collect::<()>().await;
+    let send = |(kind, name, patch)| send(Registry(client.clone()), kind, name, patch);
+    stream::iter(writes).for_each_concurrent(CONCURRENCY, send).await;
 }
 
 async fn send(registry: Registry, kind: &str, name: &str, patch: Value) {

@@ -22,7 +22,7 @@ use crate::{evidence::Evidence, violation::step};
 #[derive(Debug)]
 pub struct Pod {
     pub metadata: ObjectMeta,
-    pub spec: PodSpec,
+    pub spec: Box<PodSpec>,
     /// These have a type of their own in `spec`, with the same fields.
     ephemeral_containers: Vec<Container>,
     /// Those of `spec`, each as JSON.

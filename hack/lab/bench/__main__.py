@@ -18,8 +18,8 @@ PARTS = ["gateway", *ON_A_SITE, "resources"]
 def main() -> None:
     parser = argparse.ArgumentParser("hack/bench", description="Measures sandgate and its peers.")
     parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=3, help="of load, each round and subject")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=int, default=1, help="of load, each round and subject")
     parser.add_argument("--scale", type=float, default=1, help="of every count, for a trial run")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draws the comparisons")
     args = parser.parse_args()

@@ -40,7 +40,7 @@ def _rates(site: Site, sandboxes: Sandboxes) -> Figures:
         proxied = [Call(path, {KEY_HEADER: derived[f"t{n}"]}) for n, path in busy]
         subjects = {
             "direct": Subject(ours, ours.urls["gateway"], direct, ours.audit_file),
-            "the server's proxy": Subject(site.server, site.server.url, proxied),
+            "the server's proxy": Subject(site.server, site.server.url, proxied, site.server.log),
         }
         with httpx.Client(trust_env=False, timeout=60) as http:
             for subject in subjects.values():

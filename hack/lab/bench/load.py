@@ -5,11 +5,12 @@ import os
 import re
 import statistics
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..process import Process
+from ..process import Process, eventually
 
 CORES = sorted(os.sched_getaffinity(0))
 SUBJECT_CORE = ["taskset", "--cpu-list", str(CORES[0])]
@@ -49,8 +50,8 @@ class Subject:
     process: Process
     url: str
     calls: Sequence[Call]
-    log: Path | None = None
-    """Must gain a line for each request."""
+    log: Path
+    """Gains a line for each request, and so counts them."""
     micros: list[float] = field(default_factory=list)
     rates: list[float] = field(default_factory=list)
 
@@ -76,20 +77,32 @@ def interleave(plan: Plan, subjects: Mapping[str, Subject]) -> None:
 def _run(directory: Path, subject: Subject, seconds: int) -> tuple[float, float]:
     script = directory / "load.lua"
     script.write_text(_script(subject.calls))
-    wrk = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}", "--timeout=20", f"-s{script}"]
-    logged, before = _size(subject.log), _cpu_nanos(subject.process)
-    report = subprocess.check_output([*LOAD_CORE, *wrk, subject.url], text=True)
-    spent = _cpu_nanos(subject.process) - before
+    wrk = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds + 1}", "--timeout=20", f"-s{script}"]
+    log, process = subject.log, subject.process
+    time.sleep(0.1)
+    os.truncate(log, 0)
+    with subprocess.Popen(
+        [*LOAD_CORE, *wrk, subject.url], stdout=subprocess.PIPE, text=True
+    ) as load:
+        # Counted from when the connections are made, as clients keep theirs.
+        eventually(lambda: log.stat().st_size)
+        time.sleep(0.6)
+        first, before, began = log.stat().st_size, _cpu_nanos(process), time.monotonic()
+        time.sleep(seconds)
+        last, spent, took = (
+            log.stat().st_size,
+            _cpu_nanos(process) - before,
+            time.monotonic() - began,
+        )
+        report = load.communicate()[0]
     require("Non-2xx" not in report and "Socket errors" not in report, report)
-    count = int(re.findall(r"(\d+) requests in", report)[0])
-    if subject.log:
-        with subject.log.open("rb") as log:
-            log.seek(logged)
-            lines = sum(part.count(b"\n") for part in iter(lambda: log.read(1 << 20), b""))
-        # A log that is buffered may still owe its last moment.
-        require(lines >= count * 0.9, f"{subject.log} has {lines} lines for {count} requests")
-        os.truncate(subject.log, 0)
-    return spent / count / 1000, float(re.findall(r"Requests/sec:\s+(\S+)", report)[0])
+    time.sleep(0.1)
+    lines, answered = log.read_bytes(), int(re.findall(r"(\d+) requests in", report)[0])
+    # One line for each request, and a few for those that wrk left unread.
+    extra = lines.count(b"\n") - answered
+    require(0 <= extra <= 4 * CONNECTIONS, f"{log} has {extra} more lines than there were answers")
+    count = lines.count(b"\n", first, last)
+    return spent / count / 1000, count / took
 
 
 def _script(calls: Sequence[Call]) -> str:
@@ -103,10 +116,6 @@ def _script(calls: Sequence[Call]) -> str:
         function init() calls = {{ {", ".join(map(formatted, calls))} }} end
         function request() turn = turn % #calls + 1; return calls[turn] end
     """
-
-
-def _size(path: Path | None) -> int:
-    return path.stat().st_size if path else 0
 
 
 def _cpu_nanos(process: Process) -> int:

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use k8s_openapi::api::core::v1::PodTemplateSpec;
+use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use sandgate_tenancy::policy::Quantity;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -14,6 +14,13 @@ use crate::{Rule, Violation, violation::step};
 /// An item of three bytes, `{},`, takes kilobytes once it is read, and can break several rules.
 const MAX_ITEMS: usize = 128;
 const MAX_ITEMS_IN_ALL: usize = 10_000;
+
+/// The spec takes kilobytes, which would be copied at each return.
+#[derive(Deserialize)]
+struct Template {
+    metadata: Option<ObjectMeta>,
+    spec: Option<Box<PodSpec>>,
+}
 
 pub fn count_items(json: &Value) -> usize {
     match json {
@@ -29,23 +36,26 @@ pub fn unclear(field: impl Into<String>, what: &str, fix: &str) -> Violation {
 
 /// Ignores unknown fields, as the controller does when it reads a template.
 pub fn decode(json: &Value) -> Result<Pod, Violation> {
+    let spec_json = &json["spec"];
     let lists = ["containers", "initContainers", "ephemeralContainers", "volumes"];
-    let too_long =
-        |list: &&str| json["spec"][list].as_array().is_some_and(|it| it.len() > MAX_ITEMS);
+    let too_long = |list: &&str| spec_json[list].as_array().is_some_and(|it| it.len() > MAX_ITEMS);
     if let Some(list) = lists.into_iter().find(too_long) {
         return Err(unclear(format!("spec.{list}"), "has more than 128 items", "use fewer"));
     }
     if count_items(json) > MAX_ITEMS_IN_ALL {
         return Err(unclear("", "has more than 10,000 list items in all", "use fewer"));
     }
-    let template: PodTemplateSpec = typed(json)?;
-    if let Some(field) = bad_quantity(&json["spec"]) {
+    if !json.is_object() {
+        return Err(unclear("", "has a value of the wrong type", "see `kubectl explain pod`"));
+    }
+    let template: Template = typed(json)?;
+    if let Some(field) = bad_quantity(spec_json) {
         let fix = r#"write it like "500m" or "4Gi""#;
         return Err(unclear(format!("spec{field}"), "is not a quantity", fix));
     }
     let spec = template.spec.unwrap_or_default();
     // Judged as it stands, a volume of an unknown type would pass for an empty directory.
-    let written = json["spec"]["volumes"].as_array().into_iter().flatten();
+    let written = spec_json["volumes"].as_array().into_iter().flatten();
     let volumes: Vec<_> = spec.volumes.iter().flatten().map(|volume| json!(volume)).collect();
     for (index, (written, read)) in written.zip(&volumes).enumerate() {
         let mut types = written.as_object().into_iter().flatten();
@@ -54,7 +64,7 @@ pub fn decode(json: &Value) -> Result<Pod, Violation> {
             return Err(unclear(field, "is no known type of volume", "check its spelling"));
         }
     }
-    let ephemeral: Option<_> = typed(&json["spec"]["ephemeralContainers"])?;
+    let ephemeral: Option<_> = typed(&spec_json["ephemeralContainers"])?;
     Ok(Pod {
         metadata: template.metadata.unwrap_or_default(),
         spec,
