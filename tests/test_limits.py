@@ -141,4 +141,4 @@ def test_files(tmp_path):
     config.write_text('[tenants]\nfile = "huge"\n[gateway]\nlisten = "127.0.0.1:1"\n')
     assert "16 MiB" in run("check", "--config", huge)
     assert "16 MiB" in run("check", "--config", config)
-    assert "no audit records" in run("audit", "verify", huge)
+    assert "no audit record" in run("audit", "verify", huge)

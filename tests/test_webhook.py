@@ -102,7 +102,7 @@ def test_largest_update_fits(stack, cluster):
 def test_malformed_or_oversized_review_is_an_error(stack, direct, stage):
     for body, status, words in [
         (b"", 400, "not JSON"),
-        (b"\xff{", 400, "not JSON"),
+        (b"\xff{", 400, "not UTF-8"),
         (b'{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview"}', 400, "lacks a field"),
         (b" " * ((32 << 20) + 1), 413, "32 MiB"),
         ((b" " * (1 << 20) for _ in range(40)), 413, "32 MiB"),

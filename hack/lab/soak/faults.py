@@ -43,11 +43,11 @@ class Faults:
             time.sleep(0.7)
 
     def rotate_certificates(self) -> None:
-        before = self.installed.secret(STATE, "tls.crt")
+        before = self.installed.secret(STATE, "ca.crt")
         note = f"sandgate.io/rotate={time.time()}"
         secret = ["--namespace=sandgate-system", "secret", "sandgate-state"]
         self.installed.cluster.kubectl("annotate", "--overwrite", *secret, note).check_returncode()
-        eventually(lambda: self.installed.secret(STATE, "tls.crt") != before, 90)
+        eventually(lambda: before not in self.installed.secret(STATE, "ca.crt"), 90)
 
     def kill_replica(self) -> None:
         self.installed.replicas[-1].stop()
