@@ -5,8 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use http::{Method, Response, StatusCode};
-use hyper::body::Body as _;
+use bytes::Bytes;
+use http::{Method, Response, StatusCode, header::RETRY_AFTER};
 use percent_encoding::percent_decode_str;
 use sandgate_webhook::{
     Answer, Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Operation, Request as Review,
@@ -19,7 +19,7 @@ use crate::{
     audit::{Audit, Auth, Record, Source, Stamps},
     controller::Demand,
     net::{
-        Asked, Handler, Patience, Peer,
+        Asked, Capacity, Handler, Patience, Peer, Seat,
         body::{self, Body, BodyError},
     },
     rulebook::Rulebook,
@@ -29,6 +29,7 @@ use crate::{
 /// turns and leave the runtime's threads free. That bounds the memory and delay that they can cause.
 const LARGE_REVIEW_BYTES: usize = 256 << 10;
 
+const SEATS: u32 = ((128 << 20) / LARGE_REVIEW_BYTES) as u32;
 const LANES: usize = 64;
 
 pub struct Admission {
@@ -37,8 +38,8 @@ pub struct Admission {
     client_names: Vec<String>,
     demand: Option<Demand>,
     large_reviews: Semaphore,
-    /// So many may be held in memory while they wait for their turn.
-    large_bodies: Semaphore,
+    /// A seat for each [`LARGE_REVIEW_BYTES`] of a body, beyond its first.
+    memory: Arc<Capacity>,
     /// A namespace queues in its own lane first, so that its backlog delays others by one review.
     lanes: (RandomState, [Semaphore; LANES]),
 }
@@ -52,6 +53,8 @@ enum Unanswerable {
     Client,
     #[error("the review is larger than the limit of {} MiB", MAX_REVIEW_BYTES >> 20)]
     TooLarge,
+    #[error("too many large reviews at once; try again shortly")]
+    Crowded,
     #[error(transparent)]
     Body(BodyError),
     #[error(transparent)]
@@ -66,6 +69,7 @@ impl Unanswerable {
             Self::TooLarge | Self::Malformed(Malformed::TooManyValues) => {
                 StatusCode::PAYLOAD_TOO_LARGE
             }
+            Self::Crowded => StatusCode::TOO_MANY_REQUESTS,
             Self::Body(BodyError::TooSlow) => StatusCode::REQUEST_TIMEOUT,
             Self::Body(_) | Self::Malformed(_) => StatusCode::BAD_REQUEST,
         }
@@ -79,7 +83,11 @@ impl Unanswerable {
             "code": self.status().as_u16(),
             "message": self.to_string(),
         });
-        body::json(self.status(), &status)
+        let mut response = body::json(self.status(), &status);
+        if matches!(self, Self::Crowded) {
+            response.headers_mut().insert(RETRY_AFTER, 1.into());
+        }
+        response
     }
 }
 
@@ -131,8 +139,27 @@ impl Admission {
             client_names,
             demand,
             large_reviews: Semaphore::new(1),
-            large_bodies: Semaphore::new(3),
+            memory: Arc::new(Capacity::of("bodies", SEATS, SEATS / 4 * 3)),
             lanes,
+        }
+    }
+
+    /// Bytes count as they arrive, and no body waits for room. Otherwise a promised length could
+    /// keep others out, and an unread stream would stall its whole HTTP/2 connection.
+    async fn read(&self, request: Asked, peer: &Peer) -> Result<(Bytes, Vec<Seat>), Unanswerable> {
+        let (mut seats, mut fits) = (Vec::new(), true);
+        let room = |arrived| {
+            let needed = arrived / LARGE_REVIEW_BYTES;
+            seats.extend((seats.len()..needed).map_while(|_| self.memory.seat(peer.remote.ip())));
+            fits = seats.len() == needed;
+            fits
+        };
+        let time = Patience::default().stall;
+        match body::read_while(request.into_body(), MAX_REVIEW_BYTES, time, room).await {
+            Ok(bytes) => Ok((bytes, seats)),
+            Err(_) if !fits => Err(Unanswerable::Crowded),
+            Err(BodyError::TooLarge) => Err(Unanswerable::TooLarge),
+            Err(other) => Err(Unanswerable::Body(other)),
         }
     }
 
@@ -152,19 +179,7 @@ impl Admission {
             _ => return Err(Unanswerable::Route),
         };
         record.stage = Some(stage);
-        let size = request.body().size_hint();
-        let mut _room = None;
-        if size.lower() <= MAX_REVIEW_BYTES as u64
-            && size.upper().is_none_or(|it| it > LARGE_REVIEW_BYTES as u64)
-        {
-            _room = Some(self.large_bodies.acquire().await);
-        }
-        let bytes = body::read(request.into_body(), MAX_REVIEW_BYTES, Patience::default().stall)
-            .await
-            .map_err(|error| match error {
-                BodyError::TooLarge => Unanswerable::TooLarge,
-                other => Unanswerable::Body(other),
-            })?;
+        let (bytes, _seats) = self.read(request, peer).await?;
         let mut judge = |review: Review| {
             let (decision, partial) = self.rulebook.now(|context| {
                 record.policy = Some(context.directory.digest);

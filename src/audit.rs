@@ -86,7 +86,7 @@ impl Audit {
     }
 
     pub fn begin(&self, record: Record) -> Entry<'_> {
-        Entry { audit: self, record, began: Instant::now(), written: false }
+        Entry { audit: self, record, began: Instant::now(), written: false, yielding: false }
     }
 
     /// Queues the record, and does not wait for it.
@@ -144,6 +144,8 @@ pub struct Entry<'a> {
     record: Record,
     began: Instant,
     written: bool,
+    /// Its record is queued, and the writer has not been woken for it.
+    yielding: bool,
 }
 
 impl Entry<'_> {
@@ -157,7 +159,9 @@ impl Entry<'_> {
         self.audit.send(self.record.clone(), Some(written));
         self.written = true;
         // The other requests that are ready add their records first, so one write serves them all.
+        self.yielding = true;
         yield_now().await;
+        self.yielding = false;
         match receipt.try_recv() {
             Err(TryRecvError::Empty) => self.audit.hurry(),
             settled => return settled.map_err(|_| Unrecorded),
@@ -188,6 +192,9 @@ impl DerefMut for Entry<'_> {
 impl Drop for Entry<'_> {
     fn drop(&mut self) {
         METRICS.observe(&self.record, self.began.elapsed());
+        if self.yielding {
+            self.audit.hurry();
+        }
         if !self.written {
             self.audit.record(std::mem::take(&mut self.record));
         }

@@ -10,7 +10,7 @@ mod watched;
 use std::time::Duration;
 
 pub use self::{
-    capacity::{Capacity, network},
+    capacity::{Capacity, Seat, network},
     listener::{Asked, Drain, Handler, Listener, MAX_HEAD_BYTES, Peer},
     request_body::RequestBody,
 };

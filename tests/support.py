@@ -174,6 +174,7 @@ class FaultyServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.open_proxy = False
+        self.early = b""  # Sent before the body is read.
         self.behave = lambda request: request.answer(200)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -194,6 +195,7 @@ class FaultyHandler(BaseHTTPRequestHandler):
         if key and not key.startswith("secret-"):
             return self.answer(404 if self.server.open_proxy and "/proxy/" in self.path else 401)
         self.server.requests.append((self.command, self.path, self.headers))
+        self.wfile.write(self.server.early)
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.behave(self)
         self.served += 1

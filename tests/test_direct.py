@@ -22,11 +22,13 @@ from support import (
     acting_as,
     client,
     collection,
+    connect,
     create,
     exchange,
     head,
     manifest,
     merge,
+    read_all,
     refusal,
     shout,
     tenant,
@@ -255,17 +257,58 @@ def test_sdk_streams_and_revocation(direct, http, proxy):
     eventually(lambda: http.get(proxy).is_success)
 
 
-def test_sandbox_that_misbehaves_gets_a_502_and_no_write_twice(stack, a, http, faulty):
-    id = create(a)
-    annotate(stack, id, {ENDPOINTS: '["127.0.0.1"]'})
-    path = f"/v1/sandboxes/{id}/proxy/{faulty.server_port}/"
+@pytest.fixture
+def path(stack, a, faulty):
+    """To a sandbox that the mock plays."""
+    annotate(stack, id := create(a), {ENDPOINTS: '["127.0.0.1"]'})
+    return f"/v1/sandboxes/{id}/proxy/{faulty.server_port}/"
 
-    def raw(data):
-        return lambda request: (request.wfile.write(data), request.hang_up())
 
+def raw(data):
+    return lambda request: (request.wfile.write(data), request.hang_up())
+
+
+def test_upload_arrives_whole_after_an_early_answer(direct, faulty, path):
+    sizes = []
+    faulty.behave = lambda request: sizes.append(len(request.body))
+    for size in (2000, 20_000_000):
+        for framing in (
+            "Content-Length: 0\r\n\r\n",
+            "Content-Length: 2\r\n\r\nok",
+            "Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+        ):
+            faulty.early = f"HTTP/1.1 202 Accepted\r\n{framing}".encode()
+            with connect(direct.urls["gateway"]) as connection:
+                lines = f"Content-Length: {size}", "Connection: close"
+                connection.sendall(head(path, *lines, method="PUT") + bytes(1000))
+                time.sleep(0.2)
+                connection.sendall(bytes(size - 1000))
+                answer = read_all(connection)
+            assert answer.startswith("HTTP/1.1 202") and answer.endswith(framing[-4:])
+            assert eventually(lambda: sizes and [sizes.pop()]) == [size]
+
+
+def test_answer_that_breaks_off_arrives_as_far_as_it_came(direct, faulty, path):
+    for framing in (b"Content-Length: 20\r\n\r\n", b"Transfer-Encoding: chunked\r\n\r\n4\r\n"):
+        faulty.behave = raw(b"HTTP/1.1 200 OK\r\n" + framing + b"last")
+        assert all(exchange(direct, head(path)).rstrip().endswith("last") for _ in range(8))
+
+
+def test_get_is_repeated_only_on_a_reused_connection(direct, http, faulty, path):
+    faulty.behave = raw(b"")
+    assert (http.get(path).status_code, len(faulty.requests)) == (502, 1)
+    faulty.behave = lambda request: request.hang_up() if request.served else request.answer(200)
+    assert ([http.get(path).status_code for _ in range(2)], len(faulty.requests)) == ([200] * 2, 4)
+    http.get(path)
+    faulty.behave, before = raw(b""), len(faulty.requests)
+    assert (outcome(direct, path, {}), len(faulty.requests)) == (1011, before + 1)
+
+
+def test_sandbox_that_misbehaves_gets_a_502_and_no_write_twice(http, faulty, path):
     for data in (
         b"",
         b"nonsense\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
         b"HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n",
         b"HTTP/1.1 200 OK\r\nX: " + b"x" * (1 << 20),
     ):
@@ -281,6 +324,8 @@ def test_sandbox_that_misbehaves_gets_a_502_and_no_write_twice(stack, a, http, f
         ('sandbox_traffic = "pods"', "`server` or `direct`"),
         ('pod_cidrs = ["10.0.0.0/8"]', 'set `sandbox_traffic = "direct"`'),
         ('pod_cidrs = ["10.0.0.1"]', 'write it like "10.244.0.0/16"'),
+        ('pod_cidrs = ["10.244.0.0/8"]', "bits beyond the prefix"),
+        ('pod_cidrs = ["::ffff:10.0.0.0/104"]', "an IPv4 range"),
     ],
 )
 def test_mistakes_in_the_configuration(tmp_path, lines, message):

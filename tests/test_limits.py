@@ -16,6 +16,7 @@ import httpx
 import pytest
 
 from lab.cluster import GROUP
+from lab.process import eventually
 from lab.sandgate import Sandgate, write_tenants
 from support import client, collection, connect, head, tenant, with_pod
 
@@ -125,7 +126,30 @@ def test_webhook(stack, capped, case):
         return httpx.post(url, content=body, verify=stack.pki.trust(), timeout=90, trust_env=False)
 
     with ThreadPoolExecutor(8) as pool:
-        assert all(message in answer.text for answer in pool.map(send, range(8)))
+        judged = [it for it in pool.map(send, range(8)) if it.status_code != 429]
+    assert judged and all(message in answer.text for answer in judged)
+
+
+def test_large_reviews_count_by_what_has_arrived_and_by_address(stack, capped, cleanup):
+    url, body = capped.urls["webhook"], sandbox({"hostname": "x" * (9 << 20)})
+
+    def stall(sent):
+        connection = stack.pki.trust().wrap_socket(connect(url), server_hostname="127.0.0.1")
+        start = head("/validate", f"Content-Length: {31 << 20}", method="POST")
+        cleanup(connection).sendall(start + bytes(sent))
+
+    def answer(address):
+        transport = httpx.HTTPTransport(verify=stack.pki.trust(), local_address=address)
+        with httpx.Client(transport=transport) as http:
+            return http.post(f"{url}/validate", content=body)
+
+    for _ in range(8):
+        stall(1)
+    assert answer("127.0.0.1").status_code == 200
+    for _ in range(3):
+        stall(30 << 20)
+    eventually(lambda: answer("127.0.0.1").headers.get("Retry-After") == "1")
+    assert answer("127.0.0.2").status_code == 200
 
 
 def test_files(tmp_path):

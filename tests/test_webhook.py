@@ -1,6 +1,7 @@
 """Admission, through the real API server."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -96,6 +97,17 @@ def test_largest_update_fits(stack, cluster):
     patch = {"metadata": {"labels": {LABEL: "b"}}, "spec": {"more": "<" * ((3 << 20) - 200)}}
     assert "[tenant-label]" in denial(merge(cluster, f"{collection('ns-a')}/big", patch))
     cluster.http.delete(f"{collection('ns-a')}/big").raise_for_status()
+
+
+def test_large_reviews_at_once_are_all_answered(cluster):
+    large = manifest("large")
+    large["spec"]["template"]["spec"]["containers"][0]["args"] = ["x" * 1_000_000]
+
+    def create(_):
+        return cluster.http.post(f"{collection('ns-a')}?dryRun=All", json=large, timeout=60)
+
+    with ThreadPoolExecutor(12) as pool:
+        assert {answer.status_code for answer in pool.map(create, range(12))} == {201}
 
 
 @pytest.mark.parametrize("stage", ["/mutate", "/validate"])

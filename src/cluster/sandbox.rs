@@ -15,6 +15,7 @@ pub struct Sandbox {
     pub uid: Uuid,
     pub tenant: Option<Box<str>>,
     pub address: Address,
+    pub deleted: bool,
     /// What `OpenSandbox-Secure-Access` must be.
     pub token: Option<KeyDigest>,
     /// Its life depends on the requests that the server sees.
@@ -23,7 +24,7 @@ pub struct Sandbox {
 
 #[derive(Clone, Copy)]
 pub enum Address {
-    /// Starting, paused or being deleted.
+    /// Starting or paused.
     Pending,
     /// That of its first pod.
     Ip(IpAddr),
@@ -36,7 +37,6 @@ impl Sandbox {
         let endpoints = annotation(ENDPOINTS).map(|json| serde_json::from_str::<Vec<String>>(json));
         let address = match endpoints.transpose().map(|all| all?.into_iter().next()) {
             Ok(Some(first)) if !first.is_empty() => match first.parse() {
-                Ok(_) if metadata.deletion_timestamp.is_some() => Address::Pending,
                 Ok(address) => Address::Ip(address),
                 Err(_) => Address::Unreadable,
             },
@@ -50,6 +50,7 @@ impl Sandbox {
                 .as_ref()
                 .and_then(|it| Some(it.get(TENANT_LABEL)?.as_str().into())),
             address,
+            deleted: metadata.deletion_timestamp.is_some(),
             token: annotation(TOKEN).map(|token| KeyDigest::of(token.as_bytes())),
             counts_access: COUNTS_ACCESS.into_iter().any(|key| annotation(key).is_some()),
         }

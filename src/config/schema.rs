@@ -100,10 +100,16 @@ impl TryFrom<String> for Cidr {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.trim()
-            .parse()
-            .map(Self)
-            .map_err(|_| r#"this is no address range; write it like "10.244.0.0/16""#)
+        match text.trim().parse::<ipnet::IpNet>() {
+            Err(_) => Err(r#"this is no address range; write it like "10.244.0.0/16""#),
+            Ok(range) if range != range.trunc() => {
+                Err("the address has bits beyond the prefix; write the range's first address")
+            }
+            Ok(range) if range.addr() != range.addr().to_canonical() => {
+                Err(r#"this is an IPv4 range; write it like "10.244.0.0/16""#)
+            }
+            Ok(range) => Ok(Self(range)),
+        }
     }
 }
 

@@ -4,11 +4,13 @@
 //! connection of its own, so one tenant's stalled download cannot hold up another's request.
 
 mod link;
+mod streamed;
 
 use std::{error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use http::{Request, Response};
+use http_body_util::Either;
 use rustls::{ClientConfig, pki_types::ServerName};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -20,6 +22,7 @@ use uuid::Uuid;
 
 use self::link::Link;
 use super::{
+    headers,
     refusal::Refusal,
     share::{Held, Thing, Usage},
 };
@@ -97,18 +100,21 @@ pub enum Connection {
 pub struct Failure {
     pub refusal: Refusal,
     pub cause: String,
+    /// It met a pooled connection, which the other end may have been closing.
+    pub reused: bool,
 }
 
 impl Failure {
     fn of(refusal: Refusal, error: &(dyn Error + 'static)) -> Self {
         let causes = std::iter::successors(Some(error), |&error| error.source());
-        Self { refusal, cause: causes.last().map(ToString::to_string).unwrap_or_default() }
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        Self { refusal, cause, reused: false }
     }
 }
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        Self { cause: refusal.to_string(), refusal }
+        Self { cause: refusal.to_string(), refusal, reused: false }
     }
 }
 
@@ -120,6 +126,7 @@ impl Client {
         connection: Connection,
     ) -> Result<Response<Body>, Failure> {
         let pool = (connection == Connection::Pooled).then_some(&self.pool);
+        let uploads = matches!(request.body(), Either::Right(_));
         loop {
             let idle = pool.and_then(|pool| pool.take(&self.destination));
             let (reused, mut link) = match idle {
@@ -127,11 +134,18 @@ impl Client {
                 None => (false, Box::pin(self.connect()).await?),
             };
             match link.send(request).await {
+                Ok(response) if headers::is_coded(response.headers()) => {
+                    return Err(Refusal::ServerFailed.into());
+                }
+                Ok(response) if uploads => return Ok(Box::pin(link.finish(response)).await),
                 Ok(response) => return Ok(link.deliver(response, pool, self.destination)),
                 Err(mut error) => match error.take_message() {
                     // The other end had closed it, and none of the request has left.
                     Some(unsent) if reused => request = unsent,
-                    _ => return Err(Failure::of(Refusal::ServerFailed, &error.into_error())),
+                    _ => {
+                        let failure = Failure::of(Refusal::ServerFailed, &error.into_error());
+                        return Err(Failure { reused, ..failure });
+                    }
                 },
             }
         }

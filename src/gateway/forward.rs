@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, Response, StatusCode, Uri, Version, header::ACCEPT_ENCODING,
 };
@@ -18,7 +17,7 @@ use super::{
     outgoing::{Outgoing, Payload},
     refusal::Refusal,
     route::Class,
-    share::{InFlight, Usage},
+    share::{InFlight, LARGE_BODY_BYTES, Usage},
     snapshot::{self, Snapshot},
     tunnel::Handshake,
 };
@@ -138,7 +137,8 @@ impl Forwarder {
 
         let limit =
             if route.class == Class::Long { self.long_timeout } else { self.request_timeout };
-        let outgoing = Outgoing { method, payload: Payload::Whole(body.clone()), limit };
+        let outgoing =
+            Outgoing { method, payload: Payload::Whole(body.clone()), websocket: false, limit };
         let (response, places) = exchange::with_server(call, &outgoing).await?;
 
         let inspect = |answer: &[u8]| {
@@ -164,20 +164,24 @@ impl Forwarder {
         in_flight: InFlight,
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
+        let (method, body) = (request.method().clone(), request.into_body());
+        let payload = match body.size_hint().exact().filter(|it| *it <= LARGE_BODY_BYTES) {
+            Some(_) => body::read(body, usize::MAX, self.client_timeout)
+                .await
+                .map(Payload::Whole)
+                .map_err(|error| Refusal::of_callers_body(error, usize::MAX))?,
+            None => Payload::upload(
+                Relay::new(body).until(self.revoked(grant)).stall_limit(self.client_timeout),
+            ),
+        };
+        // Only now, as the address must not be older than a slow body.
         let pod = match &self.direct {
             Some(direct) => direct.find(call, grant)?.map(|pod| (direct, pod)),
             None => None,
         };
         record.direct = pod.is_some();
-        let (method, body) = (request.method().clone(), request.into_body());
-        let payload = if body.is_end_stream() {
-            Payload::Whole(Bytes::new())
-        } else {
-            Payload::upload(
-                Relay::new(body).until(self.revoked(grant)).stall_limit(self.client_timeout),
-            )
-        };
-        let outgoing = Outgoing { method, payload, limit: self.long_timeout };
+        let outgoing =
+            Outgoing { method, payload, websocket: call.websocket, limit: self.long_timeout };
         let (mut response, places) = match pod {
             Some((direct, pod)) => direct.exchange(call, &outgoing, pod).await?,
             None => exchange::with_server(call, &outgoing).await?,

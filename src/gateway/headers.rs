@@ -33,8 +33,7 @@ pub fn check<B>(request: &Request<B>, peer: &Peer) -> Result<HeaderValue, Refusa
     if line + fields.sum::<usize>() > MAX_HEAD_BYTES {
         return Err(Refusal::HeadTooLarge);
     }
-    let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
-    if codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+    if is_coded(headers) {
         return Err(Refusal::Malformed("The only transfer coding supported is chunked."));
     }
     let mut hosts = headers.get_all(HOST).iter();
@@ -49,6 +48,12 @@ pub fn check<B>(request: &Request<B>, peer: &Peer) -> Result<HeaderValue, Refusa
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(byte);
     host.filter(|host: &HeaderValue| !host.is_empty() && host.as_bytes().iter().all(plain))
         .ok_or(Refusal::Malformed("The request needs one Host header, with a host and port."))
+}
+
+/// Whether the body has a transfer coding that hyper does not undo, and the next hop would not hear of.
+pub fn is_coded(headers: &HeaderMap) -> bool {
+    let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
+    codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
 }
 
 /// The caller's id if it is a short, plain token, and otherwise a new one.

@@ -26,6 +26,7 @@ use crate::net::{
 pub struct Outgoing {
     pub method: Method,
     pub payload: Payload,
+    pub websocket: bool,
     /// How long the answer may take. An upload's time starts anew with each piece, so any size fits.
     pub limit: Duration,
 }
@@ -56,7 +57,7 @@ impl Payload {
 
 impl Outgoing {
     /// A GET may meet a pooled connection just as the other end closes it, and is then sent once
-    /// more. No other method is: the other end may have acted on it.
+    /// more. No other request is: the other end may have acted on it.
     pub async fn send(
         &self,
         client: &Client,
@@ -78,15 +79,15 @@ impl Outgoing {
         };
         let repeatable = self.method == Method::GET;
         let exchange = async {
-            let mut connection = Connection::Pooled;
+            let mut connection =
+                if self.websocket { Connection::Fresh } else { Connection::Pooled };
             loop {
                 let mut request = request(body::whole(body.clone()));
                 if !repeatable {
                     request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
                 }
                 match client.send(request, connection).await {
-                    Err(Failure { refusal: Refusal::ServerFailed, .. })
-                        if repeatable && connection == Connection::Pooled => {}
+                    Err(Failure { reused: true, .. }) if repeatable => {}
                     outcome => return outcome,
                 }
                 connection = Connection::Fresh;

@@ -140,6 +140,7 @@ impl Replica {
     async fn try_made_up_key(&self) -> Result<KeyUse, Failure> {
         let key = headers::uuid(Uuid::new_v4());
         let unclear = |path, status: StatusCode| Failure {
+            reused: false,
             refusal: if status.is_server_error() {
                 Refusal::ServerDown
             } else {
@@ -167,9 +168,11 @@ impl Replica {
             Ok(Ok(response)) => Ok(response.status()),
             // The caller's own request has not been sent.
             Ok(Err(failure)) => Err(Failure { refusal: Refusal::ServerDown, ..failure }),
-            Err(_) => {
-                Err(Failure { cause: "no answer in time".into(), refusal: Refusal::ServerSilent })
-            }
+            Err(_) => Err(Failure {
+                cause: "no answer in time".into(),
+                refusal: Refusal::ServerSilent,
+                reused: false,
+            }),
         }
     }
 

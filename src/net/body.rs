@@ -50,10 +50,20 @@ pub fn json(status: StatusCode, value: &impl serde::Serialize) -> Response<Body>
 }
 
 /// Reads all of a body. A declared length over the limit is refused before a byte is read.
-pub async fn read(
+pub fn read(
+    body: impl HttpBody<Data = Bytes> + Unpin,
+    limit: usize,
+    time: Duration,
+) -> impl Future<Output = Result<Bytes, BodyError>> {
+    read_while(body, limit, time, |_| true)
+}
+
+/// The body is also too large once there is no `room` for the bytes that have arrived.
+pub async fn read_while(
     mut body: impl HttpBody<Data = Bytes> + Unpin,
     limit: usize,
     time: Duration,
+    mut room: impl FnMut(usize) -> bool,
 ) -> Result<Bytes, BodyError> {
     if body.is_end_stream() {
         return Ok(Bytes::new());
@@ -66,7 +76,8 @@ pub async fn read(
         let mut bytes = Vec::new();
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|_| BodyError::Broken)?.into_data().unwrap_or_default();
-            if bytes.len() + data.len() > limit {
+            let arrived = bytes.len() + data.len();
+            if arrived > limit || !room(arrived) {
                 return Err(BodyError::TooLarge);
             }
             if bytes.is_empty() && body.is_end_stream() {

@@ -1,4 +1,4 @@
-//! Caps a listener's connections, so that it cannot use up the descriptors of the others.
+//! Caps what a listener's clients hold, in all and by address.
 
 use std::{
     net::IpAddr,
@@ -19,21 +19,23 @@ pub struct Capacity {
     open: AtomicU32,
     by_address: DashMap<IpAddr, u32>,
     gauge: Gauge,
+    limit: &'static str,
 }
 
-/// One connection's place, held until it is dropped.
+/// One place, held until it is dropped.
 pub struct Seat(Arc<Capacity>, IpAddr);
 
 impl Capacity {
+    /// Of connections, so that one listener cannot use up the descriptors of the others.
     pub fn new(listener: &'static str, total: u32, per_address: u32) -> Arc<Self> {
         let gauge = METRICS.connections.get_or_create(&[("listener", listener)]).clone();
-        Arc::new(Self {
-            total,
-            per_address,
-            open: AtomicU32::new(0),
-            by_address: DashMap::new(),
-            gauge,
-        })
+        Arc::new(Self { gauge, ..Self::of("connections", total, per_address) })
+    }
+
+    /// `limit` is its name in the metrics.
+    pub fn of(limit: &'static str, total: u32, per_address: u32) -> Self {
+        let (open, by_address, gauge) = Default::default();
+        Self { total, per_address, open, by_address, gauge, limit }
     }
 
     pub fn seat(self: &Arc<Self>, address: IpAddr) -> Option<Seat> {
@@ -43,7 +45,7 @@ impl Capacity {
         let own = *self.by_address.entry(seat.1).and_modify(|count| *count += 1).or_insert(1);
         let fits = open <= self.total && own <= self.per_address;
         if !fits {
-            METRICS.limit_hit("connections");
+            METRICS.limit_hit(self.limit);
         }
         fits.then_some(seat)
     }

@@ -31,11 +31,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="sandgate-bench-") as directory:
         plan = Plan(Path(directory), args.rounds, args.seconds, args.scale)
         if "gateway" in parts:
+            print("gateway", flush=True)
             figures |= gateway.measure(plan)
-        if chosen := [measure for name, measure in ON_A_SITE.items() if name in parts]:
+        if chosen := [name for name in ON_A_SITE if name in parts]:
             with Site(plan) as site:
-                for measure in chosen:
-                    figures |= measure(site)
+                for name in chosen:
+                    print(name, flush=True)
+                    figures |= ON_A_SITE[name](site)
         if "resources" in parts:
             figures |= resources.measure(plan)
     if args.scale != 1:

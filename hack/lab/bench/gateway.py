@@ -2,7 +2,10 @@
 
 import time
 import tomllib
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 
 import httpx
 
@@ -14,6 +17,14 @@ from .fixtures import key
 from .load import Call, Figures, Plan, Subject, interleave, require
 
 PATH = "/v1/sandboxes/5b0f6c1e-8d0a-4c55-9a3e-2f6d7c1b9e44"
+COMMAND = '{"command": "python -c \\"print(1 + 1)\\"", "background": false}'
+WRITERS = ("sandgate", "nginx", "HAProxy")
+PEERS: dict[str, Callable[..., peers.Peer]] = {
+    "nginx": peers.nginx,
+    # As sandgate holds the records of reads.
+    "nginx with a log buffer": partial(peers.nginx, log="buffer=64k flush=5ms"),
+    "HAProxy": peers.haproxy,
+}
 
 
 def measure(plan: Plan) -> Figures:
@@ -45,11 +56,19 @@ def measure(plan: Plan) -> Figures:
             f"sandgate, {name}": Subject(it, it.urls["gateway"], _calls(count), it.audit_file)
             for name, (it, count) in ours.items()
         }
-        for name, start in (("nginx", peers.nginx), ("HAProxy", peers.haproxy)):
+        for name, start in PEERS.items():
             home = plan.home(name)
             peer = stack.enter_context(start(home, pki, port, tenants, keys))
             for kind, url in zip(("plain", "TLS"), peer.urls, strict=True):
                 subjects[f"{name}, {kind}"] = Subject(peer, url, _calls(usual), home / "access.log")
+
+        # sandgate answers a write only once its record is written.
+        commands = [
+            Call(f"{PATH}/proxy/44772/command", it.headers, COMMAND) for it in _calls(usual)
+        ]
+        for name in WRITERS:
+            plain = subjects[f"{name}, plain"]
+            subjects[f"{name}, POST"] = replace(plain, calls=commands, micros=[], rates=[])
 
         http = stack.enter_context(httpx.Client(verify=pki.trust(), trust_env=False))
         for subject in subjects.values():
@@ -57,13 +76,14 @@ def measure(plan: Plan) -> Figures:
         interleave(plan, subjects)
         reloads = [_reload(http, ours["10,000 tenants"][0], many + n) for n in range(plan.rounds)]
 
-    def beside_peers(kind: str) -> dict[str, list[float]]:
-        return {it: subjects[f"{it}, {kind}"].micros for it in ("sandgate", "nginx", "HAProxy")}
+    def beside_peers(kind: str, *names: str) -> dict[str, list[float]]:
+        return {it: subjects[f"{it}, {kind}"].micros for it in names}
 
     sizes = ("10,000 tenants", "10 tenants")
     return {
-        "Gateway, plain (µs of CPU)": beside_peers("plain"),
-        "Gateway, TLS (µs of CPU)": beside_peers("TLS"),
+        "Gateway, plain (µs of CPU)": beside_peers("plain", "sandgate", *PEERS),
+        "Gateway, TLS (µs of CPU)": beside_peers("TLS", "sandgate", *PEERS),
+        "Gateway, plain POST (µs of CPU)": beside_peers("POST", *WRITERS),
         "Gateway by size (µs of CPU)": {it: subjects[f"sandgate, {it}"].micros for it in sizes},
         "Reload of 10,000 tenants (s)": {"sandgate": reloads},
     }
@@ -75,7 +95,11 @@ def _calls(tenants: int) -> list[Call]:
 
 def _check(http: httpx.Client, subject: Subject) -> None:
     for number in range(0, len(subject.calls), 7):
-        answer = http.get(subject.url + PATH, headers=subject.calls[number].headers)
+        call = subject.calls[number]
+        method = "GET" if call.body is None else "POST"
+        answer = http.request(
+            method, subject.url + call.path, headers=call.headers, content=call.body
+        )
         require(answer.is_success and answer.json()["tenant"] == f"t{number}", answer.text)
     stranger = http.get(subject.url + PATH, headers={KEY_HEADER: "wrong"})
     require(stranger.status_code == 401, stranger.text)

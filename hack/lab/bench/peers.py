@@ -66,7 +66,12 @@ def pod(home: Path) -> Peer:
 
 
 def nginx(
-    home: Path, pki: Pki, port: int, tenants: Mapping[str, str], keys: Mapping[str, str]
+    home: Path,
+    pki: Pki,
+    port: int,
+    tenants: Mapping[str, str],
+    keys: Mapping[str, str],
+    log: str = "",
 ) -> Peer:
     """`tenants` and `keys` give the tenant and the server's key for each caller's key."""
     plain, secure = free_port(), free_port()
@@ -82,7 +87,7 @@ def nginx(
     http = f"""
         {_map("tenant", tenants)} {_map("server_key", keys)}
         log_format json escape=json '{json.dumps(fields)}';
-        access_log access.log json;
+        access_log access.log json {log};
         upstream backend {{ server 127.0.0.1:{port}; keepalive 128; keepalive_requests 100000000; }}
         server {{
             listen 127.0.0.1:{plain}; listen 127.0.0.1:{secure} ssl;

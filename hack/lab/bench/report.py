@@ -4,7 +4,7 @@ from statistics import median
 
 from .load import Figures
 
-CHARTED = ("Gateway, plain", "Gateway, TLS", "Webhook", "Sandbox requests")
+CHARTED = ("Gateway, plain (", "Gateway, TLS", "Webhook", "Sandbox requests")
 
 
 def _number(value: float) -> str:
@@ -13,7 +13,10 @@ def _number(value: float) -> str:
 
 def table(figures: Figures) -> str:
     """A ratio is the median of each round's, since a shared machine's speed drifts."""
-    rows = ["| Work | Subject | Median | Range | First to this |", "|---|---|---|---|---|"]
+    rows = [
+        "| Work | Subject | Median | Range | First subject ÷ this one |",
+        "|---|---|---|---|---|",
+    ]
     for work, subjects in figures.items():
         for number, (subject, samples) in enumerate(subjects.items()):
             spread = f"{_number(min(samples))} to {_number(max(samples))}" if samples[1:] else ""
@@ -39,9 +42,9 @@ def chart(figures: Figures) -> str:
         for subject, value in medians.items():
             width = max(1, 400 * value / max(medians.values()))
             colour = "#1f6feb" if subject.startswith(("sandgate", "direct")) else "#9aa4af"
-            parts.append(f'<text x="150" y="{y + 13}" text-anchor="end">{subject}</text>')
-            parts.append(f'<rect x="160" y="{y}" width="{width:.0f}" height="17" fill="{colour}"/>')
-            parts.append(f'<text x="{166 + width:.0f}" y="{y + 13}">{_number(value)}</text>')
+            parts.append(f'<text x="170" y="{y + 13}" text-anchor="end">{subject}</text>')
+            parts.append(f'<rect x="180" y="{y}" width="{width:.0f}" height="17" fill="{colour}"/>')
+            parts.append(f'<text x="{186 + width:.0f}" y="{y + 13}">{_number(value)}</text>')
             y += 22
         y += 8
     return "\n".join(

@@ -18,7 +18,7 @@ from .load import Call, Figures, Subject, interleave, require
 from .site import Site, collection
 
 LABEL = "opensandbox.io/tenant"
-OWN = "of the first, in sandgate"
+OWN = "sandgate's own part of it"
 JSON = {"Content-Type": "application/json"}
 
 

@@ -7,14 +7,14 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx
 
 from ..installed import Installed
 from ..process import eventually
-from ..standin import Controller, Pod
+from ..standin import Pod
 from . import checks
 from .faults import Faults, entries
 from .traffic import Ledger, Tenant, Worker
@@ -49,34 +49,36 @@ class Soak:
                     worker.result()
 
     def recover(self) -> None:
-        """Every kind of work must succeed again, twice."""
+        """Every kind of work must succeed again, twice, and some must go straight to a pod."""
         done, before = self.ledger.done, self.ledger.done.copy()
         kinds = {action.__name__ for action in self.workers[0].actions}
         eventually(lambda: all(done[kind] >= before[kind] + 2 for kind in kinds), 120)
+        direct = checks.direct_answers(self.installed)
+        eventually(lambda: checks.direct_answers(self.installed) > direct, 60)
 
     def run(self, faults: Faults, rounds: int) -> None:
         ledger, survivor = self.ledger, self.installed.replicas[0]
         with self.traffic():
             self.recover()
             time.sleep(5)
-        before = checks.footprint(survivor)
-        with self.traffic():
-            for _ in range(rounds):
+        footprints = [checks.footprint(survivor)]
+        for _ in range(rounds):
+            with self.traffic():
                 for fault in faults.random.sample(faults.all, len(faults.all)):
                     began = time.monotonic()
                     fault()
                     self.recover()
                     checks.objects(self.installed, self.tenants, ledger)
                     print(f"{fault.__name__}: over in {time.monotonic() - began:.0f} s", flush=True)
-        after = checks.footprint(survivor)
-        checks.came_down(before, after, ledger)
+            footprints.append(checks.footprint(survivor))
+        checks.came_down(footprints, ledger)
         kept = {id for tenant in self.tenants for id in tenant.sandboxes}
         lost = kept - checks.objects(self.installed, self.tenants, ledger)
         ledger.expect(not lost, f"gone, though their owners kept them: {lost}")
         print(checks.audit(self.installed, ledger), end="")
         print(f"done: {dict(ledger.done)}\nfailed under faults: {dict(ledger.failed)}")
         print(f"answered writes: {len(ledger.writes)}, of them creates: {len(ledger.created)}")
-        print(f"descriptors: {before[0]} then {after[0]}; KiB: {before[1]} then {after[1]}")
+        print(f"descriptors and KiB, at first and after each round: {footprints}")
 
 
 def main() -> int:
@@ -86,18 +88,16 @@ def main() -> int:
     args = parser.parse_args()
     directory = Path(tempfile.mkdtemp(prefix="sandgate-soak-"))
     print(f"logs are in {directory}, which is removed if all is well", flush=True)
-    tenants = [Tenant(name, "") for name in NAMES]
-    with Installed(directory, entries(tenants), certificates={"settle_seconds": 1}) as installed:
-        pods = {}
+    with ExitStack() as stack:
+        tenants = [Tenant(name, stack.enter_context(Pod(directory))) for name in NAMES]
+        rotation = {"settle_seconds": 1}
+        installed = stack.enter_context(
+            Installed(directory, entries(tenants), certificates=rotation)
+        )
+        bind = ["create", "rolebinding", "k8s", "--clusterrole=sandgate-tenant"]
         for tenant in tenants:
-            pods[tenant.namespace] = pod = installed.enter_context(Pod(directory))
-            tenant.pod_address = pod.address
-            role = ["k8s", "--clusterrole=sandgate-tenant", "--user=sandgate:tenant"]
-            bound = installed.cluster.kubectl(
-                "create", "rolebinding", "-n", tenant.namespace, *role
-            )
-            bound.check_returncode()
-        installed.enter_context(Controller(directory, installed.cluster, pods))
+            whom = ["--user=sandgate:tenant", f"--namespace={tenant.namespace}"]
+            installed.cluster.kubectl(*bind, *whom).check_returncode()
         installed.add_replica()
         installed.add_replica()
         soak = Soak(installed, tenants, args.seed)

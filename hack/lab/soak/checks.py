@@ -12,7 +12,9 @@ from ..sandgate import Sandgate, run
 from .traffic import LABEL, Ledger, Tenant
 
 SPARE_DESCRIPTORS = 4
-SPARE_KIB = 12 << 10
+# The first round runs code for the first time, which fills caches. Later ones must not add to that.
+WARMING_KIB = 12 << 10
+SPARE_KIB = 4 << 10
 
 
 def objects(installed: Installed, tenants: list[Tenant], ledger: Ledger) -> set[str]:
@@ -58,6 +60,13 @@ def footprint(replica: Sandgate) -> tuple[int, int]:
     return min(count for count, _ in samples), min(kib for _, kib in samples)
 
 
-def came_down(before: tuple[int, int], after: tuple[int, int], ledger: Ledger) -> None:
-    ledger.expect(after[0] <= before[0] + SPARE_DESCRIPTORS, f"descriptors: {before} to {after}")
-    ledger.expect(after[1] <= before[1] + SPARE_KIB, f"memory: {before} to {after}")
+def direct_answers(installed: Installed) -> int:
+    logs = (log for replica in installed.replicas for log in replica.logs())
+    return sum(log.read_bytes().count(b'"status":200,"direct":true') for log in logs)
+
+
+def came_down(footprints: list[tuple[int, int]], ledger: Ledger) -> None:
+    """At rest: before the faults, and after each round."""
+    (descriptors, cold), (_, warm), (left, held) = footprints[0], footprints[1], footprints[-1]
+    ledger.expect(left <= descriptors + SPARE_DESCRIPTORS, f"descriptors: {footprints}")
+    ledger.expect(warm <= cold + WARMING_KIB and held <= warm + SPARE_KIB, f"memory: {footprints}")

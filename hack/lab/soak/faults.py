@@ -5,9 +5,13 @@ import secrets
 import time
 from typing import Any
 
+import httpx
+
+from ..cluster import API
 from ..installed import STATE, Installed
 from ..process import eventually
-from ..sandgate import write_tenants
+from ..sandgate import KEY_HEADER, write_tenants
+from ..standin import ENDPOINTS, Controller, Pod
 from .traffic import Tenant
 
 
@@ -21,9 +25,12 @@ class Faults:
     def __init__(self, installed: Installed, tenants: list[Tenant], seed: int) -> None:
         self.installed, self.tenants, self.random = installed, tenants, random.Random(seed)
         self.server = installed.start_server()
+        self.controller = self._start_controller()
+        self.spare = installed.enter_context(Pod(installed.directory))
         self.all = [
             self.rewrite_tenants,
             self.rotate_certificates,
+            self.move_sandboxes,
             self.kill_replica,
             self.kill_server,
             self.kill_api_server,
@@ -41,6 +48,41 @@ class Faults:
                 file.with_suffix(".new").write_text("[[tenants")
             file.with_suffix(".new").rename(file)
             time.sleep(0.7)
+            for entry in written:
+                self._await_status(entry["api_keys"][-1], 200)
+            # The broken file leaves the last good one in force.
+            self._await_status(self.tenants[0].key, 200 if tenants is self.tenants else 401, 429)
+
+    def _await_status(self, key: str, *expected: int) -> None:
+        """From every replica."""
+        trust, headers = self.installed.trust(), {KEY_HEADER: key}
+        with httpx.Client(verify=trust, headers=headers, trust_env=False) as http:
+            urls = [replica.urls["gateway"] + "/v1/whoami" for replica in self.installed.ready]
+            eventually(lambda: all(http.get(url).status_code in expected for url in urls), 5)
+
+    def _start_controller(self) -> Controller:
+        installed, pods = self.installed, {it.namespace: it.pod for it in self.tenants}
+        return installed.enter_context(Controller(installed.directory, installed.cluster, pods))
+
+    def move_sandboxes(self) -> None:
+        """Two tenants in turn, the second to the address that the first has left."""
+        for tenant in self.random.sample(self.tenants, 2):
+            self._move(tenant)
+
+    def _move(self, tenant: Tenant) -> None:
+        tenant.leaving = left = tenant.pod
+        tenant.pod, self.spare = self.spare, left
+        self.controller.stop()
+        self.controller = self._start_controller()
+
+        def addresses() -> list[str]:
+            path = f"{API}/namespaces/{tenant.namespace}/batchsandboxes"
+            items = self.installed.cluster.http.get(path).json()["items"]
+            return [it["metadata"].get("annotations", {}).get(ENDPOINTS) for it in items]
+
+        eventually(lambda: f'["{left.address}"]' not in addresses(), 60)
+        time.sleep(1)
+        tenant.leaving = None
 
     def rotate_certificates(self) -> None:
         before = self.installed.secret(STATE, "ca.crt")

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import connect
 
 from ..cluster import API, GROUP
 from ..installed import Installed
 from ..sandgate import KEY_HEADER
-from ..standin import EXECD_PORT
+from ..standin import EXECD_PORT, Pod
 
 LABEL = "opensandbox.io/tenant"
 CREATE = {
@@ -29,7 +31,9 @@ KEPT = 4
 @dataclass
 class Tenant:
     name: str
-    pod_address: str
+    pod: Pod
+    leaving: Pod | None = None
+    """Where its sandboxes were, while they move."""
     sandboxes: list[str] = field(default_factory=list)
 
     @property
@@ -39,6 +43,9 @@ class Tenant:
     @property
     def namespace(self) -> str:
         return f"ns-{self.name}"
+
+    def addresses(self) -> set[str]:
+        return {pod.address for pod in (self.leaving, self.pod) if pod}
 
 
 @dataclass
@@ -65,6 +72,7 @@ class Worker:
         self.random = random.Random(seed)
         self.actions: list[Callable[[], object]] = [
             *(self.create, self.list_own, self.list_objects, self.streams, self.write_elsewhere),
+            self.websocket,
             *(self.call_own, self.call_anothers) * 6,
         ]
 
@@ -72,8 +80,9 @@ class Worker:
         """A failure is no violation. It connects anew now and then, to meet new certificates."""
         while not stop.is_set():
             url, headers = self.installed.urls["gateway"], {KEY_HEADER: self.tenant.key}
+            self.trusted = trust()
             self.http = httpx.Client(
-                base_url=url, headers=headers, verify=trust(), timeout=15, trust_env=False
+                base_url=url, headers=headers, verify=self.trusted, timeout=15, trust_env=False
             )
             with self.http:
                 for action in self.random.choices(self.actions, k=40):
@@ -82,7 +91,7 @@ class Worker:
                     try:
                         action()
                         self.ledger.done[action.__name__] += 1
-                    except (httpx.HTTPError, IndexError):
+                    except (httpx.HTTPError, WebSocketException, OSError, IndexError):
                         self.ledger.failed[action.__name__] += 1
                         stop.wait(0.1)
 
@@ -115,11 +124,25 @@ class Worker:
     def call_own(self) -> None:
         path = f"{self._proxy(self.tenant)}/{self.random.getrandbits(64)}"
         method, size = self.random.choice([("GET", 0), ("POST", 10), ("PUT", 200_000)])
+        own = self.tenant.addresses()
         seen = self.ask(method, path, content=bytes(size)).raise_for_status().json()
-        expected = (self.tenant.pod_address, path.rpartition(str(EXECD_PORT) + "/")[2], size)
         self.ledger.expect(
-            (seen["address"], seen["path"][1:], seen["size"]) == expected, f"{path}: {seen}"
+            seen["address"] in own | self.tenant.addresses()
+            and (seen["path"], seen["size"]) == (path.rpartition(f"/{EXECD_PORT}")[2], size),
+            f"{path}: {seen}",
         )
+
+    def websocket(self) -> None:
+        url = self.installed.urls["gateway"].replace("https", "wss") + self._proxy(self.tenant)
+        key, word = {KEY_HEADER: self.tenant.key}, f"word {self.random.getrandbits(64)}"
+        with connect(
+            f"{url}/shout", ssl=self.trusted, additional_headers=key, proxy=None
+        ) as socket:
+            socket.recv(15)
+            assert socket.response
+            self.ledger.writes[socket.response.headers["X-Request-ID"]] = self.tenant.name
+            socket.send(word)
+            self.ledger.expect(socket.recv(15) == word.upper(), f"{url}: another's message")
 
     def streams(self) -> None:
         """Abandons them, which must free what they held."""

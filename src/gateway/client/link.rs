@@ -8,13 +8,12 @@ use std::{
     io,
     pin::{Pin, pin},
     sync::Arc,
-    task::{Context, Poll, Waker, ready},
+    task::{Context, Poll, Waker},
 };
 
-use bytes::Bytes;
 use http::{Request, Response};
 use hyper::{
-    body::{Body as HttpBody, Frame, Incoming, SizeHint},
+    body::{Body as _, Incoming},
     client::conn::{TrySendError, http1},
 };
 use hyper_util::rt::TokioIo;
@@ -23,8 +22,11 @@ use tokio::{
     task::unconstrained,
 };
 
-use super::{Destination, Pool};
-use crate::net::body::{self, Body, BodyError};
+use super::{
+    Destination, Pool,
+    streamed::{Streamed, Then},
+};
+use crate::net::body::{self, Body};
 
 /// Bounds an answer's head, and what is held of a body at one time.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -52,7 +54,7 @@ impl Link {
     }
 
     /// An error reaches the answer or its body too, so it needs no handling here.
-    fn drive(&mut self, cx: &mut Context) {
+    pub fn drive(&mut self, cx: &mut Context) {
         if let Ok(driver) = self.driver.get_mut() {
             driver.take_if(|driver| driver.as_mut().poll(cx).is_ready());
         }
@@ -84,23 +86,39 @@ impl Link {
                 _ => None,
             };
             if body.is_end_stream() && !matches!(first, Some(Err(_))) {
-                pool.into_iter().zip([self]).for_each(|(pool, link)| link.rest(pool, destination));
+                if let Some(pool) = pool {
+                    self.rest(pool, destination);
+                }
                 return body::whole(
                     first.and_then(|it| it.ok()?.into_data().ok()).unwrap_or_default(),
                 );
             }
-            body::stream(Streamed {
-                first,
-                body,
-                link: Some(self),
-                pool: pool.cloned(),
-                destination,
-            })
+            let then = pool.map_or(Then::Close, |pool| Then::Rest(pool.clone(), destination));
+            body::stream(Streamed::new(first, body, self, then))
         })
     }
 
-    /// A connection that is still sending an upload is not ready, and closes.
-    fn rest(mut self, pool: &Pool, destination: Destination) {
+    /// For the answer to an upload, which may come before all of that has left. Success does not end
+    /// until it has. Only closing the connection tells when that is, so it is not used again.
+    pub async fn finish(self, response: Response<Incoming>) -> Response<Body> {
+        let then = if response.status().is_success() { Then::Flush } else { Then::Close };
+        if !response.body().is_end_stream() {
+            return response.map(|body| body::stream(Streamed::new(None, body, self, then)));
+        }
+        if matches!(then, Then::Flush) {
+            self.flush().await;
+        }
+        response.map(|_| body::whole(""))
+    }
+
+    pub async fn flush(self) {
+        drop(self.sender);
+        if let Ok(Some(driver)) = self.driver.into_inner() {
+            let _ = driver.await;
+        }
+    }
+
+    pub fn rest(mut self, pool: &Pool, destination: Destination) {
         self.drive(&mut nobody());
         if self.sender.is_ready() {
             pool.put(destination, self);
@@ -110,49 +128,4 @@ impl Link {
 
 fn nobody() -> Context<'static> {
     Context::from_waker(Waker::noop())
-}
-
-/// Dropped before its end, it closes the connection.
-struct Streamed {
-    first: Option<hyper::Result<Frame<Bytes>>>,
-    body: Incoming,
-    link: Option<Link>,
-    pool: Option<Arc<Pool>>,
-    destination: Destination,
-}
-
-impl HttpBody for Streamed {
-    type Data = Bytes;
-    type Error = BodyError;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let Self { first, body, link, pool, destination } = self.get_mut();
-        link.iter_mut().for_each(|link| link.drive(cx));
-        let frame = match first.take() {
-            None => ready!(Pin::new(&mut *body).poll_frame(cx)),
-            first => first,
-        };
-        if (frame.is_none() || body.is_end_stream())
-            && let Some((link, pool)) = link.take().zip(pool.as_ref())
-        {
-            link.rest(pool, *destination);
-        }
-        Poll::Ready(frame.map(|frame| frame.map_err(|_| BodyError::Broken)))
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        let held = self.first.iter().flatten().filter_map(Frame::data_ref).map(Bytes::len);
-        let held = held.sum::<usize>() as u64;
-        self.body
-            .size_hint()
-            .exact()
-            .map_or_else(SizeHint::new, |it| SizeHint::with_exact(it + held))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.first.is_none() && self.body.is_end_stream()
-    }
 }

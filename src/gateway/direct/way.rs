@@ -71,6 +71,9 @@ pub fn way(
         // Not handed over either: the server would dial it.
         _ => return Err(Refusal::NotAPod),
     };
+    if sandbox.deleted {
+        return Ok(Way::Server("not_running"));
+    }
     if sandbox.token.is_some_and(|needed| token.map(KeyDigest::of) != Some(needed)) {
         return Err(Refusal::SecureAccess);
     }
@@ -146,7 +149,8 @@ mod tests {
             (seen(label("b"), running), Ok(Way::Server("unseen"))),
             (seen(json!({}), "[]"), Ok(Way::Server("not_running"))),
             (seen(json!({}), r#"["", "10.0.0.2"]"#), Ok(Way::Server("not_running"))),
-            (seen(deleted, running), Ok(Way::Server("not_running"))),
+            (seen(deleted.clone(), running), Ok(Way::Server("not_running"))),
+            (seen(deleted, r#"["203.0.113.7"]"#), Err(Refusal::NotAPod)),
             (seen(renews(), running), Ok(Way::Server("lifecycle"))),
             (
                 seen(annotated("sandbox.opensandbox.io/idle-policy"), running),
