@@ -2,7 +2,7 @@
 //!
 //! Every label value is a constant of this program or an HTTP status, so no caller can add a series.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{hash::{Hash, Hasher}, sync::LazyLock, time::Duration};
 
 use prometheus_client::{
     encoding::{EncodeLabelSet, text},
@@ -24,7 +24,13 @@ use crate::{
 
 type One = [(&'static str, &'static str); 1];
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+#[derive(Clone, Debug, PartialEq, Eq, EncodeLabelSet)]
+struct Call {
+    source: &'static str,
+    operation: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, EncodeLabelSet)]
 struct Request {
     source: &'static str,
     operation: &'static str,
@@ -32,10 +38,23 @@ struct Request {
     status: u16,
 }
 
+// Every request looks these up. The labels are a few constants, so their lengths spread them enough.
+impl Hash for Call {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.operation.len().hash(state);
+    }
+}
+
+impl Hash for Request {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.operation.len() << 16 | usize::from(self.status)).hash(state);
+    }
+}
+
 pub struct Metrics {
     registry: Registry,
     requests: Family<Request, Counter>,
-    durations: Family<[(&'static str, &'static str); 2], Histogram>,
+    durations: Family<Call, Histogram>,
     verdicts: Family<[(&'static str, &'static str); 2], Counter>,
     pub limits_hit: Family<One, Counter>,
     pub handed_over: Family<One, Counter>,
@@ -112,8 +131,7 @@ impl Metrics {
             _ => status / 100 * 100,
         });
         self.requests.get_or_create(&Request { source, operation, decision, status }).inc();
-        let labels = [("source", source), ("operation", operation)];
-        self.durations.get_or_create(&labels).observe(took.as_secs_f64());
+        self.durations.get_or_create(&Call { source, operation }).observe(took.as_secs_f64());
         for rule in &record.rules {
             self.verdicts.get_or_create(&[("rule", rule), ("decision", decision)]).inc();
         }

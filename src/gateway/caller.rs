@@ -1,15 +1,15 @@
 //! Which of a caller's namespaces a request is for.
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 use jiff::Timestamp;
 use sandgate_tenancy::{Directory, Seat};
 use serde_json::{Value, json};
 
 use super::{authenticate::Identity, refusal::Refusal};
 
-const TENANT: HeaderName = HeaderName::from_static("x-sandgate-tenant");
-const PROJECT: HeaderName = HeaderName::from_static("x-sandgate-project");
-const NAMESPACE: HeaderName = HeaderName::from_static("x-sandgate-namespace");
+const TENANT: &str = "x-sandgate-tenant";
+const PROJECT: &str = "x-sandgate-project";
+const NAMESPACE: &str = "x-sandgate-namespace";
 
 /// A message names no more choices than this.
 const MAX_CHOICES: usize = 20;
@@ -31,7 +31,11 @@ impl Caller {
     /// Headers and the path only ever narrow the caller's own seats. What is another's and what does
     /// not exist are therefore refused alike.
     pub fn choose(&self, headers: &HeaderMap, in_path: Option<&str>) -> Result<&Seat, Refusal> {
-        let all = |name, value: &str| headers.get_all(name).iter().all(|given| given == value);
+        let picks = headers.iter().filter(|(name, _)| name.as_str().starts_with("x-sandgate-"));
+        let picks: Vec<_> = picks.collect();
+        let all = |wanted: &str, value: &str| {
+            picks.iter().all(|(name, given)| name.as_str() != wanted || *given == value)
+        };
         let fits = |seat: &&Seat| {
             let tenant = &seat.tenant;
             all(TENANT, tenant.name.as_str())

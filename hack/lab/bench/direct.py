@@ -47,7 +47,7 @@ def _rates(site: Site, sandboxes: Sandboxes) -> Figures:
                 for call in subject.calls:
                     answer = http.get(subject.url + call.path, headers=call.headers)
                     require(answer.text == "/ping", answer.text)
-        interleave(site.plan, subjects)
+        interleave(site.plan, subjects, turn=1)
         _require_direct(ours)
     return {"Sandbox requests (a second)": {name: it.rates for name, it in subjects.items()}}
 

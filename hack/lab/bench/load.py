@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from ..process import Process, eventually
 
@@ -61,48 +64,81 @@ def require(holds: object, what: object) -> None:
         raise RuntimeError(f"wrong answer: {what}")
 
 
-def interleave(plan: Plan, subjects: Mapping[str, Subject]) -> None:
-    """Each round runs every subject once. The first only warms them up."""
-    for number in range(plan.rounds + 1):
-        for subject in subjects.values():
-            micros, rate = _run(plan.directory, subject, plan.seconds if number else 1)
-            if number:
-                subject.micros.append(micros)
-                subject.rates.append(rate)
+def interleave(plan: Plan, subjects: Mapping[str, Subject], turn: float = 0.1) -> None:
+    """The subjects take short turns, since a shared machine's speed changes by the second."""
+    turns = range(round(plan.seconds / turn))
+    with ExitStack() as stack:
+        loads = [stack.enter_context(_Load(plan.directory, it)) for it in subjects.values()]
+        # Warms up, and makes the connections, as clients keep theirs.
+        eventually(lambda: min([load.run(turn)[0] for load in loads]), 120)
+        for number in range(plan.rounds + 1):
+            taken = [[load.run(turn) for load in loads] for _ in turns]
+            for subject, own in zip(subjects.values(), zip(*taken, strict=True), strict=True):
+                count, nanos, seconds = map(sum, zip(*own, strict=True))
+                if number:
+                    subject.micros.append(nanos / count / 1000)
+                    subject.rates.append(count / seconds)
+        for load in loads:
+            load.check()
     for name, subject in subjects.items():
         micros, rate = statistics.median(subject.micros), statistics.median(subject.rates)
         print(f"  {name}: {micros:.1f} µs of CPU each, {rate:.0f} a second", flush=True)
 
 
-def _run(directory: Path, subject: Subject, seconds: int) -> tuple[float, float]:
-    script = directory / "load.lua"
-    script.write_text(_script(subject.calls))
-    wrk = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds + 1}", "--timeout=20", f"-s{script}"]
-    log, process = subject.log, subject.process
-    time.sleep(0.1)
-    os.truncate(log, 0)
-    with subprocess.Popen(
-        [*LOAD_CORE, *wrk, subject.url], stdout=subprocess.PIPE, text=True
-    ) as load:
-        # Counted from when the connections are made, as clients keep theirs.
-        eventually(lambda: log.stat().st_size)
-        time.sleep(0.6)
-        first, before, began = log.stat().st_size, _cpu_nanos(process), time.monotonic()
+class _Load(ExitStack):
+    """A wrk that is stopped between its turns."""
+
+    def __init__(self, directory: Path, subject: Subject) -> None:
+        super().__init__()
+        self.subject, self.logged = subject, 0
+        with NamedTemporaryFile("w", dir=directory, suffix=".lua", delete=False) as script:
+            script.write(_script(subject.calls))
+        wrk = ["wrk", "-t1", f"-c{CONNECTIONS}", "-d1h", "--timeout=60", f"-s{script.name}"]
+        self.wrk = subprocess.Popen([*LOAD_CORE, *wrk, subject.url], stdout=subprocess.PIPE)
+        self.enter_context(self.wrk)
+        self.callback(self.wrk.kill)
+        self.wrk.send_signal(signal.SIGSTOP)
+
+    def run(self, seconds: float) -> tuple[int, int, float]:
+        """The requests that were served, their nanoseconds of CPU, and the time until the last."""
+        log, process = self.subject.log, self.subject.process
+        start, before, began = log.stat().st_size, _cpu_nanos(process), time.monotonic()
+        self.wrk.send_signal(signal.SIGCONT)
         time.sleep(seconds)
-        last, spent, took = (
-            log.stat().st_size,
-            _cpu_nanos(process) - before,
-            time.monotonic() - began,
-        )
-        report = load.communicate()[0]
-    require("Non-2xx" not in report and "Socket errors" not in report, report)
-    time.sleep(0.1)
-    lines, answered = log.read_bytes(), int(re.findall(r"(\d+) requests in", report)[0])
-    # One line for each request, and a few for those that wrk left unread.
-    extra = lines.count(b"\n") - answered
-    require(0 <= extra <= 4 * CONNECTIONS, f"{log} has {extra} more lines than there were answers")
-    count = lines.count(b"\n", first, last)
-    return spent / count / 1000, count / took
+        self.wrk.send_signal(signal.SIGSTOP)
+        took = self._settle(seconds / 5) - began
+        spent = _cpu_nanos(process) - before
+        return self._count(start), spent, took
+
+    def _settle(self, quiet: float) -> float:
+        """Waits for the requests under way, and returns when the last was logged."""
+        size, grew = self.subject.log.stat().st_size, time.monotonic()
+        while time.monotonic() - grew < quiet:
+            time.sleep(quiet / 4)
+            if size < (size := self.subject.log.stat().st_size):
+                grew = time.monotonic()
+        return grew
+
+    def _count(self, start: int) -> int:
+        with self.subject.log.open("rb") as log:
+            log.seek(start)
+            lines = log.read().count(b"\n")
+        self.logged += lines
+        return lines
+
+    def check(self) -> None:
+        """Every answer was a success, and the log has as many lines."""
+        start = self.subject.log.stat().st_size
+        self.wrk.send_signal(signal.SIGINT)
+        self.wrk.send_signal(signal.SIGCONT)
+        report = self.wrk.communicate(timeout=60)[0].decode()
+        require("Non-2xx" not in report and "Socket errors" not in report, report)
+        self._settle(0.2)
+        self._count(start)
+        answered = int(re.findall(r"(\d+) requests in", report)[0])
+        # wrk leaves its last answers unread, and a line can come after its turn.
+        close = abs(self.logged - answered) <= 2 * CONNECTIONS + answered / 100
+        require(close, f"{self.subject.log} has {self.logged} lines for {answered} answers")
 
 
 def _script(calls: Sequence[Call]) -> str:
@@ -119,9 +155,8 @@ def _script(calls: Sequence[Call]) -> str:
 
 
 def _cpu_nanos(process: Process) -> int:
-    """User and kernel time of all its threads."""
-    fields = Path(f"/proc/{process.child.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) * 10**9 // os.sysconf("SC_CLK_TCK")
+    """User and kernel time of all its threads, from the clock that `clock_getcpuclockid` names."""
+    return time.clock_gettime_ns(~process.child.pid << 3 | 2)
 
 
 def resident_kib(process: Process, which: str = "VmRSS") -> int:
