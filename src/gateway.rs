@@ -34,6 +34,7 @@ use std::sync::Arc;
 
 use http::{Response, StatusCode};
 use hyper::body::Body as _;
+use jiff::Timestamp;
 use sandgate_tenancy::{KeyDigest, Seat, access::Role};
 use sandgate_webhook::Verdict;
 
@@ -151,9 +152,10 @@ impl Gateway {
         let snapshot = self.snapshot.get();
         let directory =
             Some(&snapshot.directory).filter(|it| !it.partial).ok_or(Refusal::Loading)?;
+        let now = Timestamp::now();
         let identity =
-            self.authenticator.identify(request.headers(), &envelope.peer, directory).await;
-        let caller = identity.map(|identity| Caller::new(identity, directory));
+            self.authenticator.identify(request.headers(), &envelope.peer, directory, now).await;
+        let caller = identity.map(|identity| Caller::new(identity, directory, now));
         record.policy = Some(directory.digest);
         if let Ok(Caller { identity, .. }) = &caller {
             (record.subject, record.auth) =

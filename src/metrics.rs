@@ -2,7 +2,11 @@
 //!
 //! Every label value is a constant of this program or an HTTP status, so no caller can add a series.
 
-use std::{hash::{Hash, Hasher}, sync::LazyLock, time::Duration};
+use std::{
+    hash::{Hash, Hasher},
+    sync::LazyLock,
+    time::Duration,
+};
 
 use prometheus_client::{
     encoding::{EncodeLabelSet, text},

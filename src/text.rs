@@ -2,6 +2,17 @@
 
 use std::{borrow::Cow, io::Write};
 
+/// Appends a JSON string. Most need no escapes, which is checked many bytes at a time.
+pub fn push_json(json: &mut Vec<u8>, text: &str) {
+    if text.bytes().fold(true, |all, byte| all & (byte >= b' ') & (byte != b'"') & (byte != b'\\'))
+    {
+        ["\"", text, "\""].iter().for_each(|part| json.extend_from_slice(part.as_bytes()));
+    } else {
+        // Cannot fail: the writer is memory.
+        let _ = serde_json::to_writer(json, text);
+    }
+}
+
 /// Escapes all but printable ASCII in the JSON from `start` on. Its meaning stays the same.
 pub fn ascii_json(json: &mut Vec<u8>, start: usize) {
     // With no early exit, this is checked many bytes at a time.
@@ -67,6 +78,15 @@ mod tests {
         ascii_json(&mut line, 0);
         assert!(line.iter().all(|byte| matches!(byte, b' '..=b'~')));
         assert_eq!(serde_json::from_slice::<Value>(&line).unwrap(), json!([HOSTILE]));
+    }
+
+    #[test]
+    fn every_character_is_written_as_serde_would() {
+        for text in ('\0'..='\u{100}').map(|c| format!("a{c}b")) {
+            let mut written = Vec::new();
+            push_json(&mut written, &text);
+            assert_eq!(written, serde_json::to_vec(&text).unwrap());
+        }
     }
 
     #[test]

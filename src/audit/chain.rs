@@ -76,13 +76,13 @@ impl Head {
         self.seq += 1;
         let Self { replica, seq, hash: prev } = &*self;
         let _ = write!(out, r#"{{"version":{FORMAT_VERSION}"#);
-        field!(out, replica);
+        field!(out, replica as str);
         field!(out, seq);
         record.write_fields(out);
         if let Some(Key { id: key_id, .. }) = key {
-            field!(out, key_id);
+            field!(out, key_id as str);
         }
-        field!(out, prev);
+        field!(out, prev as str);
         ascii_json(out, start);
         self.hash.clear();
         self.hash.push_str(hash(&out[start..], key).as_str());

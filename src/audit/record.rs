@@ -11,6 +11,10 @@ use smol_str::SmolStr;
 
 /// Appends `,"name":value` for a variable. It cannot fail: every key is a string, and the writer is memory.
 macro_rules! field {
+    ($out:expr, $name:ident as str) => {
+        $out.extend_from_slice(concat!(",\"", stringify!($name), "\":").as_bytes());
+        $crate::text::push_json($out, $name.as_ref());
+    };
     ($out:expr, $name:ident) => {
         $out.extend_from_slice(concat!(",\"", stringify!($name), "\":").as_bytes());
         let _ = serde_json::to_writer(&mut *$out, $name);
@@ -93,18 +97,18 @@ impl Record {
     /// anew for every record.
     pub(super) fn write_fields(&self, out: &mut Vec<u8>) {
         macro_rules! fields {
-            ($($always:ident)*; $($known:ident)*; $($flag:ident)*; $($last:ident)*) => {
+            ($($always:ident)*; $($known:ident $(as $text:ident)?),*; $($flag:ident)*; $($last:ident)*) => {
                 let Self { $($always,)* $($known,)* $($flag,)* $($last,)* } = self;
                 $(field!(out, $always);)*
-                $(if let Some($known) = $known { field!(out, $known); })*
+                $(if let Some($known) = $known { field!(out, $known $(as $text)?); })*
                 $(if *$flag { field!(out, $flag); })*
                 $(if let Some($last) = $last { field!(out, $last); })*
             };
         }
         fields! {
             time source decision rules;
-            tenant subject auth peer operation kind namespace name target_namespace request_id status
-            code stage patch;
+            tenant, subject as str, auth, peer, operation as str, kind as str, namespace as str,
+            name as str, target_namespace as str, request_id as str, status, code, stage, patch;
             dry_run direct;
             policy tenants count since
         }
@@ -112,12 +116,18 @@ impl Record {
 }
 
 /// Text of bounded length.
-#[derive(Clone, Serialize)]
+#[derive(Clone)]
 pub struct Text(SmolStr);
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
         Self(text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into())
+    }
+}
+
+impl AsRef<str> for Text {
+    fn as_ref(&self) -> &str {
+        &self.0
     }
 }
 

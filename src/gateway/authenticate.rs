@@ -63,8 +63,8 @@ impl Authenticator {
         headers: &HeaderMap,
         peer: &Peer,
         directory: &Directory,
+        now: Timestamp,
     ) -> Result<Identity, Refusal> {
-        let now = Timestamp::now();
         // A connection can outlive its certificate.
         let client = peer.client.as_ref().filter(|client| now.as_second() <= client.expires);
         let signed =

@@ -20,8 +20,8 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn new(identity: Identity, directory: &Directory) -> Self {
-        Self { seats: directory.seats(&identity.principal, Timestamp::now()), identity }
+    pub fn new(identity: Identity, directory: &Directory, now: Timestamp) -> Self {
+        Self { seats: directory.seats(&identity.principal, now), identity }
     }
 
     pub fn has(&self, namespace: &str) -> bool {

@@ -52,7 +52,8 @@ fn kubernetes(method: &Method, uri: &Uri, directory: &Directory) {
     let Ok(target) = path::resolve(method, uri.path()) else { return };
     let basis = Basis::Key(KeyDigest::of(b"a"));
     let principal = Principal { subject: "a".into(), groups: Vec::new(), basis };
-    let caller = Caller::new(Identity { principal, auth: Auth::ApiKey }, directory);
+    let caller =
+        Caller::new(Identity { principal, auth: Auth::ApiKey }, directory, Default::default());
     let sent = target.at_api_server(uri.query(), &caller, &caller.seats[0].tenant);
     let (path, query) = sent.split_once('?').unwrap_or((&sent, ""));
     assert!(!has_dots(path) && !path.contains('%'));

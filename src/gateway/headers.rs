@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Version,
     header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE},
 };
-use uuid::Uuid;
+use uuid::{Uuid, fmt::Simple};
 
 use super::refusal::Refusal;
 use crate::net::{MAX_HEAD_BYTES, Peer};
@@ -65,8 +66,9 @@ pub fn request_id(headers: &HeaderMap) -> HeaderValue {
 }
 
 pub fn uuid(id: Uuid) -> HeaderValue {
-    let mut text = Uuid::encode_buffer();
-    HeaderValue::from_str(id.simple().encode_lower(&mut text)).unwrap_or(HeaderValue::from(0))
+    let mut text = [0; Simple::LENGTH];
+    id.simple().encode_lower(&mut text);
+    HeaderValue::from_maybe_shared(Bytes::from_owner(text)).unwrap_or(HeaderValue::from(0))
 }
 
 /// A header value that debug output leaves out.

@@ -204,13 +204,14 @@ impl<H: Handler> Server<H> {
         let service = service_fn(|request: Request<Incoming>| {
             let (server, busy, peer) = (self.clone(), activity.begin_request(), peer.clone());
             let request = Box::new(request.map(RequestBody::new));
-            // hyper would keep room for it for as long as the connection lasts.
-            Box::pin(async move {
+            // Boxed, or hyper would keep room for it for as long as the connection lasts. It is made
+            // in its box, which saves copying kilobytes.
+            Box::into_pin(Box::write(Box::new_uninit(), async move {
                 let http2 = request.version() == Version::HTTP_2;
                 let response = server.respond(request, peer).await;
                 let stall = http2.then_some(server.patience.stall);
                 Ok::<_, Infallible>(response.map(|body| while_streaming(body, busy, stall)))
-            })
+            }))
         });
         let io = TokioIo::new(Watched::new(io, activity.clone(), seat));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(io, service));
@@ -219,6 +220,7 @@ impl<H: Handler> Server<H> {
         let mut stopped = false;
         let refusal = loop {
             tokio::select! {
+                biased;
                 ended = &mut connection => break ended.err().and_then(|error| refusal(&*error)),
                 () = &mut stopping, if !stopped => {
                     stopped = true;

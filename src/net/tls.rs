@@ -89,6 +89,7 @@ pub fn server(
     chain: Vec<CertificateDer<'static>>,
     key_pem: &str,
     clients: Option<ClientCheck>,
+    protocols: &[&str],
 ) -> Result<Server, TlsError> {
     let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).map_err(|_| TlsError::Key)?;
     let builder = ServerConfig::builder_with_provider(provider());
@@ -109,7 +110,7 @@ pub fn server(
     let builder =
         builder.with_safe_default_protocol_versions()?.with_client_cert_verifier(verifier);
     let mut config = builder.with_single_cert(chain, key).map_err(TlsError::Pair)?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
     Ok(Server { config: Arc::new(config), authorities })
 }
 

@@ -129,8 +129,10 @@ class _Load(ExitStack):
     def check(self) -> None:
         """Every answer was a success, and the log has as many lines."""
         start = self.subject.log.stat().st_size
-        self.wrk.send_signal(signal.SIGINT)
         self.wrk.send_signal(signal.SIGCONT)
+        # Only its main thread can end it, and gets the signal only once it runs.
+        time.sleep(0.1)
+        self.wrk.send_signal(signal.SIGINT)
         report = self.wrk.communicate(timeout=60)[0].decode()
         require("Non-2xx" not in report and "Socket errors" not in report, report)
         self._settle(0.2)

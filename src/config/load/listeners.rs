@@ -108,7 +108,7 @@ impl Loader<'_> {
         };
         let chain =
             tls::certificates(&self.read(cert_file)?).map_err(|error| self.at(cert_file, error))?;
-        tls::server(chain, &self.read(key_file)?, None)
+        tls::server(chain, &self.read(key_file)?, None, &[])
             .map_err(|error| self.at(key_file, error))?;
         found.files = Some((self.resolve(cert_file), self.resolve(key_file)));
         Ok(found)

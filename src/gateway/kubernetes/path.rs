@@ -205,7 +205,7 @@ mod tests {
             let text = "tenants = [{ name = 'a', namespace = 'ns-a', api_keys = ['k'] }]";
             let directory = file::parse(&Source::new("", text), &Default::default()).unwrap().directory;
             let principal = Principal { subject: "".into(), groups: vec![], basis: Basis::Key(KeyDigest::of(b"k")) };
-            let caller = Caller::new(Identity { principal, auth: Auth::ApiKey }, &directory);
+            let caller = Caller::new(Identity { principal, auth: Auth::ApiKey }, &directory, Default::default());
             let path = format!("/k8s{root}{rest}");
             if let Ok(target @ Target { what: What::Objects { .. }, .. }) = resolve(&Method::GET, &path)
                 && let Ok(seat) = caller.choose(&Default::default(), target.picks(&caller))
