@@ -51,12 +51,16 @@ def audit(installed: Installed, ledger: Ledger) -> str:
 
 
 def footprint(replica: Sandgate) -> tuple[int, int]:
-    """Its descriptors, and the KiB that it holds other than its code: the least of some seconds."""
+    """Its descriptors, and the KiB that it holds other than its code: the least of some seconds.
+
+    The API server's connections to the webhook do not count, as it keeps them for 90 s.
+    """
     process, samples = Path(f"/proc/{replica.child.pid}"), []
-    for _ in range(16):
+    for _ in range(24):
         time.sleep(0.5)
         memory = re.findall(r"RssAnon:\s+(\d+)", (process / "status").read_text())
-        samples.append((len(os.listdir(process / "fd")), int(memory[0])))
+        kept = int(replica.metrics()['sandgate_connections{listener="webhook"}'])
+        samples.append((len(os.listdir(process / "fd")) - kept, int(memory[0])))
     return min(count for count, _ in samples), min(kib for _, kib in samples)
 
 
