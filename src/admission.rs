@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Method, Response, StatusCode, header::RETRY_AFTER};
+use http::{Method, Response, StatusCode, Version, header::RETRY_AFTER};
 use percent_encoding::percent_decode_str;
 use sandgate_webhook::{
     Answer, Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Operation, Request as Review,
@@ -29,7 +29,8 @@ use crate::{
 /// turns and leave the runtime's threads free. That bounds the memory and delay that they can cause.
 const LARGE_REVIEW_BYTES: usize = 256 << 10;
 
-const SEATS: u32 = ((128 << 20) / LARGE_REVIEW_BYTES) as u32;
+const SEAT_BYTES: usize = 32 << 10;
+const SEATS: u32 = ((128 << 20) / SEAT_BYTES) as u32;
 const LANES: usize = 64;
 
 pub struct Admission {
@@ -38,7 +39,7 @@ pub struct Admission {
     client_names: Vec<String>,
     demand: Option<Demand>,
     large_reviews: Semaphore,
-    /// A seat for each [`LARGE_REVIEW_BYTES`] of a body, beyond its first.
+    /// A seat for each [`SEAT_BYTES`] of a body, beyond its first.
     memory: Arc<Capacity>,
     /// A namespace queues in its own lane first, so that its backlog delays others by one review.
     lanes: (RandomState, [Semaphore; LANES]),
@@ -47,7 +48,7 @@ pub struct Admission {
 /// An HTTP error is a failed call to the API server, which then refuses the write.
 #[derive(Debug, thiserror::Error)]
 enum Unanswerable {
-    #[error("this port serves POST /mutate and POST /validate")]
+    #[error("this port serves POST /mutate and POST /validate, over HTTP/1.1")]
     Route,
     #[error("this client certificate is not among `client_names`")]
     Client,
@@ -145,11 +146,11 @@ impl Admission {
     }
 
     /// Bytes count as they arrive, and no body waits for room. Otherwise a promised length could
-    /// keep others out, and an unread stream would stall its whole HTTP/2 connection.
+    /// keep others out.
     async fn read(&self, request: Asked, peer: &Peer) -> Result<(Bytes, Vec<Seat>), Unanswerable> {
         let (mut seats, mut fits) = (Vec::new(), true);
-        let room = |arrived| {
-            let needed = arrived / LARGE_REVIEW_BYTES;
+        let room = |arrived: usize| {
+            let needed = arrived.saturating_sub(1) / SEAT_BYTES;
             seats.extend((seats.len()..needed).map_while(|_| self.memory.seat(peer.remote.ip())));
             fits = seats.len() == needed;
             fits
@@ -174,6 +175,8 @@ impl Admission {
             return Err(Unanswerable::Client);
         }
         let stage = match (request.method(), request.uri().path()) {
+            // The cap on connections bounds the bodies only while each carries one.
+            _ if request.version() >= Version::HTTP_2 => return Err(Unanswerable::Route),
             (&Method::POST, "/mutate") => Stage::Mutate,
             (&Method::POST, "/validate") => Stage::Validate,
             _ => return Err(Unanswerable::Route),

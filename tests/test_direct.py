@@ -276,6 +276,7 @@ def test_upload_arrives_whole_after_an_early_answer(direct, faulty, path):
             "Content-Length: 0\r\n\r\n",
             "Content-Length: 2\r\n\r\nok",
             "Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+            "Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nX-Trailer: 1\r\n\r\n",
         ):
             faulty.early = f"HTTP/1.1 202 Accepted\r\n{framing}".encode()
             with connect(direct.urls["gateway"]) as connection:
@@ -286,6 +287,15 @@ def test_upload_arrives_whole_after_an_early_answer(direct, faulty, path):
                 answer = read_all(connection)
             assert answer.startswith("HTTP/1.1 202") and answer.endswith(framing[-4:])
             assert eventually(lambda: sizes and [sizes.pop()]) == [size]
+
+
+def test_upload_that_breaks_after_an_early_answer_is_no_success(direct, faulty, path):
+    faulty.early, faulty.behave = b"HTTP/1.1 204 No Content\r\n\r\n", lambda _: time.sleep(5)
+    with connect(direct.urls["gateway"]) as connection:
+        connection.sendall(head(path, "Transfer-Encoding: chunked", method="PUT") + b"1\r\nx\r\n")
+        time.sleep(0.5)
+        connection.sendall(b"no size\r\n")
+        assert read_all(connection).startswith("HTTP/1.1 400")
 
 
 def test_answer_that_breaks_off_arrives_as_far_as_it_came(direct, faulty, path):

@@ -1,7 +1,7 @@
 """Input far past each stated limit is refused by a process that has little memory.
 
-The cap is the manifests' own. A refusal that read its input to the end would never come, since most
-of these inputs have none.
+Its peak must stay within the manifests' limit. A refusal that read its input to the end would never
+come, since most of these inputs have none.
 """
 
 import itertools
@@ -15,6 +15,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
+from lab.bench.load import resident_kib
 from lab.cluster import GROUP
 from lab.process import eventually
 from lab.sandgate import Sandgate, write_tenants
@@ -30,7 +31,8 @@ def capped(stack, tmp_path_factory):
     secret = str(stack.published.with_name("upstream.secret"))
     with Sandgate(
         home,
-        under=CAPPED,
+        # The allocator keeps address space that it has given back, and the cap counts that too.
+        under=["prlimit", f"--data={2 << 30}"],
         gateway={},
         upstream={"url": stack.server.url, "secret_file": secret, "publish_file": "unused.toml"},
         webhook={"tls": stack.pki.tls_table()},
@@ -38,6 +40,8 @@ def capped(stack, tmp_path_factory):
     ) as sandgate:
         yield sandgate
         assert sandgate.probe("/readyz") == 200
+        print("peak KiB:", peak := resident_kib(sandgate, "VmHWM"))
+        assert peak < 512 << 10
 
 
 CHUNK = b"10000\r\n" + bytes(1 << 16) + b"\r\n"

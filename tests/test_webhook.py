@@ -99,6 +99,12 @@ def test_largest_update_fits(stack, cluster):
     cluster.http.delete(f"{collection('ns-a')}/big").raise_for_status()
 
 
+def test_http2_is_refused_even_unasked(stack):
+    url, trust = stack.sandgate.urls["webhook"], stack.pki.trust()
+    with httpx.Client(http1=False, http2=True, verify=trust, trust_env=False) as http:
+        assert "over HTTP/1.1" in http.post(f"{url}/validate").json()["message"]
+
+
 def test_large_reviews_at_once_are_all_answered(cluster):
     large = manifest("large")
     large["spec"]["template"]["spec"]["containers"][0]["args"] = ["x" * 1_000_000]

@@ -137,13 +137,18 @@ impl Client {
                 Ok(response) if headers::is_coded(response.headers()) => {
                     return Err(Refusal::ServerFailed.into());
                 }
-                Ok(response) if uploads => return Ok(Box::pin(link.finish(response)).await),
+                Ok(response) if uploads => {
+                    let finished = Box::pin(link.finish(response)).await;
+                    return finished.map_err(|error| Failure::of(Refusal::ServerFailed, &error));
+                }
                 Ok(response) => return Ok(link.deliver(response, pool, self.destination)),
                 Err(mut error) => match error.take_message() {
                     // The other end had closed it, and none of the request has left.
                     Some(unsent) if reused => request = unsent,
                     _ => {
-                        let failure = Failure::of(Refusal::ServerFailed, &error.into_error());
+                        let error = error.into_error();
+                        let reused = reused && !error.is_parse();
+                        let failure = Failure::of(Refusal::ServerFailed, &error);
                         return Err(Failure { reused, ..failure });
                     }
                 },

@@ -165,14 +165,14 @@ impl Forwarder {
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
         let (method, body) = (request.method().clone(), request.into_body());
-        let payload = match body.size_hint().exact().filter(|it| *it <= LARGE_BODY_BYTES) {
-            Some(_) => body::read(body, usize::MAX, self.client_timeout)
-                .await
-                .map(Payload::Whole)
-                .map_err(|error| Refusal::of_callers_body(error, usize::MAX))?,
-            None => Payload::upload(
-                Relay::new(body).until(self.revoked(grant)).stall_limit(self.client_timeout),
-            ),
+        let small = body.size_hint().exact().is_some_and(|it| it <= LARGE_BODY_BYTES);
+        let body = Relay::new(body).stall_limit(self.client_timeout);
+        let payload = if small {
+            let whole = body::read(body, usize::MAX, Duration::MAX).await;
+            // It is framed by its length, so a caller who is there to be told has stalled.
+            Payload::Whole(whole.map_err(|_| Refusal::ClientTooSlow)?)
+        } else {
+            Payload::upload(body.until(self.revoked(grant)))
         };
         // Only now, as the address must not be older than a slow body.
         let pod = match &self.direct {

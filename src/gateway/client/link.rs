@@ -9,6 +9,7 @@ use std::{
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 
 use http::{Request, Response};
@@ -20,16 +21,20 @@ use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     task::unconstrained,
+    time::timeout,
 };
 
 use super::{
     Destination, Pool,
     streamed::{Streamed, Then},
 };
-use crate::net::body::{self, Body};
+use crate::net::body::{self, Body, BodyError};
 
 /// Bounds an answer's head, and what is held of a body at one time.
 const BUFFER_BYTES: usize = 128 << 10;
+
+/// For the rest of an upload, once its answer is complete.
+const FLUSH_LIMIT: Duration = Duration::from_secs(600);
 
 type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
 
@@ -100,21 +105,25 @@ impl Link {
 
     /// For the answer to an upload, which may come before all of that has left. Success does not end
     /// until it has. Only closing the connection tells when that is, so it is not used again.
-    pub async fn finish(self, response: Response<Incoming>) -> Response<Body> {
+    pub async fn finish(self, response: Response<Incoming>) -> Result<Response<Body>, BodyError> {
         let then = if response.status().is_success() { Then::Flush } else { Then::Close };
         if !response.body().is_end_stream() {
-            return response.map(|body| body::stream(Streamed::new(None, body, self, then)));
+            return Ok(response.map(|body| body::stream(Streamed::new(None, body, self, then))));
         }
         if matches!(then, Then::Flush) {
-            self.flush().await;
+            self.flush().await?;
         }
-        response.map(|_| body::whole(""))
+        Ok(response.map(|_| body::whole("")))
     }
 
-    pub async fn flush(self) {
+    /// The other end has answered, so it is free to close. Only the caller's side can fail.
+    pub async fn flush(self) -> Result<(), BodyError> {
         drop(self.sender);
-        if let Ok(Some(driver)) = self.driver.into_inner() {
-            let _ = driver.await;
+        let Ok(Some(driver)) = self.driver.into_inner() else { return Ok(()) };
+        match timeout(FLUSH_LIMIT, driver).await {
+            Err(_) => Err(BodyError::TooSlow),
+            Ok(Err(error)) if error.is_user() => Err(BodyError::Broken),
+            Ok(_) => Ok(()),
         }
     }
 

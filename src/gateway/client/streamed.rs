@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::sleep;
 
@@ -16,7 +16,7 @@ use super::{Destination, Pool, link::Link};
 use crate::net::body::BodyError;
 
 /// On an error hyper drops what it has not sent to the caller yet, such as the last words of a
-/// command that crashed. So an error is held back for this long.
+/// command that crashed. So an error is held back for this long, which a slow caller may miss.
 const GRACE: Duration = Duration::from_millis(100);
 
 /// What becomes of the connection at the end of the body.
@@ -32,7 +32,7 @@ pub struct Streamed {
     held: Option<hyper::Result<Frame<Bytes>>>,
     body: Incoming,
     link: Option<(Link, Then)>,
-    before_the_end: Option<BoxFuture<'static, ()>>,
+    before_the_end: Option<BoxFuture<'static, Result<(), BodyError>>>,
 }
 
 impl Streamed {
@@ -61,16 +61,18 @@ impl Body for Streamed {
                 *held = ready!(Pin::new(&mut *body).poll_frame(cx));
             }
             let broken = matches!(held, Some(Err(_)));
-            match link.take_if(|_| broken || held.is_none() || body.is_end_stream()) {
-                _ if broken => *before_the_end = Some(Box::pin(sleep(GRACE))),
+            let more = matches!(held, Some(Ok(frame)) if frame.is_data()) && !body.is_end_stream();
+            match link.take_if(|_| !more) {
+                _ if broken => *before_the_end = Some(Box::pin(sleep(GRACE).map(Ok))),
                 Some((link, Then::Flush)) => *before_the_end = Some(Box::pin(link.flush())),
                 Some((link, Then::Rest(pool, destination))) => link.rest(&pool, destination),
                 Some((_, Then::Close)) | None => {}
             }
         }
         if let Some(wait) = before_the_end {
-            ready!(wait.as_mut().poll(cx));
+            let outcome = ready!(wait.as_mut().poll(cx));
             *before_the_end = None;
+            outcome?;
         }
         Poll::Ready(held.take().map(|frame| frame.map_err(|_| BodyError::Broken)))
     }
