@@ -1255,10 +1255,9 @@ webhooks:
       port: 9443
   failurePolicy: Fail
   matchConditions:
-  - expression: request.operation != 'UPDATE' || !has(oldObject.metadata.deletionTimestamp)
-      || object.?spec != oldObject.?spec || object.metadata.?labels != oldObject.metadata.?labels
-      || object.metadata.?annotations != oldObject.metadata.?annotations
-    name: not-just-finalizing
+  - expression: object.metadata.?annotations[?'sandgate.io/stamped'].orValue('') !=
+      'true'
+    name: not-stamped
   name: mutate.sandgate.io
   reinvocationPolicy: IfNeeded
   rules:
@@ -1268,6 +1267,34 @@ webhooks:
     - '*'
     operations:
     - CREATE
+    resources:
+    - batchsandboxes
+    - pools
+    - sandboxsnapshots
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      path: /mutate
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: '!has(oldObject.metadata.deletionTimestamp) || object.?spec != oldObject.?spec
+      || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
+      != oldObject.metadata.?annotations'
+    name: not-just-finalizing
+  name: updates.mutate.sandgate.io
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - sandbox.opensandbox.io
+    apiVersions:
+    - '*'
+    operations:
     - UPDATE
     resources:
     - batchsandboxes
@@ -1333,11 +1360,6 @@ webhooks:
       path: /validate
       port: 9443
   failurePolicy: Fail
-  matchConditions:
-  - expression: request.operation != 'UPDATE' || !has(oldObject.metadata.deletionTimestamp)
-      || object.?spec != oldObject.?spec || object.metadata.?labels != oldObject.metadata.?labels
-      || object.metadata.?annotations != oldObject.metadata.?annotations
-    name: not-just-finalizing
   name: validate.sandgate.io
   rules:
   - apiGroups:
@@ -1346,6 +1368,33 @@ webhooks:
     - '*'
     operations:
     - CREATE
+    resources:
+    - batchsandboxes
+    - pools
+    - sandboxsnapshots
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      path: /validate
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: '!has(oldObject.metadata.deletionTimestamp) || object.?spec != oldObject.?spec
+      || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
+      != oldObject.metadata.?annotations'
+    name: not-just-finalizing
+  name: updates.validate.sandgate.io
+  rules:
+  - apiGroups:
+    - sandbox.opensandbox.io
+    apiVersions:
+    - '*'
+    operations:
     - UPDATE
     resources:
     - batchsandboxes

@@ -1,12 +1,17 @@
 """What the real server writes, under the rules."""
 
+import json
+
 import pytest
 
 from lab.cluster import USERS
+from lab.opensandbox import STAMPED_TEMPLATE, Server
 from lab.process import eventually
+from lab.sandgate import write_tenants
 from support import (
     CAPACITY,
     CREATE,
+    POLICIES,
     acting_as,
     client,
     collection,
@@ -15,6 +20,7 @@ from support import (
     merge,
     rules,
     run_pod,
+    tenant,
     within,
 )
 
@@ -130,6 +136,33 @@ def test_claim_that_the_server_would_make(stack, cluster, caller):
     warned = post("trial").raise_for_status()
     record = stack.sandgate.record(request_id=warned.headers["X-Request-ID"])
     assert (record["decision"], record["rules"]) == ("warn", ["storage"])
+
+
+def test_stamped_template_needs_one_call_and_gives_the_same_pod(
+    stack, cluster, a, in_front, cleanup, tmp_path
+):
+    special = ["dedicated", "tight"]
+    entries = [tenant("a"), *(tenant(name, policy=POLICIES[name]) for name in special)]
+    write_tenants(tmp_path / "tenants.toml", entries)
+    settings = {"tenants_file": stack.published, "template": STAMPED_TEMPLATE}
+    gateway = in_front(upstream={"url": cleanup(Server(tmp_path, cluster, **settings)).url})
+
+    def made(http, asked):
+        sandbox = create(http, **asked)
+        calls = stack.sandgate.records(name=sandbox, operation="CREATE")
+        assert http.get(f"/v1/sandboxes/{sandbox}").json().get("metadata", {}) == {}
+        spec = pod_spec(cluster, f"{collection('ns-a')}/{sandbox}")
+        return [it["stage"] for it in calls], json.dumps(spec).replace(sandbox, "")
+
+    http = cleanup(client(gateway, "a"))
+    for asked in ({}, {"platform": {"os": "linux", "arch": "amd64"}}):
+        (one, ours), (two, stock) = made(http, asked), made(a, asked)
+        assert (one, two, ours) == (["validate"], ["mutate", "validate"], stock)
+    create(http, **EGRESS)
+    for name in special:
+        refused = cleanup(client(gateway, name)).post("/v1/sandboxes", json=CREATE)
+        assert rules(refused) == {"scheduling"}
+        assert "[sandgate.io/stamped]: turns off stamps" in denial(refused)
 
 
 def test_pools(cluster, c):

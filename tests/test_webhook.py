@@ -9,7 +9,7 @@ import pytest
 from lab.cluster import PLURALS
 from lab.process import eventually
 from lab.sandgate import write_tenants
-from support import LABEL, collection, denial, manifest, merge, tenant
+from support import LABEL, collection, denial, manifest, merge, rules, tenant
 
 
 @pytest.fixture
@@ -40,6 +40,17 @@ def test_wrong_label_is_denied_and_recorded(stack, cluster, kind):
     expected |= {"subject": "admin", "operation": "CREATE", "namespace": "ns-a"}
     assert expected.items() <= record.items() and len(record["request_id"]) == 36
     assert cluster.kubectl("create", "-n", "ns-b", "-f-", stdin=written).returncode == 0
+
+
+def test_declining_stamps_saves_a_call_and_no_check(stack, cluster):
+    declining = manifest("declining", annotations={"sandgate.io/stamped": "true"})
+    refused = cluster.http.post(collection("ns-a"), json=declining)
+    assert rules(refused) == {"tenant-label", "pod-security", "scheduling"}
+    assert "annotations[sandgate.io/stamped]: turns off stamps" in denial(refused)
+    assert [it["stage"] for it in stack.sandgate.records(name="declining")] == ["validate"]
+
+    declining["metadata"]["annotations"]["sandgate.io/stamped"] = "false"
+    cluster.create(collection("ns-a"), declining)
 
 
 def test_denial_lists_every_violation(cluster):

@@ -15,6 +15,7 @@ from .cluster import Cluster
 from .process import Process, free_port
 
 NEWEST = importlib.metadata.version("opensandbox-server")
+STAMPED_TEMPLATE = Path(__file__).parents[2] / "manifests/server-template.yaml"
 
 
 class Server(Process):
@@ -31,6 +32,7 @@ class Server(Process):
         tenants_file: Path | None = None,
         api_key: str | None = None,
         namespace: str = "opensandbox",
+        template: Path | None = None,
         under: Sequence[str] = (),
     ) -> None:
         self.port = port or free_port()
@@ -40,7 +42,7 @@ class Server(Process):
         package = Path(str(importlib.metadata.distribution("opensandbox-server").locate_file("")))
         if version != NEWEST:
             package = Path(sys.prefix, "servers", version)
-        template = package / "opensandbox_server/examples/example.batchsandbox-template.yaml"
+        stock = package / "opensandbox_server/examples/example.batchsandbox-template.yaml"
         config: dict[str, Any] = {
             "server": {"host": host, "port": self.port},
             "runtime": {"type": "kubernetes", "execd_image": "opensandbox/execd:release-1.3.0"},
@@ -49,7 +51,7 @@ class Server(Process):
                 "kubeconfig_path": str(cluster.kubeconfig("server")),
                 "namespace": namespace,
                 "workload_provider": "batchsandbox",
-                "batchsandbox_template_file": str(template),
+                "batchsandbox_template_file": str(template or stock),
                 "sandbox_create_poll_interval_seconds": 0.1,
             },
         }

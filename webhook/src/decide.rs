@@ -11,7 +11,7 @@ use crate::{
     case::Case,
     object::{Kind, Object},
     rules::{self, fence},
-    stamp::stamp,
+    stamp::{declined_in_error, stamp},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,8 +93,10 @@ pub fn decide(stage: Stage, request: &Request, context: Context) -> Decision {
         (Err(violation), _) => decision.denials.push(violation),
         (Ok(case), Stage::Mutate) => decision.patch = stamp(&case),
         (Ok(case), Stage::Validate) => {
-            let found = rules::new_violations(&case).into_iter();
-            (decision.denials, decision.warnings) = found.partition(|it| case.enforces(it.rule));
+            let mut found = rules::new_violations(&case);
+            found.extend(declined_in_error(&case, &found));
+            (decision.denials, decision.warnings) =
+                found.into_iter().partition(|it| case.enforces(it.rule));
         }
     }
     decision

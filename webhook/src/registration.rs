@@ -8,13 +8,13 @@ use sandgate_tenancy::resources::{self, TENANT_ID_LABEL};
 use crate::{
     object::{GROUP, Kind},
     rules::fence::NAMESPACE_LABELS,
+    stamp::STAMPED,
 };
 
 /// Keeps the one write that ends a deletion, the removal of a finalizer, away from the webhooks, so
 /// that clean-up completes while sandgate is down. The rules read only the three fields compared
 /// here, so no write that this skips can make an object break one.
-const NOT_JUST_FINALIZING: &str = "request.operation != 'UPDATE' \
-    || !has(oldObject.metadata.deletionTimestamp) \
+const NOT_JUST_FINALIZING: &str = "!has(oldObject.metadata.deletionTimestamp) \
     || object.?spec != oldObject.?spec \
     || object.metadata.?labels != oldObject.metadata.?labels \
     || object.metadata.?annotations != oldObject.metadata.?annotations";
@@ -59,7 +59,7 @@ pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [
         if let Some(pem) = ca_pem {
             client["caBundle"] = json!(STANDARD.encode(pem));
         }
-        let mut webhooks = vec![sandboxes(stage)];
+        let mut webhooks = Vec::from(sandboxes(stage));
         if fence {
             webhooks.extend(provisioned(stage));
         }
@@ -87,13 +87,21 @@ pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [
 }
 
 /// No namespace is exempt, and none needs to be: neither the cluster nor sandgate needs one of
-/// OpenSandbox's kinds to start.
-fn sandboxes(stage: &str) -> Value {
-    json!({
-        "name": format!("{stage}.sandgate.io"),
+/// OpenSandbox's kinds to start. Creates are apart, since each condition costs the API server time.
+fn sandboxes(stage: &str) -> [Value; 2] {
+    let rules = |operation| [rule(GROUP, &Kind::ALL.map(Kind::plural), &[operation])];
+    let mut creates = json!({ "name": format!("{stage}.sandgate.io"), "rules": rules("CREATE") });
+    if stage == "mutate" {
+        let expression =
+            format!("object.metadata.?annotations[?'{STAMPED}'].orValue('') != 'true'");
+        creates["matchConditions"] = json!([{ "name": "not-stamped", "expression": expression }]);
+    }
+    let updates = json!({
+        "name": format!("updates.{stage}.sandgate.io"),
         "matchConditions": [{ "name": "not-just-finalizing", "expression": NOT_JUST_FINALIZING }],
-        "rules": [rule(GROUP, &Kind::ALL.map(Kind::plural), &["CREATE", "UPDATE"])],
-    })
+        "rules": rules("UPDATE"),
+    });
+    [creates, updates]
 }
 
 /// These see only provisioned namespaces, and writes that would make one.

@@ -8,13 +8,35 @@ use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
 use serde_json::{Value, json};
 
 use crate::{
+    Rule, Violation,
     case::Case,
     evidence::means_the_same,
     label::{Label, Place},
     object::{Kind, Object},
 };
 
+/// With this annotation at "true", a writer says that its new object needs no stamps, and the API
+/// server saves the call. Validation does not take its word.
+pub const STAMPED: &str = "sandgate.io/stamped";
+
 pub fn stamp(case: &Case) -> Patch {
+    if declines(case) { Patch::default() } else { needed(case) }
+}
+
+/// Names the cause, if stamps that the writer declined may have mended something in `found`.
+pub fn declined_in_error(case: &Case, found: &[Violation]) -> Option<Violation> {
+    let stamped_for = [Rule::TenantLabel, Rule::PodSecurity, Rule::Scheduling];
+    let Violation { rule, .. } = found.iter().find(|it| stamped_for.contains(&it.rule))?;
+    let message = "turns off stamps that this object needs; remove it, from the server's template if it is there";
+    (declines(case) && !needed(case).is_empty())
+        .then(|| Violation::new(*rule, format!("metadata.annotations[{STAMPED}]"), message))
+}
+
+fn declines(case: &Case) -> bool {
+    case.old.is_none() && case.object.kind != Kind::Pod && case.object.annotation(STAMPED) == "true"
+}
+
+fn needed(case: &Case) -> Patch {
     let Some(tenant) = case.tenant else { return Patch::default() };
     // A changed template makes the controller replace a pool's pods. A renewal must not cause that.
     let template_changes =
@@ -103,6 +125,36 @@ mod tests {
         };
         let request = update("ns-a", old.clone(), edit(old));
         assert_eq!(mutated(&request), edit(sandbox(Some("a"), Some("a"))));
+    }
+
+    fn declining(mut object: Value) -> Value {
+        object["metadata"]["annotations"] = json!({ STAMPED: "true" });
+        object
+    }
+
+    #[test]
+    fn declining_stamps_gets_nothing_past_validation() {
+        let (label, scheduling) = ("[tenant-label] metadata.", "[scheduling] spec.");
+        let cause = |rule| format!("[{rule}] metadata.annotations[{STAMPED}]");
+        let complete = sandbox(Some("a"), Some("a"));
+        let mut on_host = complete.clone();
+        on_host["spec"]["template"]["spec"]["hostPID"] = json!(true);
+        for (policy, object, denials) in [
+            ("", &complete, &[][..]),
+            ("", &on_host, &["[pod-security] spec."]),
+            ("", &sandbox(None, Some("a")), &[label, &cause("tenant-label")]),
+            ("dedicated_nodes = true", &complete, &[scheduling, &cause("scheduling")]),
+            ("runtime_class = 'kata'", &complete, &[scheduling, &cause("scheduling")]),
+        ] {
+            World::with(policy).expect(create("ns-a", declining(object.clone())), denials);
+        }
+    }
+
+    #[test]
+    fn an_update_cannot_decline_stamps() {
+        let old = declining(sandbox(None, Some("a")));
+        let stamped = mutated(&update("ns-a", old.clone(), old));
+        assert_eq!(stamped, declining(sandbox(Some("a"), Some("a"))));
     }
 
     /// Anything from a bare scalar to a well-formed nest of maps along `path`.

@@ -1,0 +1,19 @@
+# For the OpenSandbox server's `batchsandbox_template_file`; docs/webhook.md says when to use it.
+# It holds what sandgate would stamp, so a create makes one webhook call and not two.
+metadata:
+  annotations:
+    sandgate.io/stamped: "true"
+spec:
+  replicas: 1
+  template:
+    spec:
+      restartPolicy: Never
+      tolerations:
+        - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - key: node-restriction.kubernetes.io/sandgate-tenant
+                    operator: DoesNotExist
