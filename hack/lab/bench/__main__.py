@@ -3,13 +3,13 @@ import resource
 import tempfile
 from pathlib import Path
 
-from . import direct, gateway, report, resources, webhook
+from . import creates, direct, gateway, report, resources, webhook
 from .load import Figures, Plan
 from .site import Site
 
 ON_A_SITE = {
     "webhook": webhook.measure,
-    "creates": webhook.measure_creates,
+    "creates": creates.measure,
     "direct": direct.measure,
 }
 PARTS = ["gateway", *ON_A_SITE, "resources"]

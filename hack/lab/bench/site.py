@@ -1,4 +1,4 @@
-"""A real control plane with the benchmarks' tenants, and a sandbox that a real server made."""
+"""A real control plane with the benchmarks' tenants, and sandboxes that a real server made."""
 
 import json
 import secrets
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import httpx
 
 from ..cluster import API, Cluster
-from ..opensandbox import Server
+from ..opensandbox import STAMPED_TEMPLATE, Server
 from ..pki import Pki
 from ..process import eventually, free_port
 from ..sandgate import KEY_HEADER, Sandgate
@@ -48,12 +48,18 @@ class Site(ExitStack):
             self.published = first.config_file.with_name("server-tenants.toml")
             eventually(lambda: self.published.exists() and "ns-0" in self.published.read_text())
             settings: dict[str, Any] = {"port": self.server_port, "tenants_file": self.published}
+
+            def create() -> Any:
+                key = {KEY_HEADER: fixtures.key(0)}
+                made = http.post("/v1/sandboxes", json=CREATE, headers=key).raise_for_status()
+                return self.cluster.http.get(f"{collection(0)}/{made.json()['id']}").json()
+
+            with Server(home, self.cluster, template=STAMPED_TEMPLATE, **settings):
+                self._stamped = create()
             self.server = self.enter_context(
                 Server(home, self.cluster, under=SUBJECT_CORE, **settings)
             )
-            made = http.post("/v1/sandboxes", json=CREATE, headers={KEY_HEADER: fixtures.key(0)})
-        self._id = made.raise_for_status().json()["id"]
-        self._made = self.cluster.http.get(f"{collection(0)}/{self._id}").json()
+            self._stock = create()
 
     def sandgate(self, name: str, pinned: bool = True, **gateway: Any) -> Sandgate:
         """With everything on. Its pods are on loopback."""
@@ -70,14 +76,16 @@ class Site(ExitStack):
         eventually(lambda: started.probe("/readyz") == 200)
         return started
 
-    def manifest(self, tenant: int, running: bool = False) -> dict[str, Any]:
-        """What the server would write for another sandbox, of this tenant."""
+    def manifest(self, tenant: int, running: bool = False, stamped: bool = False) -> dict[str, Any]:
+        """What the server would write for another sandbox, with the stock or `stamped` template."""
+        made = self._stamped if stamped else self._stock
         name = str(uuid.UUID(bytes=secrets.token_bytes(16), version=4))
-        text = json.dumps(self._made).replace(self._id, name).replace('"t0"', f'"t{tenant}"')
-        written = json.loads(text)
-        metadata = {"name": name, "labels": written["metadata"]["labels"]}
+        text = json.dumps(made).replace(made["metadata"]["name"], name)
+        written = json.loads(text.replace('"t0"', f'"t{tenant}"'))
+        metadata = {it: written["metadata"][it] for it in ("name", "labels", "annotations")}
+        del metadata["annotations"][ENDPOINTS]
         if running:
-            metadata["annotations"] = {ENDPOINTS: '["127.0.0.1"]'}
+            metadata["annotations"][ENDPOINTS] = '["127.0.0.1"]'
         return {it: written[it] for it in ("apiVersion", "kind", "spec")} | {"metadata": metadata}
 
     def add_sandboxes(self, count: int) -> list[tuple[int, str]]:

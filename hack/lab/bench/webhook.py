@@ -1,24 +1,19 @@
-"""The webhook beside OPA, and what it adds to a create."""
+"""The webhook beside OPA."""
 
 import base64
 import copy
 import json
-import statistics
-import time
 import uuid
 from typing import Any
 
 import httpx
 
 from ..cluster import GROUP, USERS
-from ..process import eventually
-from ..sandgate import Sandgate
 from . import peers
 from .load import Call, Figures, Subject, interleave, require
 from .site import Site, collection
 
 LABEL = "opensandbox.io/tenant"
-OWN = "sandgate's own part of it"
 JSON = {"Content-Type": "application/json"}
 
 
@@ -96,41 +91,3 @@ def _check(http: httpx.Client, url: str, review: dict[str, Any]) -> None:
     for sent, allowed in ((review, True), (foreign, False), (on_host, False)):
         answer = http.post(url, json=sent)
         require(answer.json()["response"]["allowed"] is allowed, answer.text)
-
-
-def _seconds_spent(sandgate: Sandgate) -> float:
-    return sum(it for name, it in sandgate.metrics().items() if "duration_seconds_sum" in name)
-
-
-def measure_creates(site: Site) -> Figures:
-    """The webhooks are registered in turn, so that without them the API server does none of it."""
-    medians: dict[str, list[float]] = {"with the webhooks": [], "without": [], OWN: []}
-    http, count = site.cluster.http, site.plan.scaled(300)
-    registrations = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations/sandgate"
-
-    def is_stamped() -> bool:
-        made = site.cluster.create(f"{collection(0)}?dryRun=All", site.manifest(0))
-        return "affinity" in made["spec"]["template"]["spec"]
-
-    def median(stamped: bool) -> float:
-        times = []
-        for number in range(count):
-            body, start = json.dumps(site.manifest(number % site.tenants)), time.perf_counter()
-            answer = http.post(collection(number % site.tenants), content=body, headers=JSON)
-            times.append(time.perf_counter() - start)
-            require(answer.is_success and ("nodeAffinity" in answer.text) == stamped, answer.text)
-            http.delete(f"{collection(number % site.tenants)}/{answer.json()['metadata']['name']}")
-        return statistics.median(times) * 1000
-
-    with site.sandgate("creates", pinned=False) as ours:
-        for _ in range(site.plan.rounds):
-            ours.register(site.cluster)
-            eventually(is_stamped)
-            before = _seconds_spent(ours)
-            medians["with the webhooks"].append(median(True))
-            medians[OWN].append((_seconds_spent(ours) - before) / count * 1000)
-            for kind in ("validating", "mutating"):
-                http.delete(registrations.format(kind)).raise_for_status()
-                time.sleep(1.2)
-            medians["without"].append(median(False))
-    return {"A create through the API server (ms)": medians}
