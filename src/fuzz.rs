@@ -117,7 +117,7 @@ fn audit_records(data: &[u8]) {
     Head::default().seal(&record, Some(&key), &mut line);
     assert!(verifies(&line) && line.iter().all(|byte| matches!(byte, b' '..=b'~')));
     let Line::Record(read) = Line::parse(&line) else { panic!() };
-    assert_eq!(Some(&*read.subject), record.subject.as_ref().map(|it| it.as_str()));
+    assert_eq!(Some(&*read.subject), record.subject.as_deref());
     let at = data.iter().map(|byte| usize::from(*byte)).sum::<usize>() % line.len();
     line[at] ^= data.first().map_or(1, |byte| *byte.max(&1));
     assert!(!verifies(&line));

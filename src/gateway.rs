@@ -45,7 +45,7 @@ use self::{
     client::Pool,
     direct::Direct,
     forward::{Call, Forwarder},
-    headers::{Envelope, REQUEST_ID},
+    headers::Envelope,
     kubernetes::{Kubernetes, path::What},
     refusal::Refusal,
     route::{Class, Effect},
@@ -171,7 +171,7 @@ impl Gateway {
             record,
             effect,
         };
-        if request.headers().get(REQUEST_ID) == Some(&envelope.request_id) {
+        if visit.record.request_id.is_none() {
             visit.record.request_id =
                 visit.loggable(envelope.request_id.to_str().ok()).map(Into::into);
         }

@@ -5,7 +5,7 @@ import json
 from lab.cluster import USERS
 from lab.process import eventually
 from lab.sandgate import KEY_HEADER, run, write_tenants
-from support import CREATE, KEYS, client, collection, create, manifest, tenant
+from support import CREATE, KEYS, client, collection, create, manifest, refusal, tenant
 
 CHAIN = {"replica", "seq", "time", "prev", "hash"}
 
@@ -68,6 +68,15 @@ def test_no_secret_is_recorded(stack, cluster, a, cleanup):
     a.delete(f"/v1/sandboxes/{sandbox}").raise_for_status()
     log = stack.sandgate.audit_file.read_text()
     assert sandbox in log and "in-a-" not in log and "in-the-" not in log and KEYS["b"] not in log
+
+
+def test_no_secret_is_recorded_before_the_tenants_are_loaded(cluster, in_front):
+    locked_out = {"kubeconfig": str(cluster.kubeconfig("locked-out", token="unknown"))}
+    sandgate = in_front(tenants={"file": "tenants.toml", "resources": True}, kubernetes=locked_out)
+    with client(sandgate, "a") as http:
+        answer = http.get("/v1/sandboxes", headers={"X-Request-ID": KEYS["b"]})
+    assert refusal(answer) == (503, "NOT_READY")
+    assert "request_id" not in sandgate.record(rules=["not-ready"])
 
 
 def test_api_servers_own_log_gets_tenant_and_rules(cluster):

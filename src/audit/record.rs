@@ -1,19 +1,20 @@
 //! What one line of the audit log says. docs/audit.md describes each field.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, ops::Deref};
 
 use jiff::Timestamp;
 use json_patch::Patch;
 use sandgate_tenancy::{PolicyDigest, TenantName};
 use sandgate_webhook::{Stage, Verdict};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use smol_str::SmolStr;
 
 /// Appends `,"name":value` for a variable. It cannot fail: every key is a string, and the writer is memory.
 macro_rules! field {
     ($out:expr, $name:ident as str) => {
         $out.extend_from_slice(concat!(",\"", stringify!($name), "\":").as_bytes());
-        $crate::text::push_json($out, $name.as_ref());
+        $crate::text::push_json($out, $name);
     };
     ($out:expr, $name:ident) => {
         $out.extend_from_slice(concat!(",\"", stringify!($name), "\":").as_bytes());
@@ -125,14 +126,10 @@ impl From<&str> for Text {
     }
 }
 
-impl AsRef<str> for Text {
-    fn as_ref(&self) -> &str {
-        &self.0
-    }
-}
+impl Deref for Text {
+    type Target = str;
 
-impl Text {
-    pub fn as_str(&self) -> &str {
+    fn deref(&self) -> &str {
         &self.0
     }
 }
@@ -148,7 +145,7 @@ impl Stamps {
         if whole.get().len() <= MAX_PATCH_BYTES {
             return Some(Self(whole));
         }
-        let paths = patch.iter().map(|it| serde_json::json!({ "op": "add", "path": it.path() }));
+        let paths = patch.iter().map(|it| json!({ "op": json!(it)["op"], "path": it.path() }));
         serde_json::value::to_raw_value(&paths.collect::<Vec<_>>()).ok().map(Self)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::{HeaderValue, Method, Response, StatusCode, Version, header::CONNECTION};
 use sandgate_webhook::{Verdict, server_id};
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
 use super::{
     Gateway,
@@ -20,9 +21,13 @@ use crate::{
 
 impl Gateway {
     async fn answer(&self, request: Asked, peer: Arc<Peer>) -> Response<Body> {
-        let request_id = headers::request_id(request.headers());
         let mut entry = self.audit.begin(Record::new(Source::Gateway, peer.remote.ip()));
-        entry.request_id = request_id.to_str().ok().map(Into::into);
+        // The caller's own id is recorded only once it is known not to be a key.
+        let request_id = headers::request_id(request.headers()).unwrap_or_else(|| {
+            let id = headers::uuid(Uuid::new_v4());
+            entry.request_id = id.to_str().ok().map(Into::into);
+            id
+        });
         let envelope = Envelope { peer, secure: self.secure, request_id };
 
         let (mut effect, http1) = (Effect::Read, request.version() < Version::HTTP_2);
@@ -55,10 +60,10 @@ impl Gateway {
 
     /// The caller gets the same 404 as for a sandbox that does not exist. The log knows better.
     fn note_foreign_sandbox(&self, record: &mut Record) -> Option<()> {
-        let id = server_id(record.name.as_ref().filter(|_| record.status >= Some(400))?.as_str())?;
+        let id = server_id(record.name.as_deref().filter(|_| record.status >= Some(400))?)?;
         record.rules.is_empty().then_some(())?;
         let sandboxes = self.forwarder.rulebook.sandboxes.as_ref()?;
-        let target = sandboxes.only_outside(id, record.namespace.as_ref()?.as_str())?;
+        let target = sandboxes.only_outside(id, record.namespace.as_deref()?)?;
         record.target_namespace = Some((*target).into());
         record.decision = Verdict::Deny;
         record.rules.push("foreign-sandbox");

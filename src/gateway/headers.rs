@@ -11,7 +11,10 @@ use http::{
 use uuid::{Uuid, fmt::Simple};
 
 use super::refusal::Refusal;
-use crate::net::{MAX_HEAD_BYTES, Peer};
+use crate::{
+    net::{MAX_HEAD_BYTES, Peer},
+    text::is_token,
+};
 
 pub const API_KEY: HeaderName = HeaderName::from_static("open-sandbox-api-key");
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -46,8 +49,7 @@ pub fn check<B>(request: &Request<B>, peer: &Peer) -> Result<HeaderValue, Refusa
         }
         _ => None,
     };
-    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(byte);
-    host.filter(|host: &HeaderValue| !host.is_empty() && host.as_bytes().iter().all(plain))
+    host.filter(|host: &HeaderValue| is_token(host.as_bytes(), b"-_.:[]"))
         .ok_or(Refusal::Malformed("The request needs one Host header, with a host and port."))
 }
 
@@ -57,12 +59,10 @@ pub fn is_coded(headers: &HeaderMap) -> bool {
     codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
 }
 
-/// The caller's id if it is a short, plain token, and otherwise a new one.
-pub fn request_id(headers: &HeaderMap) -> HeaderValue {
-    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(byte);
-    let usable =
-        |id: &&HeaderValue| (1..=128).contains(&id.len()) && id.as_bytes().iter().all(plain);
-    headers.get(REQUEST_ID).filter(usable).cloned().unwrap_or_else(|| uuid(Uuid::new_v4()))
+/// The caller's id, if it is a short, plain token.
+pub fn request_id(headers: &HeaderMap) -> Option<HeaderValue> {
+    let id = headers.get(REQUEST_ID)?;
+    (id.len() <= 128 && is_token(id.as_bytes(), b"-_.:")).then(|| id.clone())
 }
 
 pub fn uuid(id: Uuid) -> HeaderValue {
