@@ -79,8 +79,7 @@ fn build(listener: &'static str, tls: &Tls, pems: &Pems) -> anyhow::Result<tls::
         pems.client_cas.iter().map(|pem| tls::roots(pem)).collect::<Result<Vec<_>, _>>()?;
     let clients = (!authorities.is_empty())
         .then_some(ClientCheck { authorities, required: tls.client_required });
-    // An API server picks HTTP/2 only for a webhook on its own host, where that is the slower one.
-    let protocols: &[_] = if listener == "webhook" { &["http/1.1"] } else { &["h2", "http/1.1"] };
+    let protocols: &[_] = if tls.offers_http2 { &["h2", "http/1.1"] } else { &["http/1.1"] };
     let config = tls::server(chain, &pems.key, clients, protocols)?;
     METRICS.certificate_expiry.get_or_create(&[("listener", listener)]).set(expires.unwrap_or(0));
     Ok(config)

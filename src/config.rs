@@ -118,6 +118,7 @@ pub struct Tls {
     pub files: Option<(PathBuf, PathBuf)>,
     pub client_cas: Vec<PathBuf>,
     pub client_required: bool,
+    pub offers_http2: bool,
 }
 
 /// What replicas share through the cluster.

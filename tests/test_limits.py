@@ -15,9 +15,8 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from lab.bench.load import resident_kib
 from lab.cluster import GROUP
-from lab.process import eventually
+from lab.process import eventually, resident_kib
 from lab.sandgate import Sandgate, write_tenants
 from support import client, collection, connect, head, tenant, with_pod
 
@@ -134,13 +133,21 @@ def test_webhook(stack, capped, case):
     assert judged and all(message in answer.text for answer in judged)
 
 
-def test_large_reviews_count_by_what_has_arrived_and_by_address(stack, capped, cleanup):
-    url, body = capped.urls["webhook"], sandbox({"hostname": "x" * (9 << 20)})
+@pytest.fixture
+def stall(stack, cleanup):
+    """Sends the first bytes of a large review, and keeps the connection open."""
 
-    def stall(sent):
+    def stall(url, sent):
         connection = stack.pki.trust().wrap_socket(connect(url), server_hostname="127.0.0.1")
         start = head("/validate", f"Content-Length: {31 << 20}", method="POST")
         cleanup(connection).sendall(start + bytes(sent))
+        return connection
+
+    return stall
+
+
+def test_large_reviews_count_by_what_has_arrived_and_by_address(stack, capped, stall):
+    url, body = capped.urls["webhook"], sandbox({"hostname": "x" * (9 << 20)})
 
     def answer(address):
         transport = httpx.HTTPTransport(verify=stack.pki.trust(), local_address=address)
@@ -148,12 +155,34 @@ def test_large_reviews_count_by_what_has_arrived_and_by_address(stack, capped, c
             return http.post(f"{url}/validate", content=body)
 
     for _ in range(8):
-        stall(1)
+        stall(url, 1)
     assert answer("127.0.0.1").status_code == 200
     for _ in range(3):
-        stall(30 << 20)
+        stall(url, 30 << 20)
     eventually(lambda: answer("127.0.0.1").headers.get("Retry-After") == "1")
     assert answer("127.0.0.2").status_code == 200
+
+
+def test_api_server_repeats_a_review_that_found_no_room(stack, stall):
+    stalled = [stall(stack.sandgate.urls["webhook"], 24 << 20) for _ in range(4)]
+    path, large = f"{collection('ns-a')}?dryRun=All", with_pod({"hostname": "x" * (1 << 20)})
+
+    def refused():
+        counts = stack.sandgate.metrics().items()
+        return sum(it for name, it in counts if '"webhook"' in name and 'status="429"' in name)
+
+    with ThreadPoolExecutor(1) as pool:
+        before = refused()
+
+        def held_up():
+            made = pool.submit(stack.cluster.http.post, path, json=large)
+            eventually(lambda: made.done() or refused() > before)
+            return refused() > before and made
+
+        made = eventually(held_up)
+        for connection in stalled:
+            connection.close()
+        assert made.result().status_code == 201
 
 
 def test_files(tmp_path):

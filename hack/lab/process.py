@@ -3,6 +3,7 @@
 import functools
 import os
 import random
+import re
 import socket
 import subprocess
 import time
@@ -89,3 +90,8 @@ class Process:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+
+def resident_kib(process: Process, which: str = "VmRSS") -> int:
+    status = Path(f"/proc/{process.child.pid}/status").read_text()
+    return int(re.findall(rf"{which}:\s+(\d+)", status)[0])

@@ -105,16 +105,19 @@ pub struct Failure {
 }
 
 impl Failure {
+    pub fn new(refusal: Refusal, cause: String) -> Self {
+        Self { refusal, cause, reused: false }
+    }
+
     fn of(refusal: Refusal, error: &(dyn Error + 'static)) -> Self {
         let causes = std::iter::successors(Some(error), |&error| error.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        Self { refusal, cause, reused: false }
+        Self::new(refusal, causes.last().map(ToString::to_string).unwrap_or_default())
     }
 }
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        Self { cause: refusal.to_string(), refusal, reused: false }
+        Self::new(refusal.clone(), refusal.to_string())
     }
 }
 

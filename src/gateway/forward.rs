@@ -11,6 +11,7 @@ use sandgate_webhook::{Rule, Verdict};
 use super::{
     admit, answer,
     authorize::{Grant, Permit},
+    client::Connection,
     direct::Direct,
     exchange,
     headers::{self, Envelope},
@@ -70,6 +71,11 @@ impl<'a> Call<'a> {
             && headers::asks_for_websocket(request.headers());
         let headers = std::mem::take(request.headers_mut());
         Self { permit, usage, envelope, host, uri, headers, websocket }
+    }
+
+    fn outgoing(&self, method: Method, payload: Payload, limit: Duration) -> Outgoing {
+        let connection = if self.websocket { Connection::Fresh } else { Connection::Pooled };
+        Outgoing { method, payload, connection, limit }
     }
 
     pub fn headers_for(&self, receiver: HeaderValue) -> HeaderMap {
@@ -137,8 +143,7 @@ impl Forwarder {
 
         let limit =
             if route.class == Class::Long { self.long_timeout } else { self.request_timeout };
-        let outgoing =
-            Outgoing { method, payload: Payload::Whole(body.clone()), websocket: false, limit };
+        let outgoing = call.outgoing(method, Payload::Whole(body.clone()), limit);
         let (response, places) = exchange::with_server(call, &outgoing).await?;
 
         let inspect = |answer: &[u8]| {
@@ -180,8 +185,7 @@ impl Forwarder {
             None => None,
         };
         record.direct = pod.is_some();
-        let outgoing =
-            Outgoing { method, payload, websocket: call.websocket, limit: self.long_timeout };
+        let outgoing = call.outgoing(method, payload, self.long_timeout);
         let (mut response, places) = match pod {
             Some((direct, pod)) => direct.exchange(call, &outgoing, pod).await?,
             None => exchange::with_server(call, &outgoing).await?,

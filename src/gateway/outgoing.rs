@@ -26,7 +26,7 @@ use crate::net::{
 pub struct Outgoing {
     pub method: Method,
     pub payload: Payload,
-    pub websocket: bool,
+    pub connection: Connection,
     /// How long the answer may take. An upload's time starts anew with each piece, so any size fits.
     pub limit: Duration,
 }
@@ -79,8 +79,7 @@ impl Outgoing {
         };
         let repeatable = self.method == Method::GET;
         let exchange = async {
-            let mut connection =
-                if self.websocket { Connection::Fresh } else { Connection::Pooled };
+            let mut connection = self.connection;
             loop {
                 let mut request = request(body::whole(body.clone()));
                 if !repeatable {

@@ -139,14 +139,10 @@ impl Replica {
 
     async fn try_made_up_key(&self) -> Result<KeyUse, Failure> {
         let key = headers::uuid(Uuid::new_v4());
-        let unclear = |path, status: StatusCode| Failure {
-            reused: false,
-            refusal: if status.is_server_error() {
-                Refusal::ServerDown
-            } else {
-                Refusal::UnsafeServer
-            },
-            cause: format!("GET {path} with a made-up key gave {status}, not 401"),
+        let unclear = |path, status: StatusCode| {
+            let refusal =
+                if status.is_server_error() { Refusal::ServerDown } else { Refusal::UnsafeServer };
+            Failure::new(refusal, format!("GET {path} with a made-up key gave {status}, not 401"))
         };
         match self.probe(API_PROBE, key.clone()).await? {
             StatusCode::UNAUTHORIZED => {}
@@ -168,11 +164,7 @@ impl Replica {
             Ok(Ok(response)) => Ok(response.status()),
             // The caller's own request has not been sent.
             Ok(Err(failure)) => Err(Failure { refusal: Refusal::ServerDown, ..failure }),
-            Err(_) => Err(Failure {
-                cause: "no answer in time".into(),
-                refusal: Refusal::ServerSilent,
-                reused: false,
-            }),
+            Err(_) => Err(Failure::new(Refusal::ServerSilent, "no answer in time".into())),
         }
     }
 

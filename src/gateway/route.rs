@@ -15,6 +15,7 @@ use percent_encoding::percent_decode_str;
 pub use self::table::{Class, Route};
 use self::table::{Mount, ROUTES};
 use super::{headers::asks_for_websocket, refusal::Refusal};
+use crate::text::is_token;
 
 /// Above any Kubernetes name or JWKS key id.
 const MAX_SEGMENT_BYTES: usize = 320;
@@ -95,9 +96,11 @@ pub fn resolve<'a>(method: &Method, path: &'a str) -> Result<Target<'a>, Refusal
     let written = path.strip_prefix('/').ok_or(Refusal::UnknownRoute)?.split(['/']);
     let count = written.zip(&mut segments).map(|(segment, slot)| *slot = segment).count();
     let shaped =
-        || PATTERNS.iter().filter(|(route, parts)| has_shape(route, parts, &segments[..count]));
-    let Some((route, parts)) = shaped().find(|(route, _)| route.method == method.as_str()) else {
-        let allowed: Vec<_> = shaped().map(|(route, _)| route.method).collect();
+        |(route, parts): &&(&Route, Vec<&str>)| has_shape(route, parts, &segments[..count]);
+    let mut of_method = PATTERNS.iter().filter(|(route, _)| route.method == method.as_str());
+    let Some((route, parts)) = of_method.find(shaped) else {
+        let allowed: Vec<_> =
+            PATTERNS.iter().filter(shaped).map(|(route, _)| route.method).collect();
         let wrong = (!allowed.is_empty()).then(|| Refusal::WrongMethod(allowed.join(", ")));
         return Err(wrong.unwrap_or(Refusal::UnknownRoute));
     };
@@ -122,7 +125,7 @@ fn has_shape(route: &Route, parts: &[&str], segments: &[&str]) -> bool {
 fn check_parameter(part: &str, segment: &str) -> Result<(), Refusal> {
     let (valid, rule) = match part {
         "{id}" => (
-            segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)),
+            is_token(segment.as_bytes(), b"-_."),
             "An id in the path takes up to 320 letters, digits, `-`, `_` and `.`.",
         ),
         "{port}" => (
@@ -141,7 +144,7 @@ fn check_parameter(part: &str, segment: &str) -> Result<(), Refusal> {
 
 /// Decodes first and takes a backslash for a slash, because some hop behind us may do either.
 fn has_dot_segment(path: &str) -> bool {
-    if !path.contains('.') && !path.contains('%') {
+    if is_token(path.as_bytes(), b"/-_") {
         return false;
     }
     let decoded = Cow::from(percent_decode_str(path));

@@ -1,7 +1,18 @@
 //! Accepts connections and serves HTTP/1.1 and HTTP/2 on them.
 
-use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    io,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use http::{HeaderValue, Request, Response, StatusCode, Version, header::CONNECTION};
 use http_body_util::Either;
 use hyper::{body::Incoming, service::service_fn};
@@ -58,7 +69,7 @@ pub trait Handler: Send + Sync + 'static {
 /// The tasks of one listener, and the signal that asks them to finish.
 #[derive(Clone, Default)]
 pub struct Drain {
-    leaving: CancellationToken,
+    leaving: Arc<AtomicBool>,
     stop: CancellationToken,
     tasks: TaskTracker,
 }
@@ -71,7 +82,7 @@ impl Drain {
     /// Goes on serving, but ends each HTTP/1 connection with its next answer. Closing an idle one
     /// later could cross a request on its way.
     pub fn leave(&self) {
-        self.leaving.cancel();
+        self.leaving.store(true, Relaxed);
     }
 
     /// Stops accepting, and waits for the requests under way.
@@ -190,7 +201,7 @@ impl<H: Handler> Server<H> {
         let (http1, body) = (request.version() < Version::HTTP_2, request.body().progress());
         let mut response = self.handler.handle(request, peer).await;
         let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        if http1 && !upgrades && (!body.is_complete() || self.drain.leaving.is_cancelled()) {
+        if http1 && !upgrades && (!body.is_complete() || self.drain.leaving.load(Relaxed)) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
@@ -215,18 +226,20 @@ impl<H: Handler> Server<H> {
         });
         let io = TokioIo::new(Watched::new(io, activity.clone(), seat));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(io, service));
-        let mut stopping = pin!(self.drain.stop.cancelled());
-        let mut expired = pin!(activity.expired());
-        let mut stopped = false;
+        // In a set they are polled only when they are due, and not with every read and write.
+        let mut alarms = FuturesUnordered::from_iter([
+            self.drain.stop.cancelled().map(|()| None).left_future(),
+            activity.expired().map(Some).right_future(),
+        ]);
         let refusal = loop {
             tokio::select! {
                 biased;
                 ended = &mut connection => break ended.err().and_then(|error| refusal(&*error)),
-                () = &mut stopping, if !stopped => {
-                    stopped = true;
-                    connection.as_mut().graceful_shutdown();
-                }
-                expiry = &mut expired => {
+                Some(alarm) = alarms.next() => {
+                    let Some(expiry) = alarm else {
+                        connection.as_mut().graceful_shutdown();
+                        continue;
+                    };
                     let slow = matches!(expiry, Expiry::SlowHead);
                     if !slow {
                         connection.as_mut().graceful_shutdown();

@@ -110,7 +110,8 @@ impl Operation {
 impl Request {
     pub fn parse(body: &[u8]) -> Result<Self, Malformed> {
         let body = str::from_utf8(body).map_err(|error| Malformed::NotText(error.valid_up_to()))?;
-        if body.len() > MAX_MAPS * 5 && has_too_many_values(body) {
+        // No shorter JSON text can be over either limit.
+        if body.len() > MAX_MAPS * 2 && has_too_many_values(body) {
             return Err(Malformed::TooManyValues);
         }
         let review: Envelope = serde_json::from_str(body).map_err(|error| {

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from ..process import eventually, free_port
+from ..process import eventually, free_port, resident_kib
 from ..sandgate import KEY_HEADER, Sandgate
 from . import peers
 from .fixtures import key
-from .load import Call, Figures, Subject, interleave, require, resident_kib
+from .load import Call, Figures, Subject, interleave, require
 from .site import Site
 
 Sandboxes = list[tuple[int, str]]

@@ -159,8 +159,3 @@ def _script(calls: Sequence[Call]) -> str:
 def _cpu_nanos(process: Process) -> int:
     """User and kernel time of all its threads, from the clock that `clock_getcpuclockid` names."""
     return time.clock_gettime_ns(~process.child.pid << 3 | 2)
-
-
-def resident_kib(process: Process, which: str = "VmRSS") -> int:
-    status = Path(f"/proc/{process.child.pid}/status").read_text()
-    return int(re.findall(rf"{which}:\s+(\d+)", status)[0])

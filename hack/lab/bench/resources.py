@@ -1,8 +1,8 @@
 """The leader's memory when the tenants are resources, as in the manifests."""
 
 from ..installed import Installed
-from ..process import eventually
-from .load import Figures, Plan, resident_kib
+from ..process import eventually, resident_kib
+from .load import Figures, Plan
 from .site import each
 
 TENANTS = "/apis/sandgate.io/v1alpha1/tenants"

@@ -2,12 +2,11 @@
 
 import json
 import os
-import re
 import time
-from pathlib import Path
 
 from ..cluster import API
 from ..installed import STATE, Installed
+from ..process import resident_kib
 from ..sandgate import Sandgate, run
 from .traffic import LABEL, Ledger, Tenant
 
@@ -55,12 +54,12 @@ def footprint(replica: Sandgate) -> tuple[int, int]:
 
     The API server's connections to the webhook do not count, as it keeps them for 90 s.
     """
-    process, samples = Path(f"/proc/{replica.child.pid}"), []
+    samples = []
     for _ in range(24):
         time.sleep(0.5)
-        memory = re.findall(r"RssAnon:\s+(\d+)", (process / "status").read_text())
+        descriptors = len(os.listdir(f"/proc/{replica.child.pid}/fd"))
         kept = int(replica.metrics()['sandgate_connections{listener="webhook"}'])
-        samples.append((len(os.listdir(process / "fd")) - kept, int(memory[0])))
+        samples.append((descriptors - kept, resident_kib(replica, "RssAnon")))
     return min(count for count, _ in samples), min(kib for _, kib in samples)
 
 

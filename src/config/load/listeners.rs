@@ -86,6 +86,8 @@ impl Loader<'_> {
             (None, None) => {}
         }
         tls.client_required = true;
+        // An API server picks it only for a webhook on its own host, where it is the slower one.
+        tls.offers_http2 = false;
         let client_names = webhook.client_names.map(Spanned::into_inner).unwrap_or_default();
         Ok(Webhook { listen: self.address(&webhook.listen)?, tls, client_names })
     }
@@ -96,7 +98,8 @@ impl Loader<'_> {
         files: Option<&schema::Tls>,
         listen: &Spanned<Address>,
     ) -> Result<Tls, Problem> {
-        let mut found = Tls { files: None, client_cas: Vec::new(), client_required: false };
+        let mut found =
+            Tls { files: None, client_cas: Vec::new(), client_required: false, offers_http2: true };
         let Some(schema::Tls { cert_file, key_file }) = files else {
             let fix = "there is no certificate; set `tls`, or set `[kubernetes] state_secret` and \
                        `[certificates] names` for sandgate to make one";

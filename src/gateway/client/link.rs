@@ -138,3 +138,30 @@ impl Link {
 fn nobody() -> Context<'static> {
     Context::from_waker(Waker::noop())
 }
+
+#[cfg(test)]
+mod tests {
+    use http::header::TRANSFER_ENCODING;
+    use http_body_util::StreamBody;
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt, duplex},
+        time::Instant,
+    };
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_upload_that_outlasts_its_answer_is_given_up() {
+        let (ours, mut theirs) = duplex(1024);
+        let mut link = Link::over(ours).await.unwrap();
+        let endless = body::stream(StreamBody::new(futures_util::stream::pending()));
+        let request = Request::post("/").header(TRANSFER_ENCODING, "chunked").body(endless);
+        let (answer, ()) = tokio::join!(link.send(request.unwrap()), async {
+            theirs.read_u8().await.unwrap();
+            theirs.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+        });
+        let began = Instant::now();
+        assert_eq!(link.finish(answer.unwrap()).await.err(), Some(BodyError::TooSlow));
+        assert_eq!(began.elapsed(), FLUSH_LIMIT);
+    }
+}

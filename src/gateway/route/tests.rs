@@ -19,6 +19,11 @@ fn a_route_that_the_server_mounts_once_is_served_under_both_names() {
 }
 
 #[test]
+fn every_pattern_leaves_room_to_see_a_longer_path() {
+    assert_eq!(PATTERNS.iter().map(|(_, parts)| parts.len() + 1).max(), Some(MAX_SEGMENTS));
+}
+
+#[test]
 fn near_misses_are_unknown() {
     for path in [
         "",
