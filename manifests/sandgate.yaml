@@ -1245,11 +1245,13 @@ webhooks:
       path: /mutate
       port: 9443
   failurePolicy: Fail
-  matchConditions:
-  - expression: object.metadata.?annotations[?'sandgate.io/stamped'].orValue('') !=
-      'true'
-    name: not-stamped
   name: mutate.sandgate.io
+  objectSelector:
+    matchExpressions:
+    - key: opensandbox.io/sandgate-stamped
+      operator: NotIn
+      values:
+      - "true"
   reinvocationPolicy: IfNeeded
   rules:
   - apiGroups:

@@ -1,8 +1,8 @@
 # For the OpenSandbox server's `batchsandbox_template_file`; docs/webhook.md says when to use it.
 # It holds what sandgate would stamp, so a create makes one webhook call and not two.
 metadata:
-  annotations:
-    sandgate.io/stamped: "true"
+  labels:
+    opensandbox.io/sandgate-stamped: "true"
 spec:
   replicas: 1
   template:

@@ -16,6 +16,7 @@ from lab.cluster import API, GROUP, PLURALS
 from lab.sandgate import KEY_HEADER
 
 LABEL = "opensandbox.io/tenant"
+STAMPED = "opensandbox.io/sandgate-stamped"
 POLICIES = {
     "tight": {
         "registries": ["docker.io/library"],

@@ -12,6 +12,7 @@ from support import (
     CAPACITY,
     CREATE,
     POLICIES,
+    STAMPED,
     acting_as,
     client,
     collection,
@@ -162,7 +163,7 @@ def test_stamped_template_needs_one_call_and_gives_the_same_pod(
     for name in special:
         refused = cleanup(client(gateway, name)).post("/v1/sandboxes", json=CREATE)
         assert rules(refused) == {"scheduling"}
-        assert "[sandgate.io/stamped]: turns off stamps" in denial(refused)
+        assert f"labels[{STAMPED}]: turns off stamps" in denial(refused)
 
 
 def test_pools(cluster, c):

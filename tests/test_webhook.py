@@ -9,7 +9,7 @@ import pytest
 from lab.cluster import PLURALS
 from lab.process import eventually
 from lab.sandgate import write_tenants
-from support import LABEL, collection, denial, manifest, merge, rules, tenant
+from support import LABEL, STAMPED, collection, denial, manifest, merge, rules, tenant
 
 
 @pytest.fixture
@@ -43,13 +43,13 @@ def test_wrong_label_is_denied_and_recorded(stack, cluster, kind):
 
 
 def test_declining_stamps_saves_a_call_and_no_check(stack, cluster):
-    declining = manifest("declining", annotations={"sandgate.io/stamped": "true"})
+    declining = manifest("declining", labels={STAMPED: "true"})
     refused = cluster.http.post(collection("ns-a"), json=declining)
     assert rules(refused) == {"tenant-label", "pod-security", "scheduling"}
-    assert "annotations[sandgate.io/stamped]: turns off stamps" in denial(refused)
+    assert f"labels[{STAMPED}]: turns off stamps" in denial(refused)
     assert [it["stage"] for it in stack.sandgate.records(name="declining")] == ["validate"]
 
-    declining["metadata"]["annotations"]["sandgate.io/stamped"] = "false"
+    declining["metadata"]["labels"][STAMPED] = "false"
     cluster.create(collection("ns-a"), declining)
 
 

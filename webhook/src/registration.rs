@@ -87,14 +87,13 @@ pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [
 }
 
 /// No namespace is exempt, and none needs to be: neither the cluster nor sandgate needs one of
-/// OpenSandbox's kinds to start. Creates are apart, since each condition costs the API server time.
+/// OpenSandbox's kinds to start. Creates are apart, since a match condition costs the API server time.
 fn sandboxes(stage: &str) -> [Value; 2] {
     let rules = |operation| [rule(GROUP, &Kind::ALL.map(Kind::plural), &[operation])];
     let mut creates = json!({ "name": format!("{stage}.sandgate.io"), "rules": rules("CREATE") });
     if stage == "mutate" {
-        let expression =
-            format!("object.metadata.?annotations[?'{STAMPED}'].orValue('') != 'true'");
-        creates["matchConditions"] = json!([{ "name": "not-stamped", "expression": expression }]);
+        let unstamped = json!({ "key": STAMPED, "operator": "NotIn", "values": ["true"] });
+        creates["objectSelector"] = json!({ "matchExpressions": [unstamped] });
     }
     let updates = json!({
         "name": format!("updates.{stage}.sandgate.io"),

@@ -15,9 +15,9 @@ use crate::{
     object::{Kind, Object},
 };
 
-/// With this annotation at "true", a writer says that its new object needs no stamps, and the API
-/// server saves the call. Validation does not take its word.
-pub const STAMPED: &str = "sandgate.io/stamped";
+/// With this label at "true", a writer says that its new object needs no stamps, and the API server
+/// saves the call. Validation does not take its word. Servers keep this prefix out of `metadata`.
+pub const STAMPED: &str = "opensandbox.io/sandgate-stamped";
 
 pub fn stamp(case: &Case) -> Patch {
     if declines(case) { Patch::default() } else { needed(case) }
@@ -29,11 +29,12 @@ pub fn declined_in_error(case: &Case, found: &[Violation]) -> Option<Violation> 
     let Violation { rule, .. } = found.iter().find(|it| stamped_for.contains(&it.rule))?;
     let message = "turns off stamps that this object needs; remove it, from the server's template if it is there";
     (declines(case) && !needed(case).is_empty())
-        .then(|| Violation::new(*rule, format!("metadata.annotations[{STAMPED}]"), message))
+        .then(|| Violation::new(*rule, format!("metadata.labels[{STAMPED}]"), message))
 }
 
 fn declines(case: &Case) -> bool {
-    case.old.is_none() && case.object.kind != Kind::Pod && case.object.annotation(STAMPED) == "true"
+    let is_new = case.old.is_none() && case.object.kind != Kind::Pod;
+    is_new && case.object.json["metadata"]["labels"][STAMPED] == "true"
 }
 
 fn needed(case: &Case) -> Patch {
@@ -128,14 +129,14 @@ mod tests {
     }
 
     fn declining(mut object: Value) -> Value {
-        object["metadata"]["annotations"] = json!({ STAMPED: "true" });
+        object["metadata"]["labels"][STAMPED] = json!("true");
         object
     }
 
     #[test]
     fn declining_stamps_gets_nothing_past_validation() {
         let (label, scheduling) = ("[tenant-label] metadata.", "[scheduling] spec.");
-        let cause = |rule| format!("[{rule}] metadata.annotations[{STAMPED}]");
+        let cause = |rule| format!("[{rule}] metadata.labels[{STAMPED}]");
         let complete = sandbox(Some("a"), Some("a"));
         let mut on_host = complete.clone();
         on_host["spec"]["template"]["spec"]["hostPID"] = json!(true);
