@@ -1,4 +1,4 @@
-"""What a new user runs first: the demo, and `cargo install`."""
+"""What a new user runs first: the demo, `cargo install` and the training in the image's build."""
 
 import os
 import shutil
@@ -67,3 +67,10 @@ def test_installed_binary_serves_with_its_sources_gone(start, faulty, tmp_path, 
     sandgate = start(binary=tmp_path / "bin/sandgate", gateway={}, upstream={"url": faulty.url})
     assert cleanup(client(sandgate, "a")).get("/v1/sandboxes").status_code == 200
     assert cleanup(client(sandgate)).get("/v1/sandboxes").status_code == 401
+
+
+@pytest.mark.timeout(600)
+def test_training_for_a_release_needs_no_package():
+    train = [sys.executable, "-I", "-S", ROOT / "hack/train/train.py", os.environ["SANDGATE_BIN"]]
+    trained = subprocess.run(train, capture_output=True, text=True)
+    assert trained.stdout.startswith("ok: records 1 to 25604,"), trained.stderr
