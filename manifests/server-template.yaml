@@ -8,6 +8,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      # As in the server's own template. Remove it to keep sandboxes off tainted nodes.
       tolerations:
         - operator: Exists
       affinity:

@@ -47,6 +47,18 @@ def test_generated_files_are_current(tmp_path):
     assert filecmp.cmpfiles(ROOT, tmp_path, files, shallow=False)[1] == [], "run hack/manifests"
 
 
+@pytest.mark.parametrize("resources", ["true", "false"])
+def test_chart_has_both_webhooks_for_creates_and_updates(resources):
+    printed = helm("template", CHART, "--set", f"tenantResources.enabled={resources}")
+    for stage in ("Mutating", "Validating"):
+        kind = f"{stage}WebhookConfiguration"
+        [found] = (it for it in yaml.safe_load_all(printed) if it and it["kind"] == kind)
+        rules = [rule for webhook in found["webhooks"] for rule in webhook["rules"]]
+        ours = [rule["operations"] for rule in rules if "batchsandboxes" in rule["resources"]]
+        assert ours == [["CREATE"], ["UPDATE"]]
+        assert (len(rules) > len(ours)) == (resources == "true")
+
+
 def test_helm_installs_and_an_upgrade_keeps_what_sandgate_wrote(fresh_cluster):
     cluster = fresh_cluster
     cluster.add_namespaces("opensandbox-system")

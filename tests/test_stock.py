@@ -162,8 +162,8 @@ def test_stamped_template_needs_one_call_and_gives_the_same_pod(
     create(http, **EGRESS)
     for name in special:
         refused = cleanup(client(gateway, name)).post("/v1/sandboxes", json=CREATE)
-        assert rules(refused) == {"scheduling"}
-        assert f"labels[{STAMPED}]: turns off stamps" in denial(refused)
+        assert rules(refused) == {"not-understood"}
+        assert f"labels[{STAMPED}]: turns stamping off" in denial(refused)
 
 
 def test_pools(cluster, c):

@@ -45,8 +45,8 @@ def test_wrong_label_is_denied_and_recorded(stack, cluster, kind):
 def test_declining_stamps_saves_a_call_and_no_check(stack, cluster):
     declining = manifest("declining", labels={STAMPED: "true"})
     refused = cluster.http.post(collection("ns-a"), json=declining)
-    assert rules(refused) == {"tenant-label", "pod-security", "scheduling"}
-    assert f"labels[{STAMPED}]: turns off stamps" in denial(refused)
+    assert rules(refused) == {"not-understood"}
+    assert f"labels[{STAMPED}]: turns stamping off" in denial(refused)
     assert [it["stage"] for it in stack.sandgate.records(name="declining")] == ["validate"]
 
     declining["metadata"]["labels"][STAMPED] = "false"
@@ -177,6 +177,9 @@ def test_warn_mode_admits_and_a_dead_webhook_fails_closed(fresh_cluster, start):
     made = cluster.kubectl("create", "-n", "ns-a", "-f-", stdin=wrong)
     assert made.returncode == 0 and "Warning: [tenant-label]" in made.stderr
     assert sandgate.record(name="warned", stage="validate")["decision"] == "warn"
+
+    declining = manifest("declining", labels={LABEL: "a", STAMPED: "true"})
+    assert rules(cluster.http.post(collection("ns-a"), json=declining)) == {"not-understood"}
 
     sandgate.stop()
     refused = cluster.http.post(collection("ns-a"), json=manifest("while-down", "a", "a"))

@@ -11,7 +11,7 @@ use crate::{
     case::Case,
     object::{Kind, Object},
     rules::{self, fence},
-    stamp::{declined_in_error, stamp},
+    stamp::{check_claim, stamp},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,15 +88,14 @@ pub fn decide(stage: Stage, request: &Request, context: Context) -> Decision {
     if request.operation == Operation::Delete || fence::is_controllers_pod(request, context) {
         return decision;
     }
-    match (understand(request, tenant.map(Arc::as_ref), context), stage) {
+    let case = understand(request, tenant.map(Arc::as_ref), context);
+    match (case.and_then(|case| check_claim(&case).map(|()| case)), stage) {
         // Warn mode does not apply: what was not understood was not judged.
         (Err(violation), _) => decision.denials.push(violation),
         (Ok(case), Stage::Mutate) => decision.patch = stamp(&case),
         (Ok(case), Stage::Validate) => {
-            let mut found = rules::new_violations(&case);
-            found.extend(declined_in_error(&case, &found));
-            (decision.denials, decision.warnings) =
-                found.into_iter().partition(|it| case.enforces(it.rule));
+            let found = rules::new_violations(&case).into_iter();
+            (decision.denials, decision.warnings) = found.partition(|it| case.enforces(it.rule));
         }
     }
     decision

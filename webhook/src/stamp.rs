@@ -19,25 +19,24 @@ use crate::{
 /// saves the call. Validation does not take its word. Servers keep this prefix out of `metadata`.
 pub const STAMPED: &str = "opensandbox.io/sandgate-stamped";
 
-pub fn stamp(case: &Case) -> Patch {
-    if declines(case) { Patch::default() } else { needed(case) }
-}
-
-/// Names the cause, if stamps that the writer declined may have mended something in `found`.
-pub fn declined_in_error(case: &Case, found: &[Violation]) -> Option<Violation> {
-    let stamped_for = [Rule::TenantLabel, Rule::PodSecurity, Rule::Scheduling];
-    let Violation { rule, .. } = found.iter().find(|it| stamped_for.contains(&it.rule))?;
-    let message = "turns off stamps that this object needs; remove it, from the server's template if it is there";
-    (declines(case) && !needed(case).is_empty())
-        .then(|| Violation::new(*rule, format!("metadata.labels[{STAMPED}]"), message))
-}
-
-fn declines(case: &Case) -> bool {
+/// Holds in warn mode too, where the label would otherwise take a pod's placement away.
+pub fn check_claim(case: &Case) -> Result<(), Violation> {
     let is_new = case.old.is_none() && case.object.kind != Kind::Pod;
-    is_new && case.object.json["metadata"]["labels"][STAMPED] == "true"
+    let claims = is_new && case.object.json["metadata"]["labels"][STAMPED] == "true";
+    let Some(Patch(missing)) = claims.then(|| stamp(case)).filter(|it| !it.is_empty()) else {
+        return Ok(());
+    };
+    let paths = missing.iter().map(|it| {
+        Vec::from_iter(it.path().tokens().map(|step| step.decoded().into_owned())).join(".")
+    });
+    let message = format!(
+        "turns stamping off, but the object needs {}; remove the label, from the server's template if it is there",
+        Vec::from_iter(paths).join(", ")
+    );
+    Err(Violation::new(Rule::NotUnderstood, format!("metadata.labels[{STAMPED}]"), message))
 }
 
-fn needed(case: &Case) -> Patch {
+pub fn stamp(case: &Case) -> Patch {
     let Some(tenant) = case.tenant else { return Patch::default() };
     // A changed template makes the controller replace a pool's pods. A renewal must not cause that.
     let template_changes =
@@ -86,7 +85,7 @@ mod tests {
     use sandgate_tenancy::TENANT_LABEL;
 
     use super::*;
-    use crate::testing::*;
+    use crate::{placement, testing::*};
 
     #[test]
     fn stamps_object_and_template_and_keeps_other_labels() {
@@ -134,20 +133,42 @@ mod tests {
     }
 
     #[test]
-    fn declining_stamps_gets_nothing_past_validation() {
-        let (label, scheduling) = ("[tenant-label] metadata.", "[scheduling] spec.");
-        let cause = |rule| format!("[{rule}] metadata.labels[{STAMPED}]");
+    fn only_an_object_that_needs_no_stamp_may_decline_them() {
+        let needs = |what| {
+            format!(
+                "[not-understood] metadata.labels[{STAMPED}]: turns stamping off, but the object needs {what}"
+            )
+        };
         let complete = sandbox(Some("a"), Some("a"));
-        let mut on_host = complete.clone();
-        on_host["spec"]["template"]["spec"]["hostPID"] = json!(true);
-        for (policy, object, denials) in [
-            ("", &complete, &[][..]),
-            ("", &on_host, &["[pod-security] spec."]),
-            ("", &sandbox(None, Some("a")), &[label, &cause("tenant-label")]),
-            ("dedicated_nodes = true", &complete, &[scheduling, &cause("scheduling")]),
-            ("runtime_class = 'kata'", &complete, &[scheduling, &cause("scheduling")]),
+        let with = |fields: Value| {
+            let mut object = complete.clone();
+            json_patch::merge(&mut object["spec"]["template"]["spec"], &fields);
+            object
+        };
+        let own = placement::requirement(Some(&"a".parse().unwrap()));
+        let intolerant = with(affinity(json!([{ "matchExpressions": [own] }])));
+        World::default().expect(create("ns-a", declining(complete.clone())), &[]);
+        for (policy, object, denial) in [
+            ("", with(json!({ "hostPID": true })), "[pod-security]".into()),
+            ("", sandbox(None, Some("a")), needs("metadata.labels.opensandbox.io/tenant;")),
+            (
+                "warn = ['*']",
+                with(json!({ "affinity": null })),
+                needs("spec.template.spec.affinity;"),
+            ),
+            (
+                "dedicated_nodes = true\nwarn = ['*']",
+                complete.clone(),
+                needs("spec.template.spec.affinity."),
+            ),
+            ("dedicated_nodes = true", intolerant, needs("spec.template.spec.tolerations;")),
+            (
+                "runtime_class = 'kata'",
+                complete.clone(),
+                needs("spec.template.spec.runtimeClassName;"),
+            ),
         ] {
-            World::with(policy).expect(create("ns-a", declining(object.clone())), denials);
+            World::with(policy).expect(create("ns-a", declining(object)), &[&denial]);
         }
     }
 
