@@ -24,7 +24,7 @@ REGISTRATIONS = [
 def measure(site: Site) -> Figures:
     """The webhooks are registered in turn, so that without them the API server does none of it."""
     http, count = site.cluster.http, site.plan.scaled(60)
-    figures: Figures = defaultdict(lambda: {WITH: [], WITHOUT: [], OWN: []})
+    figures: Figures = defaultdict(lambda: defaultdict(list))
     with site.sandgate("creates", pinned=False) as ours:
         ours.register(site.cluster)
         stored = {path: http.get(f"{path}/sandgate").json() for path in REGISTRATIONS}
@@ -37,18 +37,20 @@ def measure(site: Site) -> Figures:
                 for template, stamped in sorted(TEMPLATES.items(), reverse=turn % 4 > 1):
                     before = _seconds_spent(ours)
                     took = [_create(site, it, stamped, hooked) for it in tenants]
+                    work = f"A create with {template}"
                     # The first are slowed by what came before, such as the registration.
-                    times[template, subject] += took[count // 3 :]
+                    for whole, clients in took[count // 3 :]:
+                        times[work, subject].append(whole)
+                        times[f"{work}, less the client's CPU", subject].append(whole - clients)
                     if hooked:
-                        times[template, OWN].append((_seconds_spent(ours) - before) / count)
+                        times[work, OWN].append((_seconds_spent(ours) - before) / count)
                 for path, registration in stored.items():
                     if hooked:
                         http.delete(f"{path}/sandgate").raise_for_status()
                     else:
                         site.cluster.create(path, registration | {"metadata": {"name": "sandgate"}})
-            for (template, subject), seconds in times.items():
-                work = f"A create with {template} (ms)"
-                figures[work][subject].append(statistics.median(seconds) * 1000)
+            for (work, subject), seconds in times.items():
+                figures[f"{work} (ms)"][subject].append(statistics.median(seconds) * 1000)
         for path in REGISTRATIONS:
             http.delete(f"{path}/sandgate").raise_for_status()
     return figures
@@ -62,11 +64,12 @@ def _both_are(site: Site, called: bool) -> bool:
     return plain.is_success and mutates == validates == called
 
 
-def _create(site: Site, tenant: int, stamped: bool, hooked: bool) -> float:
+def _create(site: Site, tenant: int, stamped: bool, hooked: bool) -> tuple[float, float]:
+    """The time that it took, and how much of that was Python's."""
     manifest = site.manifest(tenant, stamped=stamped)
-    body, start = json.dumps(manifest), time.perf_counter()
+    body, start, used = json.dumps(manifest), time.perf_counter(), time.thread_time()
     answer = site.cluster.http.post(collection(tenant), content=body, headers=JSON)
-    took = time.perf_counter() - start
+    took = time.perf_counter() - start, time.thread_time() - used
     confined = "nodeAffinity" in answer.text
     require(answer.is_success and confined == (stamped or hooked), answer.text)
     site.cluster.http.delete(f"{collection(tenant)}/{manifest['metadata']['name']}")
