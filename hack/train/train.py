@@ -26,7 +26,9 @@ TENANTS, CONNECTIONS, ROUNDS = 1000, 16, 100
 KEY_HEADER = "OPEN-SANDBOX-API-KEY"
 SDK = {"Accept": "*/*", "Accept-Encoding": "gzip", "Connection": "keep-alive", "User-Agent": "sdk"}
 COMMAND = json.dumps({"command": "ls -l", "background": False})
+UNKNOWN = "/v1/unknown"
 CALLS = [
+    ("GET", UNKNOWN, None),
     ("GET", "/v1/sandboxes?page=1", None),
     ("GET", "/v1/sandboxes/{}", None),
     ("GET", "/sandboxes/{}", None),
@@ -69,11 +71,18 @@ class Server(BaseHTTPRequestHandler):
         pass
 
 
-def review(tenant: int, stamped: bool) -> str:
-    sent = json.loads(REVIEW.replace("NAME", str(uuid.uuid4())).replace("TENANT", f"t{tenant}"))
-    if not stamped:
-        del sent["request"]["object"]["spec"]["template"]["spec"]["affinity"]
-    return json.dumps(sent, separators=(",", ":"))
+def reviews(tenant: int) -> list[tuple[str, str, bool]]:
+    """A create, a renewal and a refused create, each with its path and whether it is allowed."""
+    text = REVIEW.replace("NAME", str(uuid.uuid4())).replace("TENANT", f"t{tenant}")
+    stamped, unstamped, renewal = (json.loads(text) for _ in range(3))
+    del unstamped["request"]["object"]["spec"]["template"]["spec"]["affinity"]
+    renewal["request"] |= {"operation": "UPDATE", "oldObject": stamped["request"]["object"]}
+    renewal["request"]["object"]["spec"]["expireTime"] = "2999-02-02T00:00:00Z"
+    sent = [("/mutate", unstamped, True), ("/validate", stamped, True)]
+    if tenant % 4 == 0:
+        sent += [("/mutate", renewal, True), ("/validate", renewal, True)]
+        sent += [("/validate", unstamped, False)]
+    return [(path, json.dumps(it, separators=(",", ":")), allowed) for path, it, allowed in sent]
 
 
 def converse(urls: dict[str, str], home: Path, first: int) -> None:
@@ -83,19 +92,20 @@ def converse(urls: dict[str, str], home: Path, first: int) -> None:
         trust = ssl.create_default_context(cafile=home / "ca.crt")
         return closing(HTTPSConnection(urlsplit(url).netloc, timeout=60, context=trust))
 
-    def call(to: HTTPConnection, method: str, path: str, body: str | None, **more: str) -> None:
-        to.request(method, path, body and body.encode(), SDK | more)
+    def call(to: HTTPConnection, method: str, path: str, body: str | None, key: str = "") -> bool:
+        to.request(method, path, body and body.encode(), SDK | {KEY_HEADER: key})
         answer = to.getresponse()
-        if b'"allowed":false' in (text := answer.read()) or answer.status != 200:
-            raise RuntimeError(f"{method} {path}: {answer.status} {text!r}")
+        return b'"allowed":false' not in answer.read() and answer.status == 200
 
     with connect(urls["gateway"]) as gateway, connect(urls["webhook"]) as webhook:
         for tenant in (it % TENANTS for it in range(first * ROUNDS, (first + 1) * ROUNDS)):
             for method, path, body in CALLS:
-                key = {KEY_HEADER: f"{tenant:064}"}
-                call(gateway, method, path.format(uuid.uuid4()), body, **key)
-            call(webhook, "POST", "/mutate", review(tenant, stamped=False))
-            call(webhook, "POST", "/validate", review(tenant, stamped=True))
+                served = call(gateway, method, path.format(uuid.uuid4()), body, f"{tenant:064}")
+                if served == (path == UNKNOWN):
+                    raise RuntimeError(f"wrong answer to {method} {path}")
+            for path, body, allowed in reviews(tenant):
+                if call(webhook, "POST", path, body) != allowed:
+                    raise RuntimeError(f"wrong answer to {path} {body}")
 
 
 def listeners(diagnostics: Iterable[str]) -> dict[str, str]:
@@ -117,8 +127,9 @@ def serve(binary: Path, home: Path, config: str) -> None:
             with ThreadPoolExecutor(CONNECTIONS) as pool:
                 list(pool.map(lambda it: converse(urls, home, it), range(CONNECTIONS)))
         finally:
-            # Only a normal end writes the profile.
             sandgate.terminate()
+    if sandgate.returncode:
+        raise RuntimeError(f"sandgate ended with {sandgate.returncode}, and so wrote no profile")
 
 
 def main(binary: Path) -> None:
