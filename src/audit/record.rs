@@ -149,3 +149,16 @@ impl Stamps {
         serde_json::value::to_raw_value(&paths.collect::<Vec<_>>()).ok().map(Self)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_patch_keeps_its_operations_and_paths() {
+        let remove = json!({ "op": "remove", "path": "/b" });
+        let add = json!({ "op": "add", "path": "/a", "value": "x".repeat(MAX_PATCH_BYTES) });
+        let kept = Stamps::of(&serde_json::from_value(json!([add, remove])).unwrap());
+        assert_eq!(json!(kept), json!([{ "op": "add", "path": "/a" }, remove]));
+    }
+}
