@@ -67,6 +67,7 @@ def require(holds: object, what: object) -> None:
 def interleave(plan: Plan, subjects: Mapping[str, Subject], turn: float = 0.1) -> None:
     """The subjects take short turns, since a shared machine's speed changes by the second."""
     turns = range(round(plan.seconds / turn))
+    starts = {it.log: it.log.stat().st_size for it in subjects.values()}
     with ExitStack() as stack:
         loads = [stack.enter_context(_Load(plan.directory, it)) for it in subjects.values()]
         # Warms up, and makes the connections, as clients keep theirs.
@@ -78,8 +79,13 @@ def interleave(plan: Plan, subjects: Mapping[str, Subject], turn: float = 0.1) -
                 if number:
                     subject.micros.append(nanos / count / 1000)
                     subject.rates.append(count / seconds)
-        for load in loads:
-            load.check()
+        answered = [(load.subject.log, load.finish()) for load in loads]
+    # Over the whole run, since subjects can share a log and a line can come after its turn.
+    for log, start in starts.items():
+        counts, lines = [count for it, count in answered if it == log], _lines(log, start)
+        # wrk leaves its last answers unread.
+        close = abs(lines - sum(counts)) <= 2 * CONNECTIONS * len(counts) + sum(counts) / 100
+        require(close, f"{log} has {lines} lines for {sum(counts)} answers")
     for name, subject in subjects.items():
         micros, rate = statistics.median(subject.micros), statistics.median(subject.rates)
         print(f"  {name}: {micros:.1f} µs of CPU each, {rate:.0f} a second", flush=True)
@@ -90,7 +96,7 @@ class _Load(ExitStack):
 
     def __init__(self, directory: Path, subject: Subject) -> None:
         super().__init__()
-        self.subject, self.logged = subject, 0
+        self.subject = subject
         with NamedTemporaryFile("w", dir=directory, suffix=".lua", delete=False) as script:
             script.write(_script(subject.calls))
         wrk = ["wrk", "-t1", f"-c{CONNECTIONS}", "-d1h", "--timeout=60", f"-s{script.name}"]
@@ -108,7 +114,7 @@ class _Load(ExitStack):
         self.wrk.send_signal(signal.SIGSTOP)
         took = self._settle(seconds / 5) - began
         spent = _cpu_nanos(process) - before
-        return self._count(start), spent, took
+        return _lines(log, start), spent, took
 
     def _settle(self, quiet: float) -> float:
         """Waits for the requests under way, and returns when the last was logged."""
@@ -119,16 +125,8 @@ class _Load(ExitStack):
                 grew = time.monotonic()
         return grew
 
-    def _count(self, start: int) -> int:
-        with self.subject.log.open("rb") as log:
-            log.seek(start)
-            lines = log.read().count(b"\n")
-        self.logged += lines
-        return lines
-
-    def check(self) -> None:
-        """Every answer was a success, and the log has as many lines."""
-        start = self.subject.log.stat().st_size
+    def finish(self) -> int:
+        """Returns the number of answers, each of which must have been a success."""
         self.wrk.send_signal(signal.SIGCONT)
         # Only its main thread can end it, and gets the signal only once it runs.
         time.sleep(0.1)
@@ -136,11 +134,13 @@ class _Load(ExitStack):
         report = self.wrk.communicate(timeout=60)[0].decode()
         require("Non-2xx" not in report and "Socket errors" not in report, report)
         self._settle(0.2)
-        self._count(start)
-        answered = int(re.findall(r"(\d+) requests in", report)[0])
-        # wrk leaves its last answers unread, and a line can come after its turn.
-        close = abs(self.logged - answered) <= 2 * CONNECTIONS + answered / 100
-        require(close, f"{self.subject.log} has {self.logged} lines for {answered} answers")
+        return int(re.findall(r"(\d+) requests in", report)[0])
+
+
+def _lines(log: Path, start: int) -> int:
+    with log.open("rb") as file:
+        file.seek(start)
+        return sum(part.count(b"\n") for part in iter(lambda: file.read(1 << 20), b""))
 
 
 def _script(calls: Sequence[Call]) -> str:
