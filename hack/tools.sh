@@ -129,11 +129,16 @@ use_oidc_provider() {
   export OIDC_MODULES=$cache/$name
 }
 
-# use_sandgate [release]
+# The binary that the image has, unless $SANDGATE_BIN names another.
+use_release() {
+  [[ -n ${SANDGATE_BIN:-} ]] || hack/release
+  export SANDGATE_BIN=${SANDGATE_BIN:-$PWD/target/pgo/sandgate}
+}
+
 use_sandgate() {
   have cargo || die "install Rust 1.95 or later: https://rustup.rs"
-  cargo build --locked --workspace ${1:+--release}
+  cargo build --locked --workspace
   SANDGATE_BIN=$(cargo metadata --format-version 1 --no-deps |
-    python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/${1:-debug}/sandgate
+    python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/debug/sandgate
   export SANDGATE_BIN
 }

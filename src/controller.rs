@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, stream};
 use k8s_openapi::api::{core::v1::Namespace, storage::v1::StorageClass};
 use kube::{Client, api::ApiResource, runtime::watcher::Config};
 use sandgate_tenancy::{
@@ -160,22 +160,18 @@ impl Controller {
                 work.push((uid, sites, claims, inputs));
             }
         }
-        // Each future is large, so only those under way exist.
-        let mut waiting = work.into_iter();
-        let mut running = FuturesUnordered::new();
-        loop {
-            for (uid, sites, claims, inputs) in waiting.by_ref().take(CONCURRENCY - running.len()) {
-                running.push(async move {
-                    let outcomes = self.reconcile(&sites, claims, seen).await;
-                    let copies = sites.iter().any(|site| site.inherit != Inherit::default());
-                    let troubled = outcomes.iter().any(|it| it.trouble.is_some());
-                    let wait = troubled.then_some(RETRY).or(copies.then_some(COPY_INTERVAL));
-                    (uid, Done { inputs, again: wait.map(|wait| Instant::now() + wait), outcomes })
-                });
-            }
-            let Some((uid, outcome)) = running.next().await else { break };
-            done.insert(uid.to_owned(), outcome);
-        }
+        let results = stream::iter(work).map(|(uid, sites, claims, inputs)| async move {
+            let outcomes = self.reconcile(&sites, claims, seen).await;
+            let copies = sites.iter().any(|site| site.inherit != Inherit::default());
+            let troubled = outcomes.iter().any(|it| it.trouble.is_some());
+            let wait = troubled.then_some(RETRY).or(copies.then_some(COPY_INTERVAL));
+            (
+                uid.to_owned(),
+                Done { inputs, again: wait.map(|wait| Instant::now() + wait), outcomes },
+            )
+        });
+        // Boxed, or the compiler cannot tell that the closure is `Send`.
+        done.extend(results.boxed().buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await);
         if let Some(view) = view {
             let outcomes = done
                 .values()

@@ -17,6 +17,7 @@ mod forward;
 pub mod fuzz;
 mod headers;
 mod kubernetes;
+mod mark;
 mod outgoing;
 pub mod publish;
 mod rate;

@@ -14,8 +14,10 @@ import tomli_w
 import yaml
 
 from lab.installed import ROOT
+from lab.opensandbox import Server, installed_template
 from lab.process import Process, eventually, free_port
 from lab.sandgate import run
+from support import client, collection, create
 
 CHART = ROOT / "charts/sandgate"
 OPTIONS = [
@@ -55,8 +57,33 @@ def test_chart_has_both_webhooks_for_creates_and_updates(resources):
         [found] = (it for it in yaml.safe_load_all(printed) if it and it["kind"] == kind)
         rules = [rule for webhook in found["webhooks"] for rule in webhook["rules"]]
         ours = [rule["operations"] for rule in rules if "batchsandboxes" in rule["resources"]]
-        assert ours == [["CREATE"], ["UPDATE"]]
+        assert ours == [["CREATE"]] * (3 if stage == "Mutating" else 1) + [["UPDATE"]]
         assert (len(rules) > len(ours)) == (resources == "true")
+
+
+def test_own_template_keeps_its_content_and_needs_one_call(stack, in_front, cleanup, tmp_path):
+    zone = {"key": "zone", "operator": "Exists"}
+    node = {"key": "metadata.name", "operator": "In", "values": ["n"]}
+    required = {"nodeSelectorTerms": [{"matchExpressions": [zone]}, {"matchFields": [node]}, {}]}
+    nodes = {"requiredDuringSchedulingIgnoredDuringExecution": required}
+    pod = {"tolerations": [], "hostname": "own", "affinity": {"nodeAffinity": nodes}}
+    own = {"metadata": None, "spec": {"template": {"spec": pod}}}
+    (tmp_path / "own.yaml").write_text(json.dumps(own))
+    (tmp_path / "values.yaml").write_text(json.dumps({"server": {"template": own}}))
+    rendered = helm("template", CHART, "--values", tmp_path / "values.yaml")
+
+    def made(template):
+        server = Server(tmp_path, stack.cluster, tenants_file=stack.published, template=template)
+        with server, in_front(upstream={"url": server.url}) as gateway:
+            sandbox = create(cleanup(client(gateway, "a")))
+        spec = stack.cluster.http.get(f"{collection('ns-a')}/{sandbox}").json()["spec"]
+        calls = len(stack.sandgate.records(name=sandbox, operation="CREATE"))
+        return calls, {it: spec["template"]["spec"][it] for it in pod}
+
+    (one, ours), (two, stamped) = map(
+        made, [installed_template(tmp_path, rendered), tmp_path / "own.yaml"]
+    )
+    assert (one, two, ours) == (1, 2, stamped)
 
 
 def test_helm_installs_and_an_upgrade_keeps_what_sandgate_wrote(fresh_cluster):

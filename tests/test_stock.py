@@ -5,14 +5,13 @@ import json
 import pytest
 
 from lab.cluster import USERS
-from lab.opensandbox import STAMPED_TEMPLATE, Server
-from lab.process import eventually
+from lab.opensandbox import NEWEST, Server, installed_template
+from lab.process import eventually, free_port
 from lab.sandgate import write_tenants
 from support import (
     CAPACITY,
     CREATE,
     POLICIES,
-    STAMPED,
     acting_as,
     client,
     collection,
@@ -139,31 +138,38 @@ def test_claim_that_the_server_would_make(stack, cluster, caller):
     assert (record["decision"], record["rules"]) == ("warn", ["storage"])
 
 
-def test_stamped_template_needs_one_call_and_gives_the_same_pod(
-    stack, cluster, a, in_front, cleanup, tmp_path
+@pytest.mark.parametrize("version", [NEWEST, "0.2.3"])
+def test_installed_template_gives_every_tenant_the_same_sandbox_and_most_one_call(
+    stack, cluster, in_front, cleanup, tmp_path, version
 ):
     special = ["dedicated", "tight"]
     entries = [tenant("a"), *(tenant(name, policy=POLICIES[name]) for name in special)]
     write_tenants(tmp_path / "tenants.toml", entries)
-    settings = {"tenants_file": stack.published, "template": STAMPED_TEMPLATE}
-    gateway = in_front(upstream={"url": cleanup(Server(tmp_path, cluster, **settings)).url})
+    port, settings = free_port(), {"tenants_file": stack.published, "version": version}
+    gateway = in_front(upstream={"url": f"http://127.0.0.1:{port}"})
 
-    def made(http, asked):
-        sandbox = create(http, **asked)
-        calls = stack.sandgate.records(name=sandbox, operation="CREATE")
-        assert http.get(f"/v1/sandboxes/{sandbox}").json().get("metadata", {}) == {}
-        spec = pod_spec(cluster, f"{collection('ns-a')}/{sandbox}")
-        return [it["stage"] for it in calls], json.dumps(spec).replace(sandbox, "")
+    def made(name, asked):
+        http = cleanup(client(gateway, name))
+        answer = http.post("/v1/sandboxes", json=CREATE | asked).raise_for_status().json()
+        sandbox = answer["id"]
+        shown = http.get(f"/v1/sandboxes/{sandbox}").json()
+        assert answer.get("metadata") == shown.get("metadata") == asked.get("metadata")
+        stored = cluster.http.get(f"{collection(f'ns-{name}')}/{sandbox}").json()
+        assert "stamp-anyway" not in json.dumps([stored["metadata"]["labels"], stored["spec"]])
+        calls = [it["stage"] for it in stack.sandgate.records(name=sandbox, operation="CREATE")]
+        return calls, json.dumps(stored["spec"]["template"]).replace(sandbox, "")
 
-    http = cleanup(client(gateway, "a"))
-    for asked in ({}, {"platform": {"os": "linux", "arch": "amd64"}}):
-        (one, ours), (two, stock) = made(http, asked), made(a, asked)
-        assert (one, two, ours) == (["validate"], ["mutate", "validate"], stock)
-    create(http, **EGRESS)
-    for name in special:
-        refused = cleanup(client(gateway, name)).post("/v1/sandboxes", json=CREATE)
-        assert rules(refused) == {"not-understood"}
-        assert f"labels[{STAMPED}]: turns stamping off" in denial(refused)
+    linux = {"platform": {"os": "linux", "arch": "amd64"}, "metadata": {"team": "x"}}
+    cases = [(name, asked) for name in ["a", *special] for asked in ({}, linux)]
+    with Server(tmp_path, cluster, port=port, **settings):
+        stock = [made(*case) for case in cases]
+    with Server(tmp_path, cluster, port=port, template=installed_template(tmp_path), **settings):
+        for (name, asked), (both, expected) in zip(cases, stock, strict=True):
+            calls = ["validate"] if (name, version) == ("a", NEWEST) else ["mutate", "validate"]
+            assert made(name, asked) == (calls, expected) and both == ["mutate", "validate"]
+        if version == NEWEST:
+            for name in ("a", "dedicated"):
+                create(cleanup(client(gateway, name)), **EGRESS)
 
 
 def test_pools(cluster, c):

@@ -1,5 +1,6 @@
 """Admission, through the real API server."""
 
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import pytest
 
 from lab.cluster import PLURALS
 from lab.process import eventually
-from lab.sandgate import write_tenants
+from lab.sandgate import run, write_tenants
 from support import LABEL, STAMPED, collection, denial, manifest, merge, rules, tenant
 
 
@@ -43,14 +44,25 @@ def test_wrong_label_is_denied_and_recorded(stack, cluster, kind):
 
 
 def test_declining_stamps_saves_a_call_and_no_check(stack, cluster):
-    declining = manifest("declining", labels={STAMPED: "true"})
+    declining = manifest("declining", labels={LABEL: "a", STAMPED: "true"})
     refused = cluster.http.post(collection("ns-a"), json=declining)
     assert rules(refused) == {"not-understood"}
     assert f"labels[{STAMPED}]: turns stamping off" in denial(refused)
     assert [it["stage"] for it in stack.sandgate.records(name="declining")] == ["validate"]
 
-    declining["metadata"]["labels"][STAMPED] = "false"
-    cluster.create(collection("ns-a"), declining)
+
+def test_api_server_skips_what_review_skips_and_calls_at_most_once(stack, cluster):
+    choices = {STAMPED: ["true", "false"], LABEL: ["a"], "sandgate.io/stamp-anyway": ["true"]}
+    for number, values in enumerate(itertools.product(*([None, *it] for it in choices.values()))):
+        labels = {key: value for key, value in zip(choices, values, strict=True) if value}
+        written = manifest(f"skipping-{number}", labels=labels)
+        skipped = labels == {STAMPED: "true", LABEL: "a"}
+        assert cluster.http.post(collection("ns-a"), json=written).is_success != skipped
+        assert len(stack.sandgate.records(name=f"skipping-{number}", stage="mutate")) == 1 - skipped
+        written["metadata"]["namespace"] = "ns-a"
+        config = stack.sandgate.config_file
+        reviewed = run("review", "--config", config, "-", stdin=json.dumps(written))
+        assert reviewed.returncode == skipped, reviewed
 
 
 def test_denial_lists_every_violation(cluster):

@@ -26,6 +26,15 @@ server:
   port: 80
   # Lets only sandgate reach it.
   networkPolicy: true
+  # Its BatchSandbox template, by default the same as its own. The chart adds what sandgate would stamp.
+  template:
+    spec:
+      replicas: 1
+      template:
+        spec:
+          restartPolicy: Never
+          # Set it to [] to keep sandboxes off tainted nodes.
+          tolerations: [{ operator: Exists }]
 
 gateway:
   # A kubernetes.io/tls Secret. By default the gateway has the webhook's certificate.

@@ -17,7 +17,7 @@ import httpx
 
 from .balancer import Balancer
 from .cluster import Cluster
-from .opensandbox import Server
+from .opensandbox import MANIFESTS, Server, installed_template
 from .pki import Pki
 from .process import eventually, free_port
 from .sandgate import Sandgate, write_tenants
@@ -38,7 +38,7 @@ class Installed(ExitStack):
         self.directory, self.changes, self.numbers = directory, changes, itertools.count()
         self.cluster = cluster = self.enter_context(Cluster(directory, Pki(directory), managed))
         cluster.add_namespaces("opensandbox-system", *(tenant["namespace"] for tenant in tenants))
-        cluster.kubectl("apply", "--kustomize", str(ROOT / "manifests")).check_returncode()
+        cluster.kubectl("apply", "--kustomize", str(MANIFESTS)).check_returncode()
         if managed:
             cluster.start_controller_manager()
         token = cluster.kubectl("create", "token", "sandgate", "--namespace=sandgate-system").stdout
@@ -80,6 +80,7 @@ class Installed(ExitStack):
     def start_server(self) -> Server:
         eventually(lambda: self.published.exists() and self.published.read_text())
         settings: dict[str, Any] = {"port": self.server_port, "tenants_file": self.published}
+        settings["template"] = installed_template(self.directory)
         return self.enter_context(Server(self.directory, self.cluster, **settings))
 
     def start_controller(self) -> None:

@@ -9,13 +9,23 @@ from typing import Any
 
 import httpx
 import tomli_w
+import yaml  # type: ignore[import-untyped]
 from opensandbox.config.connection_sync import ConnectionConfigSync
 
 from .cluster import Cluster
 from .process import Process, free_port
 
 NEWEST = importlib.metadata.version("opensandbox-server")
-STAMPED_TEMPLATE = Path(__file__).parents[2] / "manifests/server-template.yaml"
+MANIFESTS = Path(__file__).parents[2] / "manifests"
+
+
+def installed_template(directory: Path, manifests: str | None = None) -> Path:
+    """Writes out the server's template, as the kubelet would from the manifests' ConfigMap."""
+    objects = yaml.safe_load_all(manifests or (MANIFESTS / "sandgate.yaml").read_text())
+    [found] = (it for it in objects if it and it["metadata"]["name"] == "sandgate-server-template")
+    file = directory / "template.yaml"
+    file.write_text(found["data"][file.name])
+    return file
 
 
 class Server(Process):

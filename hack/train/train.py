@@ -76,6 +76,7 @@ def reviews(tenant: int) -> list[tuple[str, str, bool]]:
     text = REVIEW.replace("NAME", str(uuid.uuid4())).replace("TENANT", f"t{tenant}")
     stamped, unstamped, renewal = (json.loads(text) for _ in range(3))
     del unstamped["request"]["object"]["spec"]["template"]["spec"]["affinity"]
+    stamped["request"]["object"]["metadata"]["labels"]["opensandbox.io/sandgate-stamped"] = "true"
     renewal["request"] |= {"operation": "UPDATE", "oldObject": stamped["request"]["object"]}
     renewal["request"]["object"]["spec"]["expireTime"] = "2999-02-02T00:00:00Z"
     sent = [("/mutate", unstamped, True), ("/validate", stamped, True)]

@@ -26,16 +26,20 @@ pub fn check_size(body: &[u8]) -> Result<(), Refusal> {
     fits.then_some(()).ok_or(Refusal::Malformed("The body has more than 50,000 values."))
 }
 
+/// The server reads more than this, such as UTF-16, and must get nothing that was not understood.
+pub fn parse<'a, T: Deserialize<'a>>(create: &'a [u8]) -> Result<T, Refusal> {
+    check_size(create)?;
+    serde_json::from_slice(create.strip_prefix("\u{feff}".as_bytes()).unwrap_or(create))
+        .map_err(|_| Refusal::Malformed("The request body is not a JSON object in UTF-8."))
+}
+
 /// The server creates a sandbox's volume claims itself, and the BatchSandbox shows only their
 /// names. So their classes are judged here. Returns whether a rule in warn mode was broken.
 pub fn claims(body: &[u8], tenant: &Tenant, rulebook: &Rulebook) -> Result<bool, Refusal> {
     if tenant.policy.storage_classes.is_any() {
         return Ok(false);
     }
-    check_size(body)?;
-    // The server reads more than JSON, such as UTF-16, and must get nothing that was not judged.
-    let request: Value = serde_json::from_slice(body)
-        .map_err(|_| Refusal::Malformed("The request body is not JSON in UTF-8."))?;
+    let request: Value = parse(body)?;
     let volumes = request["volumes"].as_array().into_iter().flatten().enumerate();
     let found = volumes.filter_map(|(index, volume)| {
         let claim = volume["pvc"].as_object()?;

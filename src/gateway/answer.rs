@@ -35,7 +35,7 @@ pub async fn of_server(
     call: &Call<'_>,
     mut response: Response<Body>,
     time: Duration,
-    inspect: impl FnOnce(&[u8]) -> Result<(), Refusal>,
+    inspect: impl FnOnce(Bytes) -> Result<Bytes, Refusal>,
 ) -> Result<Response<Body>, Refusal> {
     let target = &call.permit.target;
     let class = target.route.class;
@@ -70,9 +70,7 @@ pub async fn of_server(
             if target.route.creates_sandbox()
                 || (class != Class::Proxy && may_be_denial(status)) =>
         {
-            let body = read(body, time).await?;
-            inspect(&body)?;
-            body
+            inspect(read(body, time).await?)?
         }
         _ => return Ok(Response::from_parts(head, body)),
     };

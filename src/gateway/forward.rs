@@ -2,11 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, Response, StatusCode, Uri, Version, header::ACCEPT_ENCODING,
 };
 use hyper::body::Body as _;
-use sandgate_webhook::{Rule, Verdict};
+use sandgate_webhook::{Rule, Verdict, needs_own_stamps};
 
 use super::{
     admit, answer,
@@ -15,6 +16,7 @@ use super::{
     direct::Direct,
     exchange,
     headers::{self, Envelope},
+    mark,
     outgoing::{Outgoing, Payload},
     refusal::Refusal,
     route::Class,
@@ -141,18 +143,23 @@ impl Forwarder {
         record.decision = if warned { Verdict::Warn } else { Verdict::Allow };
         record.rules.extend(warned.then_some(Rule::Storage.id()));
 
+        let marks =
+            route.creates_sandbox() && tenant.is_some_and(|it| needs_own_stamps(&it.policy));
+        let body = if marks { mark::add(&body)? } else { body };
         let limit =
             if route.class == Class::Long { self.long_timeout } else { self.request_timeout };
         let outgoing = call.outgoing(method, Payload::Whole(body.clone()), limit);
         let (response, places) = exchange::with_server(call, &outgoing).await?;
 
-        let inspect = |answer: &[u8]| {
+        let inspect = |answer: Bytes| {
             if route.creates_sandbox() {
-                record.name = admit::sandbox_id(answer).map(|id| id.as_str().into());
+                record.name = admit::sandbox_id(&answer).map(|id| id.as_str().into());
             }
-            let Ok(error) = serde_json::from_slice(answer) else { return Ok(()) };
+            let Ok(error) = serde_json::from_slice(&answer) else {
+                return Ok(if marks { mark::remove(answer) } else { answer });
+            };
             let pool = || admit::refused_pool(&error, &body, tenant?, &self.rulebook);
-            admit::quoted_denial(&error).or_else(pool).map_or(Ok(()), Err)
+            admit::quoted_denial(&error).or_else(pool).map_or(Ok(answer), Err)
         };
         let response = answer::of_server(call, response, self.request_timeout, inspect).await?;
         let limited = |body| body::relay(body, |it| it.stall_limit(self.request_timeout));
@@ -204,9 +211,7 @@ impl Forwarder {
         }
         match pod {
             Some(_) => answer::for_caller(&mut response),
-            None => {
-                response = answer::of_server(call, response, self.long_timeout, |_| Ok(())).await?
-            }
+            None => response = answer::of_server(call, response, self.long_timeout, Ok).await?,
         }
         Ok(response.map(|body| body::relay(body, |it| it.until(cut()))))
     }

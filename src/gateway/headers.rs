@@ -8,13 +8,11 @@ use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Version,
     header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE},
 };
+use sandgate_tenancy::is_token;
 use uuid::{Uuid, fmt::Simple};
 
 use super::refusal::Refusal;
-use crate::{
-    net::{MAX_HEAD_BYTES, Peer},
-    text::is_token,
-};
+use crate::net::{MAX_HEAD_BYTES, Peer};
 
 pub const API_KEY: HeaderName = HeaderName::from_static("open-sandbox-api-key");
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");

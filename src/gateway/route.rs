@@ -11,11 +11,11 @@ use std::{borrow::Cow, sync::LazyLock};
 
 use http::{HeaderMap, Method, Uri};
 use percent_encoding::percent_decode_str;
+use sandgate_tenancy::is_token;
 
 pub use self::table::{Class, Route};
 use self::table::{Mount, ROUTES};
 use super::{headers::asks_for_websocket, refusal::Refusal};
-use crate::text::is_token;
 
 /// Above any Kubernetes name or JWKS key id.
 const MAX_SEGMENT_BYTES: usize = 320;

@@ -14,6 +14,7 @@ pub mod policy;
 mod problem;
 pub mod resources;
 mod settings;
+mod token;
 
 pub use digest::PolicyDigest;
 pub use directory::{Credential, Directory, OwnServer, Project, Seat, Tenant};
@@ -24,6 +25,7 @@ pub use origin::{InvalidOrigin, Origin};
 pub use policy::Policy;
 pub use problem::{Problem, Problems, Source};
 pub use settings::Settings;
+pub use token::is_token;
 
 /// The label that names a sandbox's tenant.
 pub const TENANT_LABEL: &str = "opensandbox.io/tenant";

@@ -8,7 +8,7 @@ use sandgate_tenancy::resources::{self, TENANT_ID_LABEL};
 use crate::{
     object::{GROUP, Kind},
     rules::fence::NAMESPACE_LABELS,
-    stamp::STAMPED,
+    stamp::skip,
 };
 
 /// Keeps the one write that ends a deletion, the removal of a finalizer, away from the webhooks, so
@@ -59,7 +59,7 @@ pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [
         if let Some(pem) = ca_pem {
             client["caBundle"] = json!(STANDARD.encode(pem));
         }
-        let mut webhooks = Vec::from(sandboxes(stage));
+        let mut webhooks = sandboxes(stage);
         if fence {
             webhooks.extend(provisioned(stage));
         }
@@ -88,19 +88,22 @@ pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [
 
 /// No namespace is exempt, and none needs to be: neither the cluster nor sandgate needs one of
 /// OpenSandbox's kinds to start. Creates are apart, since a match condition costs the API server time.
-fn sandboxes(stage: &str) -> [Value; 2] {
+fn sandboxes(stage: &str) -> Vec<Value> {
     let rules = |operation| [rule(GROUP, &Kind::ALL.map(Kind::plural), &[operation])];
-    let mut creates = json!({ "name": format!("{stage}.sandgate.io"), "rules": rules("CREATE") });
-    if stage == "mutate" {
-        let unstamped = json!({ "key": STAMPED, "operator": "NotIn", "values": ["true"] });
-        creates["objectSelector"] = json!({ "matchExpressions": [unstamped] });
-    }
+    let creates = if stage == "mutate" {
+        Vec::from(skip::selectors().map(|(prefix, selector)| {
+            let name = format!("{prefix}mutate.sandgate.io");
+            json!({ "name": name, "objectSelector": selector, "rules": rules("CREATE") })
+        }))
+    } else {
+        vec![json!({ "name": "validate.sandgate.io", "rules": rules("CREATE") })]
+    };
     let updates = json!({
         "name": format!("updates.{stage}.sandgate.io"),
         "matchConditions": [{ "name": "not-just-finalizing", "expression": NOT_JUST_FINALIZING }],
         "rules": rules("UPDATE"),
     });
-    [creates, updates]
+    creates.into_iter().chain([updates]).collect()
 }
 
 /// These see only provisioned namespaces, and writes that would make one.

@@ -3,38 +3,17 @@
 //! It never replaces a wrong value. That is evidence, and validation refuses and records it.
 
 mod pod;
+pub mod skip;
 
 use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
 use serde_json::{Value, json};
 
 use crate::{
-    Rule, Violation,
     case::Case,
     evidence::means_the_same,
     label::{Label, Place},
     object::{Kind, Object},
 };
-
-/// With this label at "true", a writer says that its new object needs no stamps, and the API server
-/// saves the call. Validation does not take its word. Servers keep this prefix out of `metadata`.
-pub const STAMPED: &str = "opensandbox.io/sandgate-stamped";
-
-/// Holds in warn mode too, where the label would otherwise take a pod's placement away.
-pub fn check_claim(case: &Case) -> Result<(), Violation> {
-    let is_new = case.old.is_none() && case.object.kind != Kind::Pod;
-    let claims = is_new && case.object.json["metadata"]["labels"][STAMPED] == "true";
-    let Some(Patch(missing)) = claims.then(|| stamp(case)).filter(|it| !it.is_empty()) else {
-        return Ok(());
-    };
-    let paths = missing.iter().map(|it| {
-        Vec::from_iter(it.path().tokens().map(|step| step.decoded().into_owned())).join(".")
-    });
-    let message = format!(
-        "turns stamping off, but the object needs {}; remove the label, from the server's template if it is there",
-        Vec::from_iter(paths).join(", ")
-    );
-    Err(Violation::new(Rule::NotUnderstood, format!("metadata.labels[{STAMPED}]"), message))
-}
 
 pub fn stamp(case: &Case) -> Patch {
     let Some(tenant) = case.tenant else { return Patch::default() };
@@ -85,7 +64,7 @@ mod tests {
     use sandgate_tenancy::TENANT_LABEL;
 
     use super::*;
-    use crate::{placement, testing::*};
+    use crate::testing::*;
 
     #[test]
     fn stamps_object_and_template_and_keeps_other_labels() {
@@ -125,58 +104,6 @@ mod tests {
         };
         let request = update("ns-a", old.clone(), edit(old));
         assert_eq!(mutated(&request), edit(sandbox(Some("a"), Some("a"))));
-    }
-
-    fn declining(mut object: Value) -> Value {
-        object["metadata"]["labels"][STAMPED] = json!("true");
-        object
-    }
-
-    #[test]
-    fn only_an_object_that_needs_no_stamp_may_decline_them() {
-        let needs = |what| {
-            format!(
-                "[not-understood] metadata.labels[{STAMPED}]: turns stamping off, but the object needs {what}"
-            )
-        };
-        let complete = sandbox(Some("a"), Some("a"));
-        let with = |fields: Value| {
-            let mut object = complete.clone();
-            json_patch::merge(&mut object["spec"]["template"]["spec"], &fields);
-            object
-        };
-        let own = placement::requirement(Some(&"a".parse().unwrap()));
-        let intolerant = with(affinity(json!([{ "matchExpressions": [own] }])));
-        World::default().expect(create("ns-a", declining(complete.clone())), &[]);
-        for (policy, object, denial) in [
-            ("", with(json!({ "hostPID": true })), "[pod-security]".into()),
-            ("", sandbox(None, Some("a")), needs("metadata.labels.opensandbox.io/tenant;")),
-            (
-                "warn = ['*']",
-                with(json!({ "affinity": null })),
-                needs("spec.template.spec.affinity;"),
-            ),
-            (
-                "dedicated_nodes = true\nwarn = ['*']",
-                complete.clone(),
-                needs("spec.template.spec.affinity."),
-            ),
-            ("dedicated_nodes = true", intolerant, needs("spec.template.spec.tolerations;")),
-            (
-                "runtime_class = 'kata'",
-                complete.clone(),
-                needs("spec.template.spec.runtimeClassName;"),
-            ),
-        ] {
-            World::with(policy).expect(create("ns-a", declining(object)), &[&denial]);
-        }
-    }
-
-    #[test]
-    fn an_update_cannot_decline_stamps() {
-        let old = declining(sandbox(None, Some("a")));
-        let stamped = mutated(&update("ns-a", old.clone(), old));
-        assert_eq!(stamped, declining(sandbox(Some("a"), Some("a"))));
     }
 
     /// Anything from a bare scalar to a well-formed nest of maps along `path`.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use sandgate_tenancy::is_token;
 use serde::Serialize;
 
 use crate::{Rule, evidence::Evidence};
@@ -46,7 +47,6 @@ pub fn quoted(text: &str) -> String {
 
 /// A caller's text for use in a field's path. It is quoted only if it is not a plain name.
 pub fn step(text: &str) -> String {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./$".contains(&byte);
-    let is_plain = (1..=128).contains(&text.len()) && text.bytes().all(plain);
+    let is_plain = text.len() <= 128 && is_token(text.as_bytes(), b"-_./$");
     if is_plain { text.to_owned() } else { quoted(text) }
 }

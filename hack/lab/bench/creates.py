@@ -4,7 +4,9 @@ import json
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from ..process import eventually
 from ..sandgate import Sandgate
@@ -12,7 +14,7 @@ from .load import Figures, require
 from .site import Site, collection
 from .webhook import JSON, LABEL
 
-TEMPLATES = {"the stamped template": True, "the stock template": False}
+TEMPLATES = {"A create": True, "A create with the server's own template": False}
 WITH, WITHOUT, OWN = "with the webhooks", "without", "sandgate's own part of it"
 TURNS = 6
 REGISTRATIONS = [
@@ -23,7 +25,7 @@ REGISTRATIONS = [
 
 def measure(site: Site) -> Figures:
     """The webhooks are registered in turn, so that without them the API server does none of it."""
-    http, count = site.cluster.http, site.plan.scaled(60)
+    http = site.cluster.http
     figures: Figures = defaultdict(lambda: defaultdict(list))
     with site.sandgate("creates", pinned=False) as ours:
         ours.register(site.cluster)
@@ -31,29 +33,39 @@ def measure(site: Site) -> Figures:
         for _ in range(site.plan.rounds):
             times: dict[tuple[str, str], list[float]] = defaultdict(list)
             for turn, subject in enumerate([WITH, WITHOUT] * TURNS):
-                hooked = subject == WITH
-                eventually(partial(_both_are, site, hooked))
-                tenants = [(turn * count + it) % site.tenants for it in range(count)]
-                for template, stamped in sorted(TEMPLATES.items(), reverse=turn % 4 > 1):
-                    before = _seconds_spent(ours)
-                    took = [_create(site, it, stamped, hooked) for it in tenants]
-                    work = f"A create with {template}"
-                    # The first are slowed by what came before, such as the registration.
-                    for whole, clients in took[count // 3 :]:
-                        times[work, subject].append(whole)
-                        times[f"{work}, less the client's CPU", subject].append(whole - clients)
-                    if hooked:
-                        times[work, OWN].append((_seconds_spent(ours) - before) / count)
-                for path, registration in stored.items():
-                    if hooked:
-                        http.delete(f"{path}/sandgate").raise_for_status()
-                    else:
-                        site.cluster.create(path, registration | {"metadata": {"name": "sandgate"}})
-            for (work, subject), seconds in times.items():
-                figures[f"{work} (ms)"][subject].append(statistics.median(seconds) * 1000)
-        for path in REGISTRATIONS:
-            http.delete(f"{path}/sandgate").raise_for_status()
+                for row, seconds in _turn(site, ours, turn, subject):
+                    times[row].append(seconds)
+                _toggle(site, stored, registered=subject == WITH)
+            for (work, subject), samples in times.items():
+                figures[f"{work} (ms)"][subject].append(statistics.median(samples) * 1000)
+        _toggle(site, stored, registered=True)
     return figures
+
+
+def _turn(
+    site: Site, ours: Sandgate, turn: int, subject: str
+) -> Iterator[tuple[tuple[str, str], float]]:
+    """Each sample, with its work and subject."""
+    count, hooked = site.plan.scaled(60), subject == WITH
+    eventually(partial(_both_are, site, hooked))
+    tenants = [(turn * count + it) % site.tenants for it in range(count)]
+    for work, stamped in sorted(TEMPLATES.items(), reverse=turn % 4 > 1):
+        before = _seconds_spent(ours)
+        took = [_create(site, it, stamped, hooked) for it in tenants]
+        # The first are slowed by what came before, such as the registration.
+        for whole, clients in took[count // 3 :]:
+            yield (work, subject), whole
+            yield (f"{work}, less the client's CPU", subject), whole - clients
+        if hooked:
+            yield (work, OWN), (_seconds_spent(ours) - before) / count
+
+
+def _toggle(site: Site, stored: dict[str, Any], registered: bool) -> None:
+    for path, registration in stored.items():
+        if registered:
+            site.cluster.http.delete(f"{path}/sandgate").raise_for_status()
+        else:
+            site.cluster.create(path, registration | {"metadata": {"name": "sandgate"}})
 
 
 def _both_are(site: Site, called: bool) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import httpx
 
 from ..cluster import API, Cluster
-from ..opensandbox import STAMPED_TEMPLATE, Server
+from ..opensandbox import Server, installed_template
 from ..pki import Pki
 from ..process import eventually, free_port
 from ..sandgate import KEY_HEADER, Sandgate
@@ -54,7 +54,7 @@ class Site(ExitStack):
                 made = http.post("/v1/sandboxes", json=CREATE, headers=key).raise_for_status()
                 return self.cluster.http.get(f"{collection(0)}/{made.json()['id']}").json()
 
-            with Server(home, self.cluster, template=STAMPED_TEMPLATE, **settings):
+            with Server(home, self.cluster, template=installed_template(home), **settings):
                 self._stamped = create()
             self.server = self.enter_context(
                 Server(home, self.cluster, under=SUBJECT_CORE, **settings)
@@ -77,7 +77,7 @@ class Site(ExitStack):
         return started
 
     def manifest(self, tenant: int, running: bool = False, stamped: bool = False) -> dict[str, Any]:
-        """What the server would write for another sandbox, with the stock or `stamped` template."""
+        """What the server would write for another sandbox, with our template if `stamped`."""
         made = self._stamped if stamped else self._stock
         name = str(uuid.UUID(bytes=secrets.token_bytes(16), version=4))
         text = json.dumps(made).replace(made["metadata"]["name"], name)

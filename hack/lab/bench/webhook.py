@@ -25,8 +25,10 @@ def measure(site: Site) -> Figures:
         httpx.Client(verify=site.pki.trust(), trust_env=False) as http,
     ):
         url = ours.urls["webhook"]
-        fresh = [_review(site, tenant) for tenant in range(site.tenants)]
-        stamped = [_stamped(http, url, review) for review in fresh]
+        fresh = [_review(site, tenant, stamped=False) for tenant in range(site.tenants)]
+        stamped = [_review(site, tenant, stamped=True) for tenant in range(site.tenants)]
+        patch = http.post(f"{url}/mutate", json=fresh[0]).json()["response"]["patch"]
+        require(b"nodeAffinity" in base64.b64decode(patch), patch)
         for target in (f"{url}/validate", opa.urls[0]):
             _check(http, target, stamped[0])
 
@@ -49,9 +51,10 @@ def _denials(metrics: dict[str, float]) -> list[str]:
     return [name for name in denied if metrics[name] > 2]
 
 
-def _review(site: Site, tenant: int) -> dict[str, Any]:
+def _review(site: Site, tenant: int, stamped: bool) -> dict[str, Any]:
     """A dry run gives the object as the API server would send it, managed fields included."""
-    stored = site.cluster.create(f"{collection(tenant)}?dryRun=All", site.manifest(tenant))
+    written = site.manifest(tenant, stamped=stamped)
+    stored = site.cluster.create(f"{collection(tenant)}?dryRun=All", written)
     kind = {"group": GROUP, "version": "v1alpha1", "kind": "BatchSandbox"}
     resource = {"group": GROUP, "version": "v1alpha1", "resource": "batchsandboxes"}
     request = {
@@ -70,18 +73,6 @@ def _review(site: Site, tenant: int) -> dict[str, Any]:
         "options": {"kind": "CreateOptions", "apiVersion": "meta.k8s.io/v1"},
     }
     return {"kind": "AdmissionReview", "apiVersion": "admission.k8s.io/v1", "request": request}
-
-
-def _stamped(http: httpx.Client, url: str, review: dict[str, Any]) -> dict[str, Any]:
-    patch = http.post(f"{url}/mutate", json=review).json()["response"]["patch"]
-    review = copy.deepcopy(review)
-    for operation in json.loads(base64.b64decode(patch)):
-        *parents, last = (step.replace("~1", "/") for step in operation["path"].split("/")[1:])
-        place = review["request"]["object"]
-        for step in parents:
-            place = place[step]
-        place[last] = operation["value"]
-    return review
 
 
 def _check(http: httpx.Client, url: str, review: dict[str, Any]) -> None:

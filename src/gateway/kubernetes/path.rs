@@ -1,7 +1,7 @@
 //! What a path under `/k8s` asks for. Anything that is not listed here is refused.
 
 use http::Method;
-use sandgate_tenancy::{Tenant, access::Role};
+use sandgate_tenancy::{Tenant, access::Role, is_token};
 use sandgate_webhook::GROUP;
 
 use crate::gateway::{caller::Caller, refusal::Refusal, route::Effect};
@@ -66,11 +66,8 @@ pub fn resolve<'a>(method: &Method, path: &'a str) -> Result<Target<'a>, Refusal
     };
     // The Python client ends discovery paths with a slash.
     let segments: Vec<_> = path.strip_suffix('/').unwrap_or(path).split('/').skip(1).collect();
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
-    if segments
-        .iter()
-        .any(|it| matches!(*it, "" | "." | "..") || it.len() > 320 || !it.bytes().all(plain))
-    {
+    let is_plain = |it: &str| it.len() <= 320 && is_token(it.as_bytes(), b"-_.:");
+    if segments.iter().any(|it| matches!(*it, "." | "..") || !is_plain(it)) {
         return Err(Refusal::Malformed(
             "The path has an escape, an odd character or a dot segment.",
         ));

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::is_token;
+
 const DOCKER_HUB: &str = "docker.io";
 
 /// `host[:port]/path`, with Docker Hub's short forms spelled out and no tag or digest.
@@ -18,9 +20,9 @@ impl ImageName {
             _ => (DOCKER_HUB.into(), name),
         };
         let (path, tag) = rest.split_once(':').unwrap_or((rest, ""));
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:+".contains(&byte);
+        let plain = |part: &str| part.is_empty() || is_token(part.as_bytes(), b"-_.:+");
         let library = if host == DOCKER_HUB && !path.contains('/') { "library/" } else { "" };
-        (is_path(path) && tag.bytes().chain(digest.bytes()).all(plain))
+        (is_path(path) && plain(tag) && plain(digest))
             .then(|| Self(format!("{host}/{library}{path}")))
     }
 
@@ -42,9 +44,9 @@ fn is_host(first: &str) -> bool {
 }
 
 fn host(text: &str) -> Option<String> {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.:[]".contains(&byte);
     let port = text.rsplit_once(':').filter(|_| !text.ends_with(']'));
-    let valid = text.bytes().all(plain) && port.is_none_or(|(_, port)| port.parse::<u16>().is_ok());
+    let valid = is_token(text.as_bytes(), b"-.:[]")
+        && port.is_none_or(|(_, port)| port.parse::<u16>().is_ok());
     valid.then(|| match text.to_ascii_lowercase() {
         host if host == "index.docker.io" => DOCKER_HUB.into(),
         host => host,

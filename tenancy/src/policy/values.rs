@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::is_token;
+
 /// A level of Kubernetes' Pod Security Standards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -47,9 +49,9 @@ impl TryFrom<Vec<String>> for Names {
     type Error = &'static str;
 
     fn try_from(entries: Vec<String>) -> Result<Self, Self::Error> {
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./:@+".contains(&byte);
         let valid = |entry: &String| {
-            !entry.is_empty() && entry.strip_suffix('*').unwrap_or(entry).bytes().all(plain)
+            entry == "*"
+                || is_token(entry.strip_suffix('*').unwrap_or(entry).as_bytes(), b"-_./:@+")
         };
         if entries.iter().all(valid) { Ok(Self(entries)) } else { Err("not a name") }
     }
