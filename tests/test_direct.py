@@ -304,6 +304,24 @@ def test_answer_that_breaks_off_arrives_as_far_as_it_came(direct, faulty, path):
         assert all(exchange(direct, head(path)).rstrip().endswith("last") for _ in range(8))
 
 
+@pytest.mark.parametrize(
+    "framed",
+    [
+        b"Content-Length: 2, 2\r\n\r\nok",
+        b"Content-Length: 2\r\nContent-Length: 2\r\n\r\nok",
+        b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+    ],
+)
+def test_answer_framed_twice_reaches_the_caller_framed_once(direct, faulty, path, framed):
+    faulty.behave = raw(b"HTTP/1.1 200 OK\r\n" + framed)
+    answer = exchange(direct, head(path, "Connection: close"))
+    framing = re.findall(r"(?i)(?:content-length|transfer-encoding): (.*)\r", answer)
+    assert (framing, answer.split("\r\n\r\n", 1)[1]) in [
+        (["2"], "ok"),
+        (["chunked"], "2\r\nok\r\n0\r\n\r\n"),
+    ]
+
+
 def test_get_is_repeated_only_on_a_reused_connection(direct, http, faulty, path):
     faulty.behave = raw(b"")
     assert (http.get(path).status_code, len(faulty.requests)) == (502, 1)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Version,
-    header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE},
+    header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, UPGRADE},
 };
 use sandgate_tenancy::is_token;
 use uuid::{Uuid, fmt::Simple};
@@ -118,6 +118,10 @@ pub fn for_caller(headers: &mut HeaderMap) {
         headers.remove(name);
     }
     headers.remove(CONNECTION);
+    // hyper reads "2, 2" as 2, which the next parser may not. Without it, the answer is framed anew.
+    if tokens(headers, CONTENT_LENGTH).nth(1).is_some() {
+        headers.remove(CONTENT_LENGTH);
+    }
     remove(headers, |name| is_hop_by_hop(name) || name == "alt-svc");
 }
 
