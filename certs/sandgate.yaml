@@ -950,23 +950,42 @@ metadata:
     app.kubernetes.io/name: sandgate
 data:
   template.yaml: |
-    metadata:
-      labels:
-        opensandbox.io/sandgate-stamped: "true"
-    spec:
-      replicas: 1
-      template:
-        spec:
-          affinity:
-            nodeAffinity:
-              requiredDuringSchedulingIgnoredDuringExecution:
-                nodeSelectorTerms:
-                - matchExpressions:
-                  - key: node-restriction.kubernetes.io/sandgate-tenant
-                    operator: DoesNotExist
-          restartPolicy: Never
-          tolerations:
-          - operator: Exists
+    {
+      "metadata": {
+        "labels": {
+          "opensandbox.io/sandgate-stamped": "true"
+        }
+      },
+      "spec": {
+        "replicas": 1,
+        "template": {
+          "spec": {
+            "affinity": {
+              "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {
+                  "nodeSelectorTerms": [
+                    {
+                      "matchExpressions": [
+                        {
+                          "key": "node-restriction.kubernetes.io/sandgate-tenant",
+                          "operator": "DoesNotExist"
+                        }
+                      ]
+                    }
+                  ]
+                }
+              }
+            },
+            "restartPolicy": "Never",
+            "tolerations": [
+              {
+                "operator": "Exists"
+              }
+            ]
+          }
+        }
+      }
+    }
 
 ---
 apiVersion: rbac.authorization.k8s.io/v1

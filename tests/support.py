@@ -17,6 +17,7 @@ from lab.sandgate import KEY_HEADER
 
 LABEL = "opensandbox.io/tenant"
 STAMPED = "opensandbox.io/sandgate-stamped"
+NODE_LABEL = "node-restriction.kubernetes.io/sandgate-tenant"
 POLICIES = {
     "tight": {
         "registries": ["docker.io/library"],

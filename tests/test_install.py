@@ -17,7 +17,7 @@ from lab.installed import ROOT
 from lab.opensandbox import Server, installed_template
 from lab.process import Process, eventually, free_port
 from lab.sandgate import run
-from support import client, collection, create
+from support import NODE_LABEL, client, collection, create
 
 CHART = ROOT / "charts/sandgate"
 OPTIONS = [
@@ -61,12 +61,24 @@ def test_chart_has_both_webhooks_for_creates_and_updates(resources):
         assert (len(rules) > len(ours)) == (resources == "true")
 
 
-def test_own_template_keeps_its_content_and_needs_one_call(stack, in_front, cleanup, tmp_path):
-    zone = {"key": "zone", "operator": "Exists"}
-    node = {"key": "metadata.name", "operator": "In", "values": ["n"]}
-    required = {"nodeSelectorTerms": [{"matchExpressions": [zone]}, {"matchFields": [node]}, {}]}
-    nodes = {"requiredDuringSchedulingIgnoredDuringExecution": required}
-    pod = {"tolerations": [], "hostname": "own", "affinity": {"nodeAffinity": nodes}}
+def required(*terms):
+    nodes = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    return {"affinity": {"nodeAffinity": nodes}}
+
+
+@pytest.mark.parametrize(
+    "pod",
+    [
+        {"affinity": None, "nodeSelector": {"=": "no"}, "priority": 10**7},
+        required(
+            {"matchExpressions": [{"key": "zone", "operator": "Exists"}]},
+            {"matchExpressions": [{"key": NODE_LABEL, "operator": "DoesNotExist"}]},
+            {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}]},
+            {},
+        ),
+    ],
+)
+def test_own_template_gives_the_same_pod_with_one_call(stack, in_front, cleanup, tmp_path, pod):
     own = {"metadata": None, "spec": {"template": {"spec": pod}}}
     (tmp_path / "own.yaml").write_text(json.dumps(own))
     (tmp_path / "values.yaml").write_text(json.dumps({"server": {"template": own}}))
@@ -78,7 +90,7 @@ def test_own_template_keeps_its_content_and_needs_one_call(stack, in_front, clea
             sandbox = create(cleanup(client(gateway, "a")))
         spec = stack.cluster.http.get(f"{collection('ns-a')}/{sandbox}").json()["spec"]
         calls = len(stack.sandgate.records(name=sandbox, operation="CREATE"))
-        return calls, {it: spec["template"]["spec"][it] for it in pod}
+        return calls, json.dumps(spec["template"]).replace(sandbox, "")
 
     (one, ours), (two, stamped) = map(
         made, [installed_template(tmp_path, rendered), tmp_path / "own.yaml"]

@@ -8,9 +8,19 @@ import pytest
 
 from lab.cluster import USERS
 from lab.process import Process, eventually
-from support import LABEL, acting_as, collection, create, denial, merge, rules, with_pod, within
+from support import (
+    LABEL,
+    NODE_LABEL,
+    acting_as,
+    collection,
+    create,
+    denial,
+    merge,
+    rules,
+    with_pod,
+    within,
+)
 
-NODE_LABEL = "node-restriction.kubernetes.io/sandgate-tenant"
 ENDPOINTS = "sandbox.opensandbox.io/endpoints"
 OVERRIDES = "sandbox.opensandbox.io/pod-label-overrides"
 

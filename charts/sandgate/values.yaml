@@ -26,15 +26,8 @@ server:
   port: 80
   # Lets only sandgate reach it.
   networkPolicy: true
-  # Its BatchSandbox template, by default the same as its own. The chart adds what sandgate would stamp.
-  template:
-    spec:
-      replicas: 1
-      template:
-        spec:
-          restartPolicy: Never
-          # Set it to [] to keep sandboxes off tainted nodes.
-          tolerations: [{ operator: Exists }]
+  # Its BatchSandbox template, if you have your own. The chart adds what sandgate would stamp.
+  template: {}
 
 gateway:
   # A kubernetes.io/tls Secret. By default the gateway has the webhook's certificate.

@@ -1,11 +1,14 @@
-{{- $template := deepCopy .Values.server.template }}
+{{- /* The stock one. Not a default in values.yaml, where Helm would merge it into a user's. */}}
+{{- $stock := fromYaml "spec: {replicas: 1, template: {spec: {restartPolicy: Never, tolerations: [{operator: Exists}]}}}" }}
+{{- $template := .Values.server.template | default $stock | deepCopy }}
 {{- $shared := dict "key" "node-restriction.kubernetes.io/sandgate-tenant" "operator" "DoesNotExist" }}
 {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
-{{- $terms := dig "spec" "template" "spec" "affinity" "nodeAffinity" $required "nodeSelectorTerms" list $template }}
+{{- $nodes := (((($template.spec).template).spec).affinity).nodeAffinity | default dict }}
+{{- $terms := (index $nodes $required).nodeSelectorTerms }}
 {{- /* Terms are alternatives, so each needs it. An empty one matches no node, and must stay so. */}}
 {{- range $terms }}
 {{- if or .matchExpressions .matchFields }}
-{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $shared) }}
+{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $shared | uniq) }}
 {{- end }}
 {{- end }}
 {{- $terms = $terms | default (list (dict "matchExpressions" (list $shared))) }}
@@ -21,4 +24,4 @@ metadata:
   labels: {{- include "sandgate.labels" . | nindent 4 }}
 data:
   template.yaml: |
-    {{- mergeOverwrite $template $stamps | toYaml | nindent 4 }}
+    {{- mergeOverwrite $template $stamps | toPrettyJson | nindent 4 }}

@@ -14,7 +14,8 @@ from .load import Figures, require
 from .site import Site, collection
 from .webhook import JSON, LABEL
 
-TEMPLATES = {"A create": True, "A create with the server's own template": False}
+INSTALLED, BARE = "A create with the installed template", "without, and the server's own template"
+TEMPLATES = {INSTALLED: True, "A create with the server's own template": False}
 WITH, WITHOUT, OWN = "with the webhooks", "without", "sandgate's own part of it"
 TURNS = 6
 REGISTRATIONS = [
@@ -56,6 +57,8 @@ def _turn(
         for whole, clients in took[count // 3 :]:
             yield (work, subject), whole
             yield (f"{work}, less the client's CPU", subject), whole - clients
+            if not hooked and not stamped:
+                yield (INSTALLED, BARE), whole
         if hooked:
             yield (work, OWN), (_seconds_spent(ours) - before) / count
 

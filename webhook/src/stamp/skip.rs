@@ -38,15 +38,16 @@ pub fn selectors() -> [(&'static str, Value); 3] {
     .map(|(name, all)| (name, json!({ "matchExpressions": all })))
 }
 
+/// The labels of a new object that has [`STAMPED`].
+fn declining(request: &Request) -> Option<&Value> {
+    let labels = &request.object.as_ref()?["metadata"]["labels"];
+    let declines = request.operation == Operation::Create && labels[STAMPED] == "true";
+    (declines && Kind::ALL.contains(&Kind::of(&request.kind)?)).then_some(labels)
+}
+
 /// Whether none of [`selectors`] matches.
 pub fn is_skipped(request: &Request) -> bool {
-    let Some(object) = &request.object else { return false };
-    let labels = &object["metadata"]["labels"];
-    request.operation == Operation::Create
-        && labels[STAMPED] == "true"
-        && !labels[TENANT_LABEL].is_null()
-        && labels[STAMP_ANYWAY].is_null()
-        && Kind::of(&request.kind).is_some_and(|kind| Kind::ALL.contains(&kind))
+    declining(request).is_some_and(|it| !it[TENANT_LABEL].is_null() && it[STAMP_ANYWAY].is_null())
 }
 
 /// Takes [`STAMP_ANYWAY`] off a new object, or the server would show it as the caller's `metadata`.
@@ -59,9 +60,10 @@ pub fn unmark(case: &Case) -> impl Iterator<Item = PatchOperation> {
     })
 }
 
-/// Holds in warn mode too, where skipping would otherwise take a pod's placement away.
+/// Holds in warn mode too, where skipping would otherwise take a pod's placement away. It does not
+/// assume that the API server has all of [`selectors`].
 pub fn check(request: &Request, case: &Case) -> Result<(), Violation> {
-    let Patch(missing) = if is_skipped(request) { stamp(case) } else { Patch::default() };
+    let Patch(missing) = declining(request).map(|_| stamp(case)).unwrap_or_default();
     if missing.is_empty() {
         return Ok(());
     }
@@ -69,7 +71,7 @@ pub fn check(request: &Request, case: &Case) -> Result<(), Violation> {
         Vec::from_iter(it.path().tokens().map(|step| step.decoded().into_owned())).join(".")
     });
     let message = format!(
-        "turns stamping off, but the object needs {}; remove the label, or create through the gateway",
+        "turns stamping off, but the object needs {}; try again if the tenant's policy has just changed, or else remove the label, from the server's template if it is there",
         Vec::from_iter(paths).join(", ")
     );
     Err(Violation::new(Rule::NotUnderstood, format!("metadata.labels[{STAMPED}]"), message))
@@ -78,9 +80,9 @@ pub fn check(request: &Request, case: &Case) -> Result<(), Violation> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{placement, testing::*};
+    use crate::{Stage, placement, testing::*};
 
-    fn declining(mut object: Value) -> Value {
+    fn declined(mut object: Value) -> Value {
         object["metadata"]["labels"][STAMPED] = json!("true");
         object
     }
@@ -107,7 +109,7 @@ mod tests {
         };
         let own = placement::requirement(Some(&"a".parse().unwrap()));
         let intolerant = with(affinity(json!([{ "matchExpressions": [own] }])));
-        World::default().expect(create("ns-a", declining(complete.clone())), &[]);
+        World::default().expect(create("ns-a", declined(complete.clone())), &[]);
         for (policy, object, denial) in [
             ("", with(json!({ "hostPID": true })), "[pod-security]".into()),
             ("", sandbox(Some("a"), None), needs("spec.template.metadata.labels;")),
@@ -128,13 +130,22 @@ mod tests {
                 needs("spec.template.spec.runtimeClassName;"),
             ),
         ] {
-            World::with(policy).expect(create("ns-a", declining(object)), &[&denial]);
+            World::with(policy).expect(create("ns-a", declined(object)), &[&denial]);
+        }
+    }
+
+    #[test]
+    fn validation_does_not_count_on_the_selectors() {
+        let world = World::with("dedicated_nodes = true\nwarn = ['*']");
+        for object in [marked(sandbox(Some("a"), Some("a"))), sandbox(None, None)] {
+            let denials = world.decide(Stage::Validate, &create("ns-a", declined(object))).denials;
+            assert_eq!(Vec::from_iter(denials.iter().map(|it| it.rule)), [Rule::NotUnderstood]);
         }
     }
 
     #[test]
     fn an_update_cannot_decline_stamps() {
-        let old = declining(sandbox(Some("a"), None));
+        let old = declined(sandbox(Some("a"), None));
         let mut new = old.clone();
         new["spec"]["template"]["spec"]["hostname"] = json!("new");
         World::default().expect(update("ns-a", old, new), &[]);
@@ -150,10 +161,10 @@ mod tests {
                 request.object.filter(|_| admitted)
             };
             let complete = sandbox(Some("a"), Some("a"));
-            let expected = declining(stored(complete.clone()).unwrap());
-            assert_eq!(stored(marked(declining(complete.clone()))), Some(expected), "{policy}");
+            let expected = declined(stored(complete.clone()).unwrap());
+            assert_eq!(stored(marked(declined(complete.clone()))), Some(expected), "{policy}");
             let needed = needs_own_stamps(&world.directory.owner("ns-a").unwrap().policy);
-            assert_eq!(stored(declining(complete)).is_none(), needed, "{policy}");
+            assert_eq!(stored(declined(complete)).is_none(), needed, "{policy}");
         }
     }
 }
