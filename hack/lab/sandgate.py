@@ -71,10 +71,10 @@ class Sandgate(Process):
         samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
         return {name: float(value) for name, _, value in samples}
 
-    def register(self, cluster: Cluster) -> None:
+    def register(self, cluster: Cluster, *options: str) -> None:
         """Points the API server at the webhook, and waits until it calls both stages."""
         where = ["--url", self.urls["webhook"], "--ca-file", str(cluster.pki.ca)]
-        printed = run("webhook-config", "--config", self.config_file, *where)
+        printed = run("webhook-config", "--config", self.config_file, *where, *options)
         applied = cluster.kubectl("apply", "--filename=-", stdin=printed.stdout)
         if printed.returncode or applied.returncode:
             raise RuntimeError(printed.stderr + applied.stderr)

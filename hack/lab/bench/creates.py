@@ -29,7 +29,7 @@ def measure(site: Site) -> Figures:
     http = site.cluster.http
     figures: Figures = defaultdict(lambda: defaultdict(list))
     with site.sandgate("creates", pinned=False) as ours:
-        ours.register(site.cluster)
+        ours.register(site.cluster, "--fence")
         stored = {path: http.get(f"{path}/sandgate").json() for path in REGISTRATIONS}
         for _ in range(site.plan.rounds):
             times: dict[tuple[str, str], list[float]] = defaultdict(list)
