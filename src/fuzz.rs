@@ -21,8 +21,13 @@ use crate::{
 
 type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 4] =
-    [("routes", routes), ("reviews", reviews), ("shards", shards), ("audit", audit_records)];
+pub const TARGETS: [(&str, Target); 5] = [
+    ("routes", routes),
+    ("answers", gateway::fuzz::answer),
+    ("reviews", reviews),
+    ("shards", shards),
+    ("audit", audit_records),
+];
 
 const TENANTS: &str = "tenants = [{ name = 'a', namespace = 'ns-a', api_keys = ['a'] }]";
 

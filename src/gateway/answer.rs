@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{
-    HeaderValue, Response, StatusCode, Version,
+    HeaderValue, Response, StatusCode,
     header::{CONTENT_LENGTH, LOCATION},
 };
 use hyper::body::Body as _;
@@ -26,11 +26,6 @@ const MAX_READ_BYTES: usize = 8 << 20;
 /// The server's own 401 is well under this.
 const MAX_401_BYTES: u64 = 512;
 
-pub fn for_caller(response: &mut Response<Body>) {
-    *response.version_mut() = Version::default();
-    headers::for_caller(response.headers_mut());
-}
-
 pub async fn of_server(
     call: &Call<'_>,
     mut response: Response<Body>,
@@ -39,7 +34,7 @@ pub async fn of_server(
 ) -> Result<Response<Body>, Refusal> {
     let target = &call.permit.target;
     let class = target.route.class;
-    for_caller(&mut response);
+    headers::for_caller(response.headers_mut());
     let (mut head, body) = response.into_parts();
     if head.status.is_informational() {
         return Err(Refusal::ServerFailed);

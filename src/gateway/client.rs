@@ -2,86 +2,47 @@
 //!
 //! They use HTTP/1.1, the only version that the server speaks. It also gives each stream a
 //! connection of its own, so one tenant's stalled download cannot hold up another's request.
+//!
+//! hyper's client passes each request, answer and body through a channel, and keeps buffers for each
+//! connection. docs/performance.md says what that cost.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod link;
+mod pool;
+mod reader;
+mod request;
 mod streamed;
+#[cfg(test)]
+mod tests;
 
-use std::{error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use dashmap::DashMap;
-use http::{Request, Response};
-use http_body_util::Either;
+use bytes::Bytes;
+use http::{Response, StatusCode};
 use rustls::{ClientConfig, pki_types::ServerName};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::{
-    net::TcpStream,
-    time::{Instant, sleep, timeout},
-};
+use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
-use uuid::Uuid;
 
-use self::link::Link;
-use super::{
-    headers,
-    refusal::Refusal,
-    share::{Held, Thing, Usage},
+use self::{
+    link::{Fault, Link, Socket, is_quiet},
+    reader::Unreadable,
+    streamed::Streamed,
 };
-use crate::net::body::Body;
+pub use self::{
+    pool::{Destination, Pool},
+    request::{Head, Request, Upload},
+};
+use super::refusal::Refusal;
+use crate::net::body::{self, Body};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Below uvicorn's 5 s and the server's default of 30 s. A write that meets a closing connection
-/// cannot be repeated, so we are the ones to close.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-
-/// Connections that wait for another request.
-pub struct Pool {
-    idle: DashMap<Destination, Vec<Idle>, foldhash::fast::RandomState>,
-    count: Arc<Usage>,
-    most: u32,
-}
-
-/// An address passes from one pod to the next, so a connection is only ever used for one `owner`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Destination {
-    pub address: SocketAddr,
-    pub owner: Uuid,
-}
-
-struct Idle {
-    link: Link,
-    since: Instant,
-    _counted: Held,
-}
-
-impl Pool {
-    pub fn new(most: u32) -> Arc<Self> {
-        let pool = Arc::new(Self { idle: DashMap::default(), count: Arc::default(), most });
-        let swept = pool.clone();
-        tokio::spawn(async move {
-            loop {
-                sleep(Duration::from_millis(500)).await;
-                swept.idle.retain(|_, links| {
-                    links.retain(|it| it.since.elapsed() < IDLE_TIMEOUT);
-                    !links.is_empty()
-                });
-            }
-        });
-        pool
-    }
-
-    fn take(&self, destination: &Destination) -> Option<Link> {
-        Some(self.idle.get_mut(destination)?.pop()?.link)
-    }
-
-    fn put(&self, destination: Destination, link: Link) {
-        let (_counted, before) = self.count.take(Thing::Connection);
-        if before < self.most {
-            let idle = Idle { link, since: Instant::now(), _counted };
-            self.idle.entry(destination).or_default().push(idle);
-        }
-    }
-}
 
 pub struct Client {
     pub pool: Arc<Pool>,
@@ -109,9 +70,13 @@ impl Failure {
         Self { refusal, cause, reused: false }
     }
 
-    fn of(refusal: Refusal, error: &(dyn Error + 'static)) -> Self {
-        let causes = std::iter::successors(Some(error), |&error| error.source());
-        Self::new(refusal, causes.last().map(ToString::to_string).unwrap_or_default())
+    fn of(fault: Fault, reused: bool) -> Self {
+        let reused = match fault {
+            Fault::Caller(error) => return Refusal::of_callers_body(error, usize::MAX).into(),
+            Fault::Network(_) | Fault::Answer(Unreadable::CutOff) => reused,
+            Fault::Answer(_) => false,
+        };
+        Self { refusal: Refusal::ServerFailed, cause: fault.to_string(), reused }
     }
 }
 
@@ -121,56 +86,72 @@ impl From<Refusal> for Failure {
     }
 }
 
+/// A connection that has switched protocols, among the extensions of its 101.
+#[derive(Clone)]
+struct Switched(Arc<Mutex<Option<(Socket, Bytes)>>>);
+
+/// The connection of a 101, and what has been read of the new protocol.
+pub fn switched<B>(response: &mut Response<B>) -> Option<(Socket, Bytes)> {
+    response.extensions_mut().remove::<Switched>()?.0.lock().ok()?.take()
+}
+
 impl Client {
-    /// Sends the request at most once, and follows no redirect.
+    /// Sends the request at most once, and follows no redirect. If no connection can be made, it
+    /// keeps its upload.
     pub async fn send(
         &self,
-        mut request: Request<Body>,
+        request: &mut Request,
         connection: Connection,
     ) -> Result<Response<Body>, Failure> {
         let pool = (connection == Connection::Pooled).then_some(&self.pool);
-        let uploads = matches!(request.body(), Either::Right(_));
-        loop {
-            let idle = pool.and_then(|pool| pool.take(&self.destination));
-            let (reused, mut link) = match idle {
-                Some(link) => (true, link),
-                None => (false, Box::pin(self.connect()).await?),
+        let (reused, socket) = loop {
+            let Some(mut idle) = pool.and_then(|pool| pool.take(&self.destination)) else {
+                break (false, Box::pin(self.connect()).await?);
             };
-            match link.send(request).await {
-                Ok(response) if headers::is_coded(response.headers()) => {
-                    return Err(Refusal::ServerFailed.into());
-                }
-                Ok(response) if uploads => {
-                    let finished = Box::pin(link.finish(response)).await;
-                    return finished.map_err(|error| Failure::of(Refusal::ServerFailed, &error));
-                }
-                Ok(response) => return Ok(link.deliver(response, pool, self.destination)),
-                Err(mut error) => match error.take_message() {
-                    // The other end had closed it, and none of the request has left.
-                    Some(unsent) if reused => request = unsent,
-                    _ => {
-                        let error = error.into_error();
-                        let reused = reused && !error.is_parse();
-                        let failure = Failure::of(Refusal::ServerFailed, &error);
-                        return Err(Failure { reused, ..failure });
-                    }
-                },
+            if is_quiet(&mut idle).await {
+                break (true, idle);
             }
-        }
+        };
+        let mut link = Link::new(socket, request);
+        let head = poll_fn(|cx| link.poll_head(cx)).await;
+        let mut head = head.map_err(|fault| Failure::of(fault, reused))?;
+
+        let status = head.status();
+        let must_flush = status.is_success() && link.is_sending();
+        let body = if status == StatusCode::SWITCHING_PROTOCOLS {
+            head.extensions_mut().insert(Switched(Arc::new(Some(link.into_switched()).into())));
+            body::whole("")
+        } else if must_flush && link.reader.left() == Some(0) {
+            // With no body to hold back, the head must wait.
+            Box::pin(link.flush()).await.map_err(|error| Failure::of(error.into(), false))?;
+            body::whole("")
+        } else if must_flush || !link.reader.has_all_left() {
+            let home = pool.map(|pool| (pool.clone(), self.destination));
+            body::stream(Streamed::new(link, home, status.is_success()))
+        } else {
+            let all = link.reader.piece().map_err(|error| Failure::of(error.into(), false))?;
+            if let Some((pool, socket)) = pool.zip(link.into_reusable()) {
+                pool.put(self.destination, socket);
+            }
+            body::whole(all.unwrap_or_default())
+        };
+        Ok(head.map(|()| body))
     }
 
-    async fn connect(&self) -> Result<Link, Failure> {
+    async fn connect(&self) -> Result<Socket, Failure> {
         let connecting = async {
             let stream = TcpStream::connect(self.destination.address).await?;
             stream.set_nodelay(true)?;
             let probes = TcpKeepalive::new().with_time(Duration::from_secs(60));
             SockRef::from(&stream).set_tcp_keepalive(&probes)?;
-            let Some((config, name)) = &self.tls else { return Link::over(stream).await };
+            let Some((config, name)) = &self.tls else { return Ok(Box::new(stream) as Socket) };
             let name = ServerName::try_from(name.clone()).map_err(io::Error::other)?;
-            Link::over(TlsConnector::from(config.clone()).connect(name, stream).await?).await
+            io::Result::Ok(Box::new(
+                TlsConnector::from(config.clone()).connect(name, stream).await?,
+            ))
         };
-        let link =
+        let socket =
             timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|late| Err(late.into()));
-        link.map_err(|error| Failure::of(Refusal::ServerDown, &error))
+        socket.map_err(|error| Failure::new(Refusal::ServerDown, error.to_string()))
     }
 }

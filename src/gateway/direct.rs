@@ -17,7 +17,6 @@ use super::{
     authorize::Grant,
     client::{Client, Destination, Pool},
     forward::Call,
-    headers,
     outgoing::Outgoing,
     refusal::{Limit, Refusal},
     share::{Held, Thing, Usage},
@@ -65,24 +64,18 @@ impl Direct {
     pub async fn exchange(
         &self,
         call: &Call<'_>,
-        outgoing: &Outgoing,
+        outgoing: &mut Outgoing,
         destination: Destination,
     ) -> Result<(Response<Body>, [Held; 2]), Refusal> {
         let places = call.usage.share_of(&self.in_use, Thing::Connection, self.capacity);
         let places = places.ok_or(Refusal::Limited(Limit::PodShare))?;
         let host = HeaderValue::try_from(destination.address.to_string());
         let host = host.map_err(|_| Refusal::SandboxDown)?;
-        let headers = || {
-            let mut headers = call.headers_for(host.clone());
-            headers::remove(&mut headers, |name| FOR_THE_PROXY.contains(&name));
-            headers
-        };
         let target = &call.permit.target;
-        let (client, uri) = (
-            Client { pool: self.pool.clone(), destination, tls: None },
-            target.uri_at_pod(call.uri)?,
-        );
-        let response = outgoing.send(&client, &uri, headers).await;
+        let head =
+            call.head(&outgoing.method, &target.uri_at_pod(call.uri)?, &host, &FOR_THE_PROXY);
+        let client = Client { pool: self.pool.clone(), destination, tls: None };
+        let response = outgoing.send(&client, head).await;
         let mut response = response.map_err(|failure| match failure.refusal {
             Refusal::ServerDown => Refusal::SandboxDown,
             Refusal::ServerFailed => Refusal::SandboxFailed,

@@ -18,7 +18,7 @@ use crate::net::body::Body;
 type Outcome = Result<(Response<Body>, [Held; 2]), Refusal>;
 
 /// Moves on to another replica only while the request has not been sent.
-pub async fn with_server(call: &Call<'_>, outgoing: &Outgoing) -> Outcome {
+pub async fn with_server(call: &Call<'_>, outgoing: &mut Outgoing) -> Outcome {
     let (server, lane) = (&call.permit.server, Lane::of(call.permit.target.route, call.websocket));
     let (mut tried, mut resolved) = (Vec::<Arc<Replica>>::new(), false);
     let mut refusal = Refusal::ServerDown;
@@ -38,7 +38,12 @@ pub async fn with_server(call: &Call<'_>, outgoing: &Outgoing) -> Outcome {
     }
 }
 
-async fn attempt(call: &Call<'_>, outgoing: &Outgoing, replica: &Replica, lane: Lane) -> Outcome {
+async fn attempt(
+    call: &Call<'_>,
+    outgoing: &mut Outgoing,
+    replica: &Replica,
+    lane: Lane,
+) -> Outcome {
     let permit = &call.permit;
     let key = match permit.grant {
         Some(_) => permit.server_key(replica.key_use().await?)?,
@@ -51,14 +56,11 @@ async fn attempt(call: &Call<'_>, outgoing: &Outgoing, replica: &Replica, lane: 
     {
         return Err(Refusal::TenantNotReady);
     }
-    let headers = || {
-        let mut headers = call.headers_for(replica.host.clone());
-        if let Some(key) = key {
-            headers.insert(API_KEY, key.clone());
-        }
-        headers
-    };
     let uri = permit.target.uri_at_server(call.uri)?;
-    let response = outgoing.send(&replica.client, &uri, headers).await;
+    let mut head = call.head(&outgoing.method, &uri, &replica.host, &[]);
+    if let Some(key) = key {
+        head.add(&API_KEY, key);
+    }
+    let response = outgoing.send(&replica.client, head).await;
     Ok((response.map_err(|failure| replica.failed(failure))?, places))
 }

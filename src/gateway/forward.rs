@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method, Response, StatusCode, Uri, Version, header::ACCEPT_ENCODING,
+    HeaderMap, HeaderValue, Method, Response, StatusCode, Uri, Version,
+    header::{ACCEPT_ENCODING, HOST},
 };
 use hyper::body::Body as _;
 use sandgate_webhook::{Rule, Verdict, needs_own_stamps};
@@ -12,7 +13,7 @@ use sandgate_webhook::{Rule, Verdict, needs_own_stamps};
 use super::{
     admit, answer,
     authorize::{Grant, Permit},
-    client::Connection,
+    client::{Connection, Head},
     direct::Direct,
     exchange,
     headers::{self, Envelope},
@@ -80,12 +81,21 @@ impl<'a> Call<'a> {
         Outgoing { method, payload, connection, limit }
     }
 
-    pub fn headers_for(&self, receiver: HeaderValue) -> HeaderMap {
-        let mut headers = headers::onward(&self.headers, self.envelope, &self.host, receiver);
+    /// For the host `receiver`, which is not to get the caller's headers that are `withheld`.
+    pub fn head(
+        &self,
+        method: &Method,
+        uri: &Uri,
+        receiver: &HeaderValue,
+        withheld: &[&str],
+    ) -> Head {
+        let mut head = Head::new(method, uri);
+        head.add(&HOST, receiver);
+        headers::onward(&mut head, &self.headers, withheld, self.envelope, &self.host);
         if self.websocket {
-            headers::add_websocket(&mut headers);
+            headers::WEBSOCKET.iter().for_each(|(name, value)| head.add(name, value));
         }
-        headers
+        head
     }
 }
 
@@ -148,8 +158,8 @@ impl Forwarder {
         let body = if marks { mark::add(&body)? } else { body };
         let limit =
             if route.class == Class::Long { self.long_timeout } else { self.request_timeout };
-        let outgoing = call.outgoing(method, Payload::Whole(body.clone()), limit);
-        let (response, places) = exchange::with_server(call, &outgoing).await?;
+        let mut outgoing = call.outgoing(method, Payload::Whole(body.clone()), limit);
+        let (response, places) = exchange::with_server(call, &mut outgoing).await?;
 
         let inspect = |answer: Bytes| {
             if route.creates_sandbox() {
@@ -192,10 +202,10 @@ impl Forwarder {
             None => None,
         };
         record.direct = pod.is_some();
-        let outgoing = call.outgoing(method, payload, self.long_timeout);
+        let mut outgoing = call.outgoing(method, payload, self.long_timeout);
         let (mut response, places) = match pod {
-            Some((direct, pod)) => direct.exchange(call, &outgoing, pod).await?,
-            None => exchange::with_server(call, &outgoing).await?,
+            Some((direct, pod)) => direct.exchange(call, &mut outgoing, pod).await?,
+            None => exchange::with_server(call, &mut outgoing).await?,
         };
 
         let cut = || {
@@ -210,7 +220,7 @@ impl Forwarder {
             return Ok(handshake.open(response, cut(), &self.drain));
         }
         match pod {
-            Some(_) => answer::for_caller(&mut response),
+            Some(_) => headers::for_caller(response.headers_mut()),
             None => response = answer::of_server(call, response, self.long_timeout, Ok).await?,
         }
         Ok(response.map(|body| body::relay(body, |it| it.until(cut()))))

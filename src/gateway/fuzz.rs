@@ -7,6 +7,7 @@ use sandgate_tenancy::{
     access::{Basis, Principal},
 };
 
+pub use super::client::fuzz::answer;
 use super::{
     authenticate::Identity,
     caller::Caller,

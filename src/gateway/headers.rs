@@ -1,17 +1,17 @@
 //! Which headers cross the gateway. Strip first and add last, so that nothing a caller sends can
 //! remove or shadow what the gateway adds.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Version,
-    header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, UPGRADE},
+    header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE},
 };
 use sandgate_tenancy::is_token;
 use uuid::{Uuid, fmt::Simple};
 
-use super::refusal::Refusal;
+use super::{client::Head, refusal::Refusal};
 use crate::net::{MAX_HEAD_BYTES, Peer};
 
 pub const API_KEY: HeaderName = HeaderName::from_static("open-sandbox-api-key");
@@ -52,7 +52,7 @@ pub fn check<B>(request: &Request<B>, peer: &Peer) -> Result<HeaderValue, Refusa
 }
 
 /// Whether the body has a transfer coding that hyper does not undo, and the next hop would not hear of.
-pub fn is_coded(headers: &HeaderMap) -> bool {
+fn is_coded(headers: &HeaderMap) -> bool {
     let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
     codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
 }
@@ -81,34 +81,33 @@ pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
     has(CONNECTION, b"upgrade") && has(UPGRADE, b"websocket")
 }
 
-pub fn add_websocket(headers: &mut HeaderMap) {
-    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
-    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-}
+pub const WEBSOCKET: [(HeaderName, HeaderValue); 2] = [
+    (CONNECTION, HeaderValue::from_static("upgrade")),
+    (UPGRADE, HeaderValue::from_static("websocket")),
+];
 
-/// The caller's headers as a server or a sandbox gets them. `dialled` and `receiver` are hosts.
+/// Adds the caller's headers as a server or a sandbox gets them, less those that are `withheld` from
+/// it. `dialled` is the gateway's host.
 pub fn onward(
+    head: &mut Head,
     callers: &HeaderMap,
+    withheld: &[&str],
     envelope: &Envelope,
     dialled: &HeaderValue,
-    receiver: HeaderValue,
-) -> HeaderMap {
-    let mut headers = HeaderMap::with_capacity(callers.len() + 6);
+) {
+    let named: HashSet<_> = named_by_connection(callers).collect();
+    let stays =
+        |name: &str| is_hop_by_hop(name) || is_ours_to_set(name) || withheld.contains(&name);
     for (name, value) in callers {
-        if !is_among(name, |name| is_hop_by_hop(name) || is_ours_to_set(name)) {
-            headers.append(name, value.clone());
+        if !is_among(name, stays) && !named.contains(name) {
+            head.add(name, value);
         }
     }
-    for name in named_by_connection(callers) {
-        headers.remove(name);
-    }
     let scheme = if envelope.secure { "https" } else { "http" };
-    headers.insert(HOST, receiver);
-    headers.insert(FORWARDED_FOR, envelope.peer.address.clone());
-    headers.insert(FORWARDED_HOST, dialled.clone());
-    headers.insert(FORWARDED_PROTO, HeaderValue::from_static(scheme));
-    headers.insert(REQUEST_ID, envelope.request_id.clone());
-    headers
+    head.add(&FORWARDED_FOR, &envelope.peer.address);
+    head.add(&FORWARDED_HOST, dialled);
+    head.add(&FORWARDED_PROTO, &HeaderValue::from_static(scheme));
+    head.add(&REQUEST_ID, &envelope.request_id);
 }
 
 /// The server's headers as the caller gets them. A sandbox shares the gateway's origin, so it must
@@ -118,10 +117,6 @@ pub fn for_caller(headers: &mut HeaderMap) {
         headers.remove(name);
     }
     headers.remove(CONNECTION);
-    // hyper reads "2, 2" as 2, which the next parser may not. Without it, the answer is framed anew.
-    if tokens(headers, CONTENT_LENGTH).nth(1).is_some() {
-        headers.remove(CONTENT_LENGTH);
-    }
     remove(headers, |name| is_hop_by_hop(name) || name == "alt-svc");
 }
 
@@ -136,13 +131,13 @@ fn is_ours_to_set(name: &str) -> bool {
         // Credentials.
         || matches!(name, "authorization" | "cookie" | "open-sandbox-api-key")
         // Claims about who is calling, and from where.
-        || matches!(name, "forwarded" | "x-real-ip")
+        || matches!(name, "forwarded" | "x-real-ip" | "x-request-id")
         || ["x-forwarded-", "x-remote-", "x-sandgate-", "impersonate-"].iter().any(|start| name.starts_with(start))
         // These pick the sandbox at an ingress behind the server, whatever its tenant.
         || matches!(name, "opensandbox-ingress-to" | "open-sandbox-ingress")
 }
 
-pub fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
     for name in headers.keys().filter(|name| is_among(name, &unwanted)).cloned().collect::<Vec<_>>()
     {
         headers.remove(name);

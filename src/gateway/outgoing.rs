@@ -3,10 +3,7 @@
 use std::{pin::pin, time::Duration};
 
 use bytes::Bytes;
-use http::{
-    HeaderMap, HeaderValue, Method, Request, Response, Uri,
-    header::{CONTENT_LENGTH, TRANSFER_ENCODING},
-};
+use http::{Method, Response};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::{
@@ -15,12 +12,12 @@ use tokio::{
 };
 
 use super::{
-    client::{Client, Connection, Failure},
+    client::{Client, Connection, Failure, Head, Upload},
     refusal::Refusal,
 };
 use crate::net::{
     RequestBody,
-    body::{self, Body, BodyError, Offered, Relay},
+    body::{Body, Relay},
 };
 
 pub struct Outgoing {
@@ -33,59 +30,34 @@ pub struct Outgoing {
 
 pub enum Payload {
     Whole(Bytes),
-    Upload(Upload),
-}
-
-pub struct Upload {
-    body: Offered,
-    length: Option<u64>,
-    /// Changes with each piece, and holds the error if the caller's side fails.
-    progress: watch::Receiver<Option<BodyError>>,
+    /// Absent once it has begun to leave. The receiver hears of each piece.
+    Upload(Option<Upload>, watch::Receiver<()>),
 }
 
 impl Payload {
     pub fn upload(body: Relay<RequestBody>) -> Self {
+        // Framing comes from what hyper parsed, never from the caller's headers.
         let length = body.size_hint().exact();
-        let (moved, progress) = watch::channel(None);
-        let failed = moved.clone();
-        let body = body
-            .inspect_frame(move |_| moved.send_modify(|_| {}))
-            .inspect_err(move |error| failed.send_modify(|fault| *fault = Some(*error)));
-        Self::Upload(Upload { body: Offered::new(body::stream(body)), length, progress })
+        let (moved, progress) = watch::channel(());
+        let body = body.inspect_frame(move |_| moved.send_replace(())).boxed_unsync();
+        Self::Upload(Some(Upload::new(body, length)), progress)
     }
 }
 
 impl Outgoing {
     /// A GET may meet a pooled connection just as the other end closes it, and is then sent once
     /// more. No other request is: the other end may have acted on it.
-    pub async fn send(
-        &self,
-        client: &Client,
-        uri: &Uri,
-        headers: impl Fn() -> HeaderMap,
-    ) -> Result<Response<Body>, Failure> {
-        let request = |body| {
-            let mut request = Request::new(body);
-            (*request.method_mut(), *request.uri_mut()) = (self.method.clone(), uri.clone());
-            *request.headers_mut() = headers();
-            request
-        };
-        let body = match &self.payload {
-            Payload::Whole(body) => body,
-            Payload::Upload(upload) => {
-                let request = request(body::stream(upload.body.clone()));
-                return Box::pin(upload.send(client, request, self.limit)).await;
+    pub async fn send(&mut self, client: &Client, head: Head) -> Result<Response<Body>, Failure> {
+        let mut request = match &mut self.payload {
+            Payload::Whole(body) => head.with_body(body),
+            Payload::Upload(upload, progress) => {
+                return Box::pin(send_upload(client, head, upload, progress, self.limit)).await;
             }
         };
-        let repeatable = self.method == Method::GET;
+        let (repeatable, mut connection) = (self.method == Method::GET, self.connection);
         let exchange = async {
-            let mut connection = self.connection;
             loop {
-                let mut request = request(body::whole(body.clone()));
-                if !repeatable {
-                    request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
-                }
-                match client.send(request, connection).await {
+                match client.send(&mut request, connection).await {
                     Err(Failure { reused: true, .. }) if repeatable => {}
                     outcome => return outcome,
                 }
@@ -96,31 +68,25 @@ impl Outgoing {
     }
 }
 
-impl Upload {
-    async fn send(
-        &self,
-        client: &Client,
-        mut request: Request<Body>,
-        limit: Duration,
-    ) -> Result<Response<Body>, Failure> {
-        // Framing comes from what hyper parsed, never from the caller's headers.
-        let (name, value) = match self.length {
-            Some(length) => (CONTENT_LENGTH, length.into()),
-            None => (TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
-        };
-        request.headers_mut().insert(name, value);
-        let mut progress = self.progress.clone();
-        let mut exchange = pin!(client.send(request, Connection::Pooled));
-        let outcome = loop {
+/// Leaves `upload` in its place if none of it has left, for another replica to take.
+async fn send_upload(
+    client: &Client,
+    head: Head,
+    upload: &mut Option<Upload>,
+    progress: &mut watch::Receiver<()>,
+    limit: Duration,
+) -> Result<Response<Body>, Failure> {
+    let mut request = head.with_upload(upload.take().ok_or(Refusal::ServerFailed)?);
+    let outcome = {
+        let mut exchange = pin!(client.send(&mut request, Connection::Pooled));
+        loop {
             tokio::select! {
                 outcome = &mut exchange => break outcome,
                 Ok(()) = progress.changed() => {}
-                () = sleep(limit) => return Err(Refusal::ServerTooSlow.into()),
+                () = sleep(limit) => break Err(Refusal::ServerTooSlow.into()),
             }
-        };
-        outcome.map_err(|failure| match *progress.borrow() {
-            Some(error) => Refusal::of_callers_body(error, usize::MAX).into(),
-            None => failure,
-        })
-    }
+        }
+    };
+    *upload = request.upload;
+    outcome
 }

@@ -9,20 +9,19 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
-use http::{HeaderValue, Request, StatusCode, Uri, header::HOST, uri::Scheme};
+use http::{HeaderValue, Method, StatusCode, Uri, header::HOST, uri::Scheme};
 use sandgate_tenancy::Origin;
 use tokio::{sync::Mutex, time::timeout};
 use tracing::{error, info, warn};
 use uuid::Uuid;
 
 use super::{
-    client::{Client, Connection, Destination, Failure},
+    client::{Client, Connection, Destination, Failure, Head},
     headers::{self, API_KEY},
     refusal::Refusal,
     server::Settings,
     share::Usage,
 };
-use crate::net::body;
 
 const API_PROBE: &str = "/v1/sandboxes";
 const PROXY_PROBE: &str = "/v1/sandboxes/sandgate-key-check/proxy/1";
@@ -157,10 +156,11 @@ impl Replica {
     }
 
     async fn probe(&self, path: &'static str, key: HeaderValue) -> Result<StatusCode, Failure> {
-        let mut request = Request::new(body::whole(""));
-        *request.uri_mut() = Uri::from_static(path);
-        request.headers_mut().extend([(HOST, self.host.clone()), (API_KEY, key)]);
-        match timeout(self.timeout, self.client.send(request, Connection::Fresh)).await {
+        let mut head = Head::new(&Method::GET, &Uri::from_static(path));
+        head.add(&HOST, &self.host);
+        head.add(&API_KEY, &key);
+        let mut request = head.with_body(b"");
+        match timeout(self.timeout, self.client.send(&mut request, Connection::Fresh)).await {
             Ok(Ok(response)) => Ok(response.status()),
             // The caller's own request has not been sent.
             Ok(Err(failure)) => Err(Failure { refusal: Refusal::ServerDown, ..failure }),

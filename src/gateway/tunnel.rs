@@ -16,7 +16,7 @@ use tokio::{
 };
 use tracing::debug;
 
-use super::headers;
+use super::{client, headers};
 use crate::net::{
     Drain,
     body::{self, Body},
@@ -44,10 +44,13 @@ impl Handshake {
         cut: impl Future<Output = ()> + Send + 'static,
         drain: &Drain,
     ) -> Response<Body> {
-        let (caller, server) = (self.caller, upgrade::on(&mut response));
+        let (caller, server) = (self.caller, client::switched(&mut response));
         let relay = async {
-            let (caller, server) = tokio::try_join!(caller, server).map_err(io::Error::other)?;
-            copy_bidirectional(&mut TokioIo::new(caller), &mut TokioIo::new(server)).await
+            let (mut server, first) = server.ok_or(io::ErrorKind::NotConnected)?;
+            let mut caller = TokioIo::new(caller.await.map_err(io::Error::other)?);
+            caller.write_all(&{ first }).await?;
+            caller.flush().await?;
+            copy_bidirectional(&mut caller, &mut server).await
         };
         drain.spawn(async {
             tokio::select! {
@@ -56,7 +59,7 @@ impl Handshake {
             }
         });
         headers::for_caller(response.headers_mut());
-        headers::add_websocket(response.headers_mut());
+        response.headers_mut().extend(headers::WEBSOCKET);
         response.map(|_| body::whole(""))
     }
 
@@ -68,7 +71,7 @@ impl Handshake {
         let mut response = Response::new(body::whole(""));
         *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
         response.headers_mut().insert(SEC_WEBSOCKET_ACCEPT, STANDARD.encode(proof).parse().ok()?);
-        headers::add_websocket(response.headers_mut());
+        response.headers_mut().extend(headers::WEBSOCKET);
         let closing = async move {
             let mut caller = TokioIo::new(self.caller.await.map_err(io::Error::other)?);
             caller.write_all(&[[0x88, 2], code.to_be_bytes()].concat()).await?;

@@ -2,7 +2,7 @@
 
 use std::{
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -12,14 +12,14 @@ use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
 use tokio::{
-    sync::mpsc,
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::{Sleep, sleep, timeout},
 };
 
 /// Held whole, or passed on as it arrives.
 pub type Body = Either<Full<Bytes>, Streaming>;
 
-type Streaming = UnsyncBoxBody<Bytes, BodyError>;
+pub type Streaming = UnsyncBoxBody<Bytes, BodyError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BodyError {
@@ -105,26 +105,18 @@ pub fn holding(body: Body, guard: impl Send + 'static) -> Body {
     }))
 }
 
-/// A body that can be offered to one connection after another, until one starts to read it.
-#[derive(Clone)]
-pub struct Offered(Arc<Mutex<Body>>);
+/// HTTP/2 limits the bytes that wait for a caller, but not their pieces, each of which costs memory.
+const WAITING_PIECES: usize = 4;
 
-impl Offered {
-    pub fn new(body: Body) -> Self {
-        Self(Arc::new(Mutex::new(body)))
-    }
+/// A piece that keeps its place until it has been sent.
+struct Waiting {
+    data: Bytes,
+    _place: OwnedSemaphorePermit,
 }
 
-impl HttpBody for Offered {
-    type Data = Bytes;
-    type Error = BodyError;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let mut body = self.0.lock().map_err(|_| BodyError::Broken)?;
-        Pin::new(&mut *body).poll_frame(cx).map_err(|_| BodyError::Broken)
+impl AsRef<[u8]> for Waiting {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
     }
 }
 
@@ -135,11 +127,14 @@ pub fn pump(
 ) -> Body {
     let (sender, mut receiver) = mpsc::channel(1);
     tokio::spawn(async move {
-        loop {
+        let places = Arc::new(Semaphore::new(WAITING_PIECES));
+        while let Ok(Ok(_place)) = timeout(limit, places.clone().acquire_owned()).await {
             let frame = tokio::select! {
                 frame = source.frame() => frame,
                 () = sender.closed() => return,
             };
+            let hold = |data| Bytes::from_owner(Waiting { data, _place });
+            let frame = frame.map(|frame| frame.map(|it| it.map_data(hold)));
             let last = !matches!(frame, Some(Ok(_)));
             if sender.send_timeout(frame, limit).await.is_err() || last {
                 return;

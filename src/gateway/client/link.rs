@@ -1,167 +1,168 @@
-//! One HTTP/1.1 connection, driven by the task whose request it carries.
-//!
-//! hyper expects a task for each connection. Handing every request and answer over to one costs more
-//! than all of the gateway's decisions together.
+//! One request and its answer on one connection, in the task of the caller's request.
 
 use std::{
+    cell::RefCell,
     future::poll_fn,
     io,
-    pin::{Pin, pin},
-    sync::Arc,
-    task::{Context, Poll, Waker},
+    pin::Pin,
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
-use http::{Request, Response};
-use hyper::{
-    body::{Body as _, Incoming},
-    client::conn::{TrySendError, http1},
-};
-use hyper_util::rt::TokioIo;
+use bytes::{Buf, Bytes};
+use http::Response;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncWrite, ReadBuf},
     task::unconstrained,
     time::timeout,
 };
 
 use super::{
-    Destination, Pool,
-    streamed::{Streamed, Then},
+    reader::{Reader, Unreadable},
+    request::{Request, Upload},
 };
-use crate::net::body::{self, Body, BodyError};
+use crate::net::body::BodyError;
 
-/// Bounds an answer's head, and what is held of a body at one time.
-const BUFFER_BYTES: usize = 128 << 10;
-
-/// For the rest of an upload, once its answer is complete.
+/// For the rest of a request, once its answer is complete.
 const FLUSH_LIMIT: Duration = Duration::from_secs(600);
 
-type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
+thread_local! {
+    /// One for all connections, so that a quiet one has none, and it stays in the cache.
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 128 << 10]);
+}
 
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
+
+pub type Socket = Box<dyn Stream>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error(transparent)]
+    Network(#[from] io::Error),
+    #[error(transparent)]
+    Answer(#[from] Unreadable),
+    #[error(transparent)]
+    Caller(#[from] BodyError),
+}
+
+/// The other end may answer before it has read the request, so sending goes on beside reading.
 pub struct Link {
-    sender: http1::SendRequest<Body>,
-    /// Does all reading and writing. Absent once the connection has ended. Only ever borrowed
-    /// mutably; the mutex lets a pool hold it.
-    driver: std::sync::Mutex<Option<Driver>>,
+    socket: Socket,
+    unsent: Bytes,
+    upload: Option<Upload>,
+    sending: Sending,
+    pub reader: Reader,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sending {
+    UnderWay,
+    Done,
+    /// The other end has stopped reading. What it answered may still be there.
+    Refused,
+}
+
+/// Whether a connection that has been waiting is still open, and has said nothing unasked.
+pub async fn is_quiet(socket: &mut Socket) -> bool {
+    // Or tokio may report silence only to give other tasks a turn.
+    unconstrained(poll_fn(|cx| Poll::Ready(poll_read(socket, cx, |_| ()).is_pending()))).await
+}
+
+fn poll_read<T>(
+    socket: &mut Socket,
+    cx: &mut Context,
+    with: impl FnOnce(&[u8]) -> T,
+) -> Poll<io::Result<T>> {
+    READ_BUFFER.with_borrow_mut(|buffer| {
+        let mut buffer = ReadBuf::new(buffer);
+        Pin::new(socket).poll_read(cx, &mut buffer).map_ok(|()| with(buffer.filled()))
+    })
 }
 
 impl Link {
-    pub async fn over(
-        io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    ) -> io::Result<Self> {
-        let handshake = http1::Builder::new()
-            .writev(false)
-            .max_buf_size(BUFFER_BYTES)
-            .handshake(TokioIo::new(io));
-        let (sender, connection) = handshake.await.map_err(io::Error::other)?;
-        let driver: Driver = Box::pin(connection.with_upgrades());
-        Ok(Self { sender, driver: Some(driver).into() })
+    pub fn new(socket: Socket, request: &mut Request) -> Self {
+        let (unsent, upload) = (request.start.clone(), request.upload.take());
+        Self { socket, unsent, upload, sending: Sending::UnderWay, reader: Reader::default() }
     }
 
-    /// An error reaches the answer or its body too, so it needs no handling here.
-    pub fn drive(&mut self, cx: &mut Context) {
-        if let Ok(driver) = self.driver.get_mut() {
-            driver.take_if(|driver| driver.as_mut().poll(cx).is_ready());
-        }
-    }
-
-    pub async fn send(
-        &mut self,
-        request: Request<Body>,
-    ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
-        // The answer can only arrive while we drive, so it need not wake us. Nor may it be put off.
-        let mut answer = pin!(unconstrained(self.sender.try_send_request(request)));
-        poll_fn(|cx| {
-            self.drive(cx);
-            answer.as_mut().poll(&mut nobody())
-        })
-        .await
-    }
-
-    /// A body that came with its head is handed over whole. Any other takes the connection along.
-    pub fn deliver(
-        self,
-        response: Response<Incoming>,
-        pool: Option<&Arc<Pool>>,
-        destination: Destination,
-    ) -> Response<Body> {
-        response.map(|mut body| {
-            let first = match Pin::new(&mut body).poll_frame(&mut nobody()) {
-                Poll::Ready(Some(frame)) => Some(frame),
-                _ => None,
-            };
-            if body.is_end_stream() && !matches!(first, Some(Err(_))) {
-                if let Some(pool) = pool {
-                    self.rest(pool, destination);
-                }
-                return body::whole(
-                    first.and_then(|it| it.ok()?.into_data().ok()).unwrap_or_default(),
-                );
+    pub fn poll_head(&mut self, cx: &mut Context) -> Poll<Result<Response<()>, Fault>> {
+        let _ = self.poll_send(cx)?;
+        loop {
+            ready!(self.poll_fill(cx))?;
+            if let Some(head) = self.reader.head()? {
+                return Poll::Ready(Ok(head));
             }
-            let then = pool.map_or(Then::Close, |pool| Then::Rest(pool.clone(), destination));
-            body::stream(Streamed::new(first, body, self, then))
-        })
+        }
     }
 
-    /// For the answer to an upload, which may come before all of that has left. Success does not end
-    /// until it has. Only closing the connection tells when that is, so it is not used again.
-    pub async fn finish(self, response: Response<Incoming>) -> Result<Response<Body>, BodyError> {
-        let then = if response.status().is_success() { Then::Flush } else { Then::Close };
-        if !response.body().is_end_stream() {
-            return Ok(response.map(|body| body::stream(Streamed::new(None, body, self, then))));
+    /// `None` at the body's end.
+    pub fn poll_piece(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, Fault>> {
+        let _ = self.poll_send(cx)?;
+        loop {
+            let piece = self.reader.piece()?;
+            if piece.is_some() || self.reader.left() == Some(0) {
+                return Poll::Ready(Ok(piece));
+            }
+            ready!(self.poll_fill(cx))?;
         }
-        if matches!(then, Then::Flush) {
-            self.flush().await?;
-        }
-        Ok(response.map(|_| body::whole("")))
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.sending == Sending::UnderWay
     }
 
     /// The other end has answered, so it is free to close. Only the caller's side can fail.
-    pub async fn flush(self) -> Result<(), BodyError> {
-        drop(self.sender);
-        let Ok(Some(driver)) = self.driver.into_inner() else { return Ok(()) };
-        match timeout(FLUSH_LIMIT, driver).await {
-            Err(_) => Err(BodyError::TooSlow),
-            Ok(Err(error)) if error.is_user() => Err(BodyError::Broken),
-            Ok(_) => Ok(()),
-        }
-    }
-
-    pub fn rest(mut self, pool: &Pool, destination: Destination) {
-        self.drive(&mut nobody());
-        if self.sender.is_ready() {
-            pool.put(destination, self);
-        }
-    }
-}
-
-fn nobody() -> Context<'static> {
-    Context::from_waker(Waker::noop())
-}
-
-#[cfg(test)]
-mod tests {
-    use http::header::TRANSFER_ENCODING;
-    use http_body_util::StreamBody;
-    use tokio::{
-        io::{AsyncReadExt, AsyncWriteExt, duplex},
-        time::Instant,
-    };
-
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn an_upload_that_outlasts_its_answer_is_given_up() {
-        let (ours, mut theirs) = duplex(1024);
-        let mut link = Link::over(ours).await.unwrap();
-        let endless = body::stream(StreamBody::new(futures_util::stream::pending()));
-        let request = Request::post("/").header(TRANSFER_ENCODING, "chunked").body(endless);
-        let (answer, ()) = tokio::join!(link.send(request.unwrap()), async {
-            theirs.read_u8().await.unwrap();
-            theirs.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+    pub async fn flush(mut self) -> Result<(), BodyError> {
+        let flushed = poll_fn(|cx| {
+            if self.poll_send(cx)?.is_pending() {
+                while let Ok(1..) = ready!(poll_read(&mut self.socket, cx, <[u8]>::len)) {}
+            }
+            Poll::Ready(Ok(()))
         });
-        let began = Instant::now();
-        assert_eq!(link.finish(answer.unwrap()).await.err(), Some(BodyError::TooSlow));
-        assert_eq!(began.elapsed(), FLUSH_LIMIT);
+        timeout(FLUSH_LIMIT, flushed).await.unwrap_or(Err(BodyError::TooSlow))
+    }
+
+    /// The connection, if it can carry another request. The other end may have left an upload unread.
+    pub fn into_reusable(self) -> Option<Socket> {
+        let was_read = self.sending == Sending::Done && self.upload.is_none();
+        (was_read && self.reader.allows_another()).then_some(self.socket)
+    }
+
+    /// After a 101: the connection, and what has been read of the new protocol.
+    pub fn into_switched(self) -> (Socket, Bytes) {
+        (self.socket, self.reader.into_rest())
+    }
+
+    fn poll_fill(&mut self, cx: &mut Context) -> Poll<Result<(), Fault>> {
+        let fed = ready!(poll_read(&mut self.socket, cx, |bytes| self.reader.feed(bytes)))?;
+        Poll::Ready(Ok(fed?))
+    }
+
+    fn poll_send(&mut self, cx: &mut Context) -> Poll<Result<(), BodyError>> {
+        while self.is_sending() {
+            if ready!(self.poll_write(cx)).is_err() {
+                self.sending = Sending::Refused;
+            } else if let Some(upload) = &mut self.upload
+                && let Some(next) = ready!(upload.poll_next(cx))?
+            {
+                self.unsent = next;
+            } else {
+                self.sending = Sending::Done;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        while !self.unsent.is_empty() {
+            match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.unsent))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.unsent.advance(written),
+            }
+        }
+        self.unsent = Bytes::new();
+        Pin::new(&mut self.socket).poll_flush(cx)
     }
 }

@@ -1,4 +1,4 @@
-//! An answer's body that is still arriving, with the connection that it arrives on.
+//! An answer's body, and what becomes of the connection at its end.
 
 use std::{
     pin::Pin,
@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::sleep;
 
 use super::{Destination, Pool, link::Link};
@@ -19,30 +19,30 @@ use crate::net::body::BodyError;
 /// command that crashed. So an error is held back for this long, which a slow caller may miss.
 const GRACE: Duration = Duration::from_millis(100);
 
-/// What becomes of the connection at the end of the body.
-pub enum Then {
-    Close,
-    Flush,
-    Rest(Arc<Pool>, Destination),
-}
-
 /// Dropped before its end, it closes the connection.
 pub struct Streamed {
-    /// Read, and not passed on yet.
-    held: Option<hyper::Result<Frame<Bytes>>>,
-    body: Incoming,
-    link: Option<(Link, Then)>,
+    link: Option<Link>,
+    home: Option<(Arc<Pool>, Destination)>,
+    /// Success does not end until all of the request has left.
+    is_success: bool,
     before_the_end: Option<BoxFuture<'static, Result<(), BodyError>>>,
+    last: Option<Bytes>,
 }
 
 impl Streamed {
-    pub fn new(
-        held: Option<hyper::Result<Frame<Bytes>>>,
-        body: Incoming,
-        link: Link,
-        then: Then,
-    ) -> Self {
-        Self { held, body, link: Some((link, then)), before_the_end: None }
+    pub fn new(link: Link, home: Option<(Arc<Pool>, Destination)>, is_success: bool) -> Self {
+        Self { link: Some(link), home, is_success, before_the_end: None, last: None }
+    }
+
+    fn end(&mut self) -> Option<()> {
+        let link = self.link.take()?;
+        if self.is_success && link.is_sending() {
+            self.before_the_end = Some(Box::pin(link.flush()));
+        } else {
+            let (pool, destination) = self.home.take()?;
+            pool.put(destination, link.into_reusable()?);
+        }
+        Some(())
     }
 }
 
@@ -51,40 +51,38 @@ impl Body for Streamed {
     type Error = BodyError;
 
     fn poll_frame(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let Self { held, body, link, before_the_end } = self.get_mut();
-        if let Some((open, _)) = link {
-            open.drive(cx);
-            if held.is_none() {
-                *held = ready!(Pin::new(&mut *body).poll_frame(cx));
-            }
-            let broken = matches!(held, Some(Err(_)));
-            let more = matches!(held, Some(Ok(frame)) if frame.is_data()) && !body.is_end_stream();
-            match link.take_if(|_| !more) {
-                _ if broken => *before_the_end = Some(Box::pin(sleep(GRACE).map(Ok))),
-                Some((link, Then::Flush)) => *before_the_end = Some(Box::pin(link.flush())),
-                Some((link, Then::Rest(pool, destination))) => link.rest(&pool, destination),
-                Some((_, Then::Close)) | None => {}
+        if let Some(link) = &mut self.link {
+            match ready!(link.poll_piece(cx)) {
+                Ok(Some(piece)) if link.reader.left() != Some(0) => {
+                    return Poll::Ready(Some(Ok(Frame::data(piece))));
+                }
+                Ok(last) => {
+                    self.last = last;
+                    self.end();
+                }
+                Err(_) => {
+                    let failing = sleep(GRACE).map(|()| Err(BodyError::Broken));
+                    (self.link, self.before_the_end) = (None, Some(failing.boxed()));
+                }
             }
         }
-        if let Some(wait) = before_the_end {
+        if let Some(wait) = &mut self.before_the_end {
             let outcome = ready!(wait.as_mut().poll(cx));
-            *before_the_end = None;
+            self.before_the_end = None;
             outcome?;
         }
-        Poll::Ready(held.take().map(|frame| frame.map_err(|_| BodyError::Broken)))
+        Poll::Ready(self.last.take().map(|last| Ok(Frame::data(last))))
     }
 
     fn size_hint(&self) -> SizeHint {
-        let held = self.held.iter().flatten().filter_map(Frame::data_ref).map(Bytes::len);
-        let held = held.sum::<usize>() as u64;
-        let rest = self.body.size_hint().exact();
-        rest.map_or_else(SizeHint::new, |it| SizeHint::with_exact(it + held))
+        let left = self.link.as_ref().and_then(|link| link.reader.left());
+        left.map_or_else(SizeHint::new, SizeHint::with_exact)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.held.is_none() && self.body.is_end_stream()
+        self.link.is_none() && self.before_the_end.is_none() && self.last.is_none()
     }
 }

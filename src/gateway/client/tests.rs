@@ -1,0 +1,153 @@
+use futures_util::{StreamExt, stream};
+use http::{Method, Uri};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex},
+    join,
+    time::{Instant, sleep},
+};
+use uuid::Uuid;
+
+use super::*;
+
+const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+
+/// A client whose pool has one connection, and the other end of that.
+fn connected() -> (Client, DuplexStream) {
+    let destination = Destination { address: ([127, 0, 0, 1], 0).into(), owner: Uuid::nil() };
+    let (pool, (ours, theirs)) = (Pool::new(8), duplex(1024));
+    pool.put(destination, Box::new(ours));
+    (Client { pool, destination, tls: None }, theirs)
+}
+
+fn head(method: Method) -> Head {
+    Head::new(&method, &Uri::from_static("/a?b"))
+}
+
+fn upload(pieces: &'static [&str], length: Option<u64>, ends: bool) -> Request {
+    let frames = stream::iter(pieces).map(|it| Ok(Frame::data(it.as_bytes().into())));
+    let frames = frames.chain(stream::pending().take(usize::from(!ends)));
+    head(Method::PUT).with_upload(Upload::new(StreamBody::new(frames).boxed_unsync(), length))
+}
+
+/// Answers once the request has begun. Returns what was sent by then, and the outcome.
+async fn exchange(
+    (client, theirs): &mut (Client, DuplexStream),
+    mut request: Request,
+    answer: &[u8],
+) -> (String, Result<Bytes, Refusal>) {
+    let asking = async {
+        let answer =
+            client.send(&mut request, Connection::Pooled).await.map_err(|it| it.refusal)?;
+        Ok(answer.collect().await.map_err(|_| Refusal::ServerFailed)?.to_bytes())
+    };
+    let (outcome, sent) = join!(biased; asking, async {
+        let mut sent = Vec::with_capacity(1024);
+        theirs.read_buf(&mut sent).await.unwrap();
+        let _ = theirs.write_all(answer).await;
+        sent
+    });
+    (String::from_utf8(sent).unwrap(), outcome)
+}
+
+fn is_kept((client, _): &(Client, DuplexStream)) -> bool {
+    client.pool.take(&client.destination).is_some()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_body_decides_the_framing() {
+    for (request, method, rest, kept) in [
+        (head(Method::GET).with_body(b""), "GET", "\r\n", true),
+        (head(Method::GET).with_body(b"x"), "GET", "content-length: 1\r\n\r\nx", true),
+        (head(Method::POST).with_body(b""), "POST", "content-length: 0\r\n\r\n", true),
+        (upload(&["a", "", "bc"], Some(3), true), "PUT", "content-length: 3\r\n\r\nabc", false),
+        (
+            upload(&["a", "", "0123456789"], None, true),
+            "PUT",
+            "transfer-encoding: chunked\r\n\r\n1\r\na\r\na\r\n0123456789\r\n0\r\n\r\n",
+            false,
+        ),
+    ] {
+        let mut ends = connected();
+        let expected = format!("{method} /a?b HTTP/1.1\r\n{rest}");
+        assert_eq!(exchange(&mut ends, request, OK).await, (expected, Ok("ok".into())));
+        assert_eq!(is_kept(&ends), kept, "{rest}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_belies_its_length_fails_and_sends_no_more() {
+    for pieces in [&["a"][..], &["a", "bc"]] {
+        let (sent, outcome) = exchange(&mut connected(), upload(pieces, Some(2), true), OK).await;
+        assert!(sent.ends_with("\r\n\r\na") && matches!(outcome, Err(Refusal::Malformed(_))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_outlasts_its_success_is_given_up() {
+    let (began, done) = (Instant::now(), b"HTTP/1.1 204 No Content\r\n\r\n");
+    let (_, outcome) = exchange(&mut connected(), upload(&[], None, false), done).await;
+    assert_eq!((outcome, began.elapsed().as_secs()), (Err(Refusal::ClientTooSlow), 600));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_does_not_wait_for_the_rest_of_the_request() {
+    let refusal = b"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno";
+    for request in [upload(&["a"], None, false), head(Method::POST).with_body(&[b'x'; 9999])] {
+        let mut ends = connected();
+        assert_eq!(exchange(&mut ends, request, refusal).await.1, Ok("no".into()));
+        assert!(!is_kept(&ends));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_is_read_though_its_sender_has_gone() {
+    let (client, mut theirs) = connected();
+    let mut request = head(Method::POST).with_body(&[b'x'; 9999]);
+    let (answer, ()) = join!(biased; client.send(&mut request, Connection::Pooled), async move {
+        theirs.write_all(OK).await.unwrap();
+    });
+    assert_eq!(answer.ok().unwrap().collect().await.unwrap().to_bytes(), "ok");
+    assert!(client.pool.take(&client.destination).is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_streamed_answer_frees_its_connection_only_at_its_end() {
+    let chunked = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n";
+    for (start, end) in [(&OK[..OK.len() - 1], &b"k"[..]), (chunked, b"0\r\n\r\n")] {
+        for is_read in [true, false] {
+            let (client, mut theirs) = connected();
+            let mut request = head(Method::GET).with_body(b"");
+            let sending = client.send(&mut request, Connection::Pooled);
+            let (answer, _) = join!(biased; sending, theirs.write_all(start));
+            theirs.write_all(end).await.unwrap();
+            if let Some(answer) = answer.ok().filter(|_| is_read) {
+                assert_eq!(answer.collect().await.unwrap().to_bytes(), "ok");
+            }
+            assert_eq!(is_kept(&(client, theirs)), is_read);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_spoke_unasked_or_closed_is_passed_over() {
+    let mut ends = connected();
+    let ((talkative, mut its_end), (closed, _)) = (duplex(1024), duplex(1024));
+    for socket in [talkative, closed] {
+        ends.0.pool.put(ends.0.destination, Box::new(socket));
+    }
+    its_end.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstale").await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    let (_, outcome) = exchange(&mut ends, head(Method::POST).with_body(b""), OK).await;
+    assert_eq!(outcome, Ok("ok".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_follows_a_101_is_not_lost() {
+    let (client, mut theirs) = connected();
+    let mut request = head(Method::GET).with_body(b"");
+    let switch = theirs.write_all(b"HTTP/1.1 101 Switching Protocols\r\n\r\n\r\nfirst");
+    let (answer, _) = join!(biased; client.send(&mut request, Connection::Pooled), switch);
+    assert_eq!(switched(&mut answer.ok().unwrap()).unwrap().1, "\r\nfirst");
+}
