@@ -12,13 +12,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import h2.connection
 import httpx
 import pytest
 
 from lab.cluster import GROUP
 from lab.process import eventually, resident_kib
-from lab.sandgate import Sandgate, write_tenants
-from support import client, collection, connect, head, tenant, with_pod
+from lab.sandgate import KEY_HEADER, Sandgate, write_tenants
+from support import KEYS, client, collection, connect, head, tenant, with_pod
 
 CAPPED = ["prlimit", f"--data={512 << 20}"]
 
@@ -73,6 +74,32 @@ def test_gateway(capped, start, more, status):
 
         threading.Thread(target=send, daemon=True).start()
         assert connection.recv(12)[9:] == status
+
+
+def test_tiny_chunks_do_not_pile_up_for_an_http2_caller(start, faulty):
+    upstream, ended = {"url": faulty.url}, threading.Event()
+    sandgate = start(gateway={"client_timeout_seconds": 2}, upstream=upstream)
+
+    def flood(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        with suppress(OSError):
+            for _ in range(1000):
+                request.wfile.write(b"1\r\nx\r\n" * 10_000)
+        ended.set()
+        request.hang_up()
+
+    faulty.behave, before = flood, resident_kib(sandgate, "RssAnon")
+    caller = h2.connection.H2Connection()
+    caller.initiate_connection()
+    line = {":method": "GET", ":scheme": "http", ":authority": "x", ":path": "/sandboxes/x/proxy/1"}
+    caller.send_headers(1, [*line.items(), (KEY_HEADER, KEYS["a"])], end_stream=True)
+    for stream in (None, 1):
+        caller.increment_flow_control_window(1 << 30, stream)
+    with connect(sandgate.urls["gateway"]) as connection:
+        connection.sendall(caller.data_to_send())
+        eventually(lambda: faulty.requests)
+        while not ended.wait(0.05):
+            assert resident_kib(sandgate, "RssAnon") - before < 8 << 10
 
 
 def test_objects_that_grow_when_they_are_read(capped, cleanup):
