@@ -2,6 +2,7 @@
 
 pub mod body;
 mod capacity;
+mod http2;
 mod listener;
 mod request_body;
 pub mod tls;

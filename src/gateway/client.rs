@@ -3,8 +3,8 @@
 //! They use HTTP/1.1, the only version that the server speaks. It also gives each stream a
 //! connection of its own, so one tenant's stalled download cannot hold up another's request.
 //!
-//! hyper's client passes each request, answer and body through a channel, and keeps buffers for each
-//! connection. docs/performance.md says what that cost.
+//! hyper's client passes each request, answer and body through a channel. docs/performance.md says what
+//! this one saves.
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -115,27 +115,37 @@ impl Client {
         let mut link = Link::new(socket, request);
         let head = poll_fn(|cx| link.poll_head(cx)).await;
         let mut head = head.map_err(|fault| Failure::of(fault, reused))?;
-
-        let status = head.status();
-        let must_flush = status.is_success() && link.is_sending();
-        let body = if status == StatusCode::SWITCHING_PROTOCOLS {
+        if head.status() == StatusCode::SWITCHING_PROTOCOLS {
             head.extensions_mut().insert(Switched(Arc::new(Some(link.into_switched()).into())));
-            body::whole("")
-        } else if must_flush && link.reader.left() == Some(0) {
+            return Ok(head.map(|()| body::whole("")));
+        }
+        let is_success = head.status().is_success();
+        let body = if is_success && link.is_sending() && link.reader.left() == Some(0) {
             // With no body to hold back, the head must wait.
-            Box::pin(link.flush()).await.map_err(|error| Failure::of(error.into(), false))?;
-            body::whole("")
-        } else if must_flush || !link.reader.has_all_left() {
-            let home = pool.map(|pool| (pool.clone(), self.destination));
-            body::stream(Streamed::new(link, home, status.is_success()))
+            Box::pin(link.flush()).await.map(|()| body::whole(""))
         } else {
-            let all = link.reader.piece().map_err(|error| Failure::of(error.into(), false))?;
-            if let Some((pool, socket)) = pool.zip(link.into_reusable()) {
-                pool.put(self.destination, socket);
-            }
-            body::whole(all.unwrap_or_default())
+            self.body(link, pool, is_success)
         };
+        let body = body.map_err(|fault| Failure::of(fault, false))?;
         Ok(head.map(|()| body))
+    }
+
+    /// At its end, the connection goes to `pool` if it can.
+    fn body(
+        &self,
+        mut link: Link,
+        pool: Option<&Arc<Pool>>,
+        is_success: bool,
+    ) -> Result<Body, Fault> {
+        if (is_success && link.is_sending()) || !link.reader.has_small_body() {
+            let home = pool.map(|pool| (pool.clone(), self.destination));
+            return Ok(body::stream(Streamed::new(link, home, is_success)));
+        }
+        let all = link.reader.piece()?.unwrap_or_default();
+        if let Some((pool, socket)) = pool.zip(link.into_reusable()) {
+            pool.put(self.destination, socket);
+        }
+        Ok(body::whole(all))
     }
 
     async fn connect(&self) -> Result<Socket, Failure> {

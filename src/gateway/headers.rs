@@ -96,10 +96,10 @@ pub fn onward(
     dialled: &HeaderValue,
 ) {
     let named: HashSet<_> = named_by_connection(callers).collect();
-    let stays =
+    let is_dropped =
         |name: &str| is_hop_by_hop(name) || is_ours_to_set(name) || withheld.contains(&name);
     for (name, value) in callers {
-        if !is_among(name, stays) && !named.contains(name) {
+        if !is_among(name, is_dropped) && !named.contains(name) {
             head.add(name, value);
         }
     }

@@ -48,7 +48,8 @@ impl Handshake {
         let relay = async {
             let (mut server, first) = server.ok_or(io::ErrorKind::NotConnected)?;
             let mut caller = TokioIo::new(caller.await.map_err(io::Error::other)?);
-            caller.write_all(&{ first }).await?;
+            caller.write_all(&first).await?;
+            drop(first);
             caller.flush().await?;
             copy_bidirectional(&mut caller, &mut server).await
         };

@@ -2,19 +2,18 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::{BufMut, Bytes};
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
-use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, Either, Full, combinators::UnsyncBoxBody};
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    time::{Sleep, sleep, timeout},
-};
+use tokio::time::{Sleep, sleep, timeout};
+
+/// An answer of this size may wait for its caller with nothing to count it.
+pub const SMALL_BYTES: usize = 16 << 10;
 
 /// Held whole, or passed on as it arrives.
 pub type Body = Either<Full<Bytes>, Streaming>;
@@ -96,55 +95,17 @@ pub fn relay(body: Body, limit: impl FnOnce(Relay<Streaming>) -> Relay<Streaming
     stream(limit(Relay::new(frames)))
 }
 
-/// Keeps `guard` for as long as the body streams.
+/// Keeps `guard` for as long as the body streams, as any but a small one does.
 pub fn holding(body: Body, guard: impl Send + 'static) -> Body {
-    let Either::Right(frames) = body else { return body };
+    let frames = match body {
+        Either::Right(frames) => frames,
+        small if small.size_hint().lower() <= SMALL_BYTES as u64 => return small,
+        Either::Left(whole) => whole.map_err(|never| match never {}).boxed_unsync(),
+    };
     stream(frames.map_err(move |error| {
         let _held = &guard;
         error
     }))
-}
-
-/// HTTP/2 limits the bytes that wait for a caller, but not their pieces, each of which costs memory.
-const WAITING_PIECES: usize = 4;
-
-/// A piece that keeps its place until it has been sent.
-struct Waiting {
-    data: Bytes,
-    _place: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for Waiting {
-    fn as_ref(&self) -> &[u8] {
-        &self.data
-    }
-}
-
-/// Reads `source` on a task of its own, which drops it once the receiver takes nothing for `limit`.
-pub fn pump(
-    mut source: impl HttpBody<Data = Bytes, Error = BodyError> + Send + Unpin + 'static,
-    limit: Duration,
-) -> Body {
-    let (sender, mut receiver) = mpsc::channel(1);
-    tokio::spawn(async move {
-        let places = Arc::new(Semaphore::new(WAITING_PIECES));
-        while let Ok(Ok(_place)) = timeout(limit, places.clone().acquire_owned()).await {
-            let frame = tokio::select! {
-                frame = source.frame() => frame,
-                () = sender.closed() => return,
-            };
-            let hold = |data| Bytes::from_owner(Waiting { data, _place });
-            let frame = frame.map(|frame| frame.map(|it| it.map_data(hold)));
-            let last = !matches!(frame, Some(Ok(_)));
-            if sender.send_timeout(frame, limit).await.is_err() || last {
-                return;
-            }
-        }
-    });
-    // The end of the body is a message, so that a task which gave up is not taken for one.
-    stream(StreamBody::new(futures_util::stream::poll_fn(move |cx| {
-        receiver.poll_recv(cx).map(|sent| sent.unwrap_or(Some(Err(BodyError::TooSlow))))
-    })))
 }
 
 /// A body that is passed on frame by frame, until its sender stalls or it is cut off.

@@ -17,7 +17,7 @@ use http::{HeaderValue, Request, Response, StatusCode, Version, header::CONNECTI
 use http_body_util::Either;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+    rt::{TokioIo, TokioTimer},
     server::conn::auto,
 };
 use tokio::{
@@ -34,6 +34,7 @@ use super::{
     Patience, RequestBody,
     body::{self, Body},
     capacity::{Capacity, Seat},
+    http2::{self, Streams},
     tls::{self, Subject},
     watched::{Activity, Busy, Expiry, Watched},
 };
@@ -148,8 +149,8 @@ impl Listener {
     }
 }
 
-fn http() -> auto::Builder<TokioExecutor> {
-    let mut builder = auto::Builder::new(TokioExecutor::new());
+fn http() -> auto::Builder<Streams> {
+    let mut builder = auto::Builder::new(Streams);
     builder.http1().header_read_timeout(None).writev(false).max_buf_size(2 * MAX_HEAD_BYTES);
     builder
         .http2()
@@ -163,7 +164,7 @@ struct Server<H> {
     handler: Arc<H>,
     tls: Option<Arc<Live<tls::Server>>>,
     patience: Patience,
-    http: auto::Builder<TokioExecutor>,
+    http: auto::Builder<Streams>,
     drain: Drain,
 }
 
@@ -255,12 +256,10 @@ impl<H: Handler> Server<H> {
     }
 }
 
-/// A streamed response keeps its connection in use, however quiet it is.
-/// An HTTP/2 client can stop reading one stream without blocking the socket, so there `stall` is
-/// enforced on the body.
+/// A streamed response keeps its connection in use, however quiet it is. `stall` is for HTTP/2.
 fn while_streaming(body: Body, busy: Busy, stall: Option<Duration>) -> Body {
     match (body::holding(body, busy), stall) {
-        (Either::Right(frames), Some(limit)) => body::pump(frames, limit),
+        (Either::Right(frames), Some(limit)) => http2::pump(frames, limit),
         (body, _) => body,
     }
 }

@@ -13,12 +13,12 @@ use bytes::{Buf, Bytes};
 use http::Response;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    task::unconstrained,
+    task::coop::{poll_proceed, unconstrained},
     time::timeout,
 };
 
 use super::{
-    reader::{Reader, Unreadable},
+    reader::{MAX_OVERHEAD_BYTES, Reader, Unreadable},
     request::{Request, Upload},
 };
 use crate::net::body::BodyError;
@@ -28,7 +28,7 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(600);
 
 thread_local! {
     /// One for all connections, so that a quiet one has none, and it stays in the cache.
-    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 128 << 10]);
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 64 << 10]);
 }
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
@@ -60,8 +60,10 @@ pub struct Link {
 enum Sending {
     UnderWay,
     Done,
-    /// The other end has stopped reading. What it answered may still be there.
+    /// The other end has closed. What it answered may still be there.
     Refused,
+    /// Likewise, but some of that may be lost. The kernel says so only once, and then reports an end.
+    Reset,
 }
 
 /// Whether a connection that has been waiting is still open, and has said nothing unasked.
@@ -101,6 +103,8 @@ impl Link {
     pub fn poll_piece(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, Fault>> {
         let _ = self.poll_send(cx)?;
         loop {
+            // One read may hold thousands of pieces, and other tasks must get their turns between them.
+            ready!(poll_proceed(cx)).made_progress();
             let piece = self.reader.piece()?;
             if piece.is_some() || self.reader.left() == Some(0) {
                 return Poll::Ready(Ok(piece));
@@ -113,15 +117,21 @@ impl Link {
         self.sending == Sending::UnderWay
     }
 
-    /// The other end has answered, so it is free to close. Only the caller's side can fail.
-    pub async fn flush(mut self) -> Result<(), BodyError> {
+    /// Sends the rest. The other end has answered, so it is free to close.
+    pub async fn flush(mut self) -> Result<(), Fault> {
+        let mut unasked = 0;
         let flushed = poll_fn(|cx| {
             if self.poll_send(cx)?.is_pending() {
-                while let Ok(1..) = ready!(poll_read(&mut self.socket, cx, <[u8]>::len)) {}
+                while let Ok(more @ 1..) = ready!(poll_read(&mut self.socket, cx, <[u8]>::len)) {
+                    unasked += more;
+                    if unasked > MAX_OVERHEAD_BYTES {
+                        return Poll::Ready(Err(Unreadable::Overhead.into()));
+                    }
+                }
             }
             Poll::Ready(Ok(()))
         });
-        timeout(FLUSH_LIMIT, flushed).await.unwrap_or(Err(BodyError::TooSlow))
+        timeout(FLUSH_LIMIT, flushed).await.map_err(io::Error::from)?
     }
 
     /// The connection, if it can carry another request. The other end may have left an upload unread.
@@ -136,14 +146,18 @@ impl Link {
     }
 
     fn poll_fill(&mut self, cx: &mut Context) -> Poll<Result<(), Fault>> {
-        let fed = ready!(poll_read(&mut self.socket, cx, |bytes| self.reader.feed(bytes)))?;
-        Poll::Ready(Ok(fed?))
+        let feed = |bytes: &[u8]| match (bytes, self.sending) {
+            ([], Sending::Reset) => Err(Unreadable::CutOff),
+            _ => self.reader.feed(bytes),
+        };
+        Poll::Ready(Ok(ready!(poll_read(&mut self.socket, cx, feed))??))
     }
 
     fn poll_send(&mut self, cx: &mut Context) -> Poll<Result<(), BodyError>> {
         while self.is_sending() {
-            if ready!(self.poll_write(cx)).is_err() {
-                self.sending = Sending::Refused;
+            if let Err(error) = ready!(self.poll_write(cx)) {
+                let is_orderly = error.kind() == io::ErrorKind::BrokenPipe;
+                self.sending = if is_orderly { Sending::Refused } else { Sending::Reset };
             } else if let Some(upload) = &mut self.upload
                 && let Some(next) = ready!(upload.poll_next(cx))?
             {

@@ -15,8 +15,10 @@ use http::{
 };
 use httparse::{ParserConfig, Status};
 
+use crate::net::body::SMALL_BYTES;
+
 /// For all that comes before, between or after the pieces of a body: heads, chunk lines and trailers.
-const MAX_OVERHEAD_BYTES: usize = 128 << 10;
+pub const MAX_OVERHEAD_BYTES: usize = 128 << 10;
 const MAX_FIELDS: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -79,7 +81,7 @@ impl Reader {
             }
             let is_empty_line = |before: &[u8]| matches!(before, [.., b'\n'] | [.., b'\n', b'\r']);
             let Some(text) = self.through_newline(is_empty_line)? else { return Ok(None) };
-            let head = Head::parse(&text)?;
+            let head = AnswerHead::parse(&text)?;
             let status = head.response.status();
             if !status.is_informational() || status == StatusCode::SWITCHING_PROTOCOLS {
                 (self.expect, self.keep_alive) = (head.body(), head.keep_alive());
@@ -91,19 +93,21 @@ impl Reader {
     /// The body's next bytes. Trailers are dropped, as the server's proxy drops them.
     pub fn piece(&mut self) -> Result<Option<Bytes>, Unreadable> {
         while !self.input.is_empty() {
-            let (most, rest, after): (_, fn(_) -> _, _) = match self.expect {
+            let here = self.input.len() as u64;
+            let (size, next) = match self.expect {
                 Expect::Head | Expect::Nothing => break,
-                Expect::Bytes(left) => (left, Expect::Bytes, Expect::Nothing),
-                Expect::Chunk(left) => (left, Expect::Chunk, Expect::ChunkEnd),
-                Expect::AllUntilClosed => (u64::MAX, |_| Expect::AllUntilClosed, self.expect),
+                Expect::Bytes(left) if left > here => (here, Expect::Bytes(left - here)),
+                Expect::Bytes(left) => (left, Expect::Nothing),
+                Expect::Chunk(left) if left > here => (here, Expect::Chunk(left - here)),
+                Expect::Chunk(left) => (left, Expect::ChunkEnd),
+                Expect::AllUntilClosed => (here, Expect::AllUntilClosed),
                 Expect::ChunkSize | Expect::ChunkEnd | Expect::Trailer => {
                     let Some(line) = self.through_newline(|_| true)? else { break };
                     self.expect = after_line(self.expect, &line).ok_or(Unreadable::Framing)?;
                     continue;
                 }
             };
-            let size = most.min(self.input.len() as u64);
-            (self.expect, self.overhead) = (if size < most { rest(most - size) } else { after }, 0);
+            (self.expect, self.overhead) = (next, 0);
             return Ok(Some(self.input.copy_to_bytes(size as usize)));
         }
         // An idle stream holds no buffer.
@@ -122,8 +126,10 @@ impl Reader {
         }
     }
 
-    pub fn has_all_left(&self) -> bool {
+    /// Whether all of the body is here, and the buffer that it shares with the head is small.
+    pub fn has_small_body(&self) -> bool {
         self.left().is_some_and(|left| left <= self.input.len() as u64)
+            && self.overhead + self.input.len() <= SMALL_BYTES
     }
 
     /// Whether the answer has ended, beyond doubt and with nothing after it.
@@ -178,7 +184,7 @@ fn after_line(expected: Expect, line: &[u8]) -> Option<Expect> {
 }
 
 #[derive(Default)]
-struct Head {
+struct AnswerHead {
     /// With one `Content-Length` at most, and no `Transfer-Encoding`.
     response: Response<()>,
     length: Option<u64>,
@@ -186,7 +192,7 @@ struct Head {
     closes: bool,
 }
 
-impl Head {
+impl AnswerHead {
     fn parse(text: &Bytes) -> Result<Self, Unreadable> {
         let mut fields = [MaybeUninit::uninit(); MAX_FIELDS];
         let mut parsed = httparse::Response::new(&mut []);
@@ -208,7 +214,7 @@ impl Head {
                 HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| Unreadable::Head)?;
             head.add(name, text.slice_ref(field.value))?;
         }
-        if head.chunked {
+        if head.chunked || status == StatusCode::NO_CONTENT {
             head.response.headers_mut().remove(CONTENT_LENGTH);
         }
         if head.chunked && is_old { Err(Unreadable::Framing) } else { Ok(head) }

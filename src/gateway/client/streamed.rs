@@ -8,11 +8,15 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::time::sleep;
+use tracing::debug;
 
-use super::{Destination, Pool, link::Link};
+use super::{
+    Destination, Pool,
+    link::{Fault, Link},
+};
 use crate::net::body::BodyError;
 
 /// On an error hyper drops what it has not sent to the caller yet, such as the last words of a
@@ -34,16 +38,21 @@ impl Streamed {
         Self { link: Some(link), home, is_success, before_the_end: None, last: None }
     }
 
-    fn end(&mut self) -> Option<()> {
-        let link = self.link.take()?;
+    fn end(&mut self) {
+        let Some(link) = self.link.take() else { return };
         if self.is_success && link.is_sending() {
-            self.before_the_end = Some(Box::pin(link.flush()));
-        } else {
-            let (pool, destination) = self.home.take()?;
-            pool.put(destination, link.into_reusable()?);
+            self.before_the_end = Some(link.flush().map_err(broken).boxed());
+        } else if let Some(((pool, destination), socket)) =
+            self.home.take().zip(link.into_reusable())
+        {
+            pool.put(destination, socket);
         }
-        Some(())
     }
+}
+
+fn broken(cause: Fault) -> BodyError {
+    debug!(%cause, "an answer broke off");
+    BodyError::Broken
 }
 
 impl Body for Streamed {
@@ -63,8 +72,8 @@ impl Body for Streamed {
                     self.last = last;
                     self.end();
                 }
-                Err(_) => {
-                    let failing = sleep(GRACE).map(|()| Err(BodyError::Broken));
+                Err(cause) => {
+                    let failing = sleep(GRACE).map(|()| Err(broken(cause)));
                     (self.link, self.before_the_end) = (None, Some(failing.boxed()));
                 }
             }

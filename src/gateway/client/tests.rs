@@ -1,10 +1,11 @@
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::{Method, Uri};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex},
     join,
+    net::TcpListener,
     time::{Instant, sleep},
 };
 use uuid::Uuid;
@@ -88,7 +89,55 @@ async fn an_upload_that_belies_its_length_fails_and_sends_no_more() {
 async fn an_upload_that_outlasts_its_success_is_given_up() {
     let (began, done) = (Instant::now(), b"HTTP/1.1 204 No Content\r\n\r\n");
     let (_, outcome) = exchange(&mut connected(), upload(&[], None, false), done).await;
-    assert_eq!((outcome, began.elapsed().as_secs()), (Err(Refusal::ClientTooSlow), 600));
+    assert_eq!((outcome, began.elapsed().as_secs()), (Err(Refusal::ServerFailed), 600));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_follows_an_early_success_is_not_read_without_end() {
+    let (began, done) = (Instant::now(), b"HTTP/1.1 204 No Content\r\n\r\n");
+    let answer = [&done[..], &vec![b'x'; 256 << 10]].concat();
+    let (_, outcome) = exchange(&mut connected(), upload(&[], None, false), &answer).await;
+    assert_eq!((outcome, began.elapsed().as_secs()), (Err(Refusal::ServerFailed), 0));
+}
+
+#[tokio::test]
+async fn tiny_chunks_leave_other_tasks_their_turns() {
+    let ((client, _), (ours, mut theirs)) = (connected(), duplex(64 << 10));
+    client.pool.put(client.destination, Box::new(ours));
+    let mut request = head(Method::GET).with_body(b"");
+    let sent = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n".to_owned()
+        + &"1\r\nx\r\n".repeat(10_000);
+    let sending = client.send(&mut request, Connection::Pooled);
+    let (answer, _) = join!(biased; sending, theirs.write_all(sent.as_bytes()));
+    let mut body = answer.ok().unwrap().into_body();
+    let at_once = std::iter::from_fn(|| body.frame().now_or_never()?).count();
+    assert!((1..1000).contains(&at_once), "{at_once}");
+}
+
+#[tokio::test]
+async fn a_reset_that_the_upload_meets_first_is_not_taken_for_the_answers_end() {
+    for is_reset in [true, false] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (mut client, _) = connected();
+        client.destination.address = listener.local_addr().unwrap();
+        let piece = || Ok(Frame::data(Bytes::from_static(b"x")));
+        let slowly = stream::repeat(())
+            .then(move |()| sleep(Duration::from_millis(1)).map(move |()| piece()));
+        let mut request = head(Method::PUT)
+            .with_upload(Upload::new(StreamBody::new(slowly).boxed_unsync(), None));
+        let (answer, theirs) = join!(client.send(&mut request, Connection::Fresh), async {
+            let (mut theirs, _) = listener.accept().await.unwrap();
+            theirs.write_all(b"HTTP/1.0 200 OK\r\n\r\nsome").await.unwrap();
+            if !is_reset {
+                theirs.shutdown().await.unwrap();
+            }
+            theirs
+        });
+        SockRef::from(&theirs).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(theirs);
+        sleep(Duration::from_millis(50)).await;
+        assert_eq!(answer.ok().unwrap().collect().await.is_err(), is_reset);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -53,6 +53,8 @@ fn the_head_is_left_with_one_length_at_most() {
     let pairs = repeated.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
     assert!(pairs.eq([("content-length", &b"0"[..]), ("x", b"1"), ("x", "é".as_bytes())]));
     assert!(fields("Transfer-Encoding: chunked\r\nContent-Length: 1\r\n\r\n0\r\n\r\n").is_empty());
+    let (nothing, _) = read(b"HTTP/1.1 204 No Content\r\nContent-Length: 2\r\n\r\n", 5).unwrap();
+    assert!(nothing.headers().is_empty());
 }
 
 #[test]
