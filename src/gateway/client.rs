@@ -119,31 +119,25 @@ impl Client {
             head.extensions_mut().insert(Switched(Arc::new(Some(link.into_switched()).into())));
             return Ok(head.map(|()| body::whole("")));
         }
-        let is_success = head.status().is_success();
-        let body = if is_success && link.is_sending() && link.reader.left() == Some(0) {
+        let body = if link.must_flush() && link.reader.left() == Some(0) {
             // With no body to hold back, the head must wait.
             Box::pin(link.flush()).await.map(|()| body::whole(""))
         } else {
-            self.body(link, pool, is_success)
+            self.body(link, pool)
         };
         let body = body.map_err(|fault| Failure::of(fault, false))?;
         Ok(head.map(|()| body))
     }
 
     /// At its end, the connection goes to `pool` if it can.
-    fn body(
-        &self,
-        mut link: Link,
-        pool: Option<&Arc<Pool>>,
-        is_success: bool,
-    ) -> Result<Body, Fault> {
-        if (is_success && link.is_sending()) || !link.reader.has_small_body() {
+    fn body(&self, mut link: Link, pool: Option<&Arc<Pool>>) -> Result<Body, Fault> {
+        if link.must_flush() || !link.reader.has_small_body() {
             let home = pool.map(|pool| (pool.clone(), self.destination));
-            return Ok(body::stream(Streamed::new(link, home, is_success)));
+            return Ok(body::stream(Streamed::new(link, home)));
         }
         let all = link.reader.piece()?.unwrap_or_default();
-        if let Some((pool, socket)) = pool.zip(link.into_reusable()) {
-            pool.put(self.destination, socket);
+        if let Some(pool) = pool {
+            link.rest(pool, self.destination);
         }
         Ok(body::whole(all))
     }

@@ -117,7 +117,11 @@ pub fn for_caller(headers: &mut HeaderMap) {
         headers.remove(name);
     }
     headers.remove(CONNECTION);
-    remove(headers, |name| is_hop_by_hop(name) || name == "alt-svc");
+    let is_dropped = |name: &str| is_hop_by_hop(name) || name == "alt-svc";
+    let dropped = headers.keys().filter(|name| is_among(name, is_dropped));
+    for name in dropped.cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
 }
 
 fn is_hop_by_hop(name: &str) -> bool {
@@ -135,13 +139,6 @@ fn is_ours_to_set(name: &str) -> bool {
         || ["x-forwarded-", "x-remote-", "x-sandgate-", "impersonate-"].iter().any(|start| name.starts_with(start))
         // These pick the sandbox at an ingress behind the server, whatever its tenant.
         || matches!(name, "opensandbox-ingress-to" | "open-sandbox-ingress")
-}
-
-fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
-    for name in headers.keys().filter(|name| is_among(name, &unwanted)).cloned().collect::<Vec<_>>()
-    {
-        headers.remove(name);
-    }
 }
 
 /// Some servers read `_` in a name as `-`, so both spellings count.

@@ -18,6 +18,7 @@ use tokio::{
 };
 
 use super::{
+    Destination, Pool,
     reader::{MAX_OVERHEAD_BYTES, Reader, Unreadable},
     request::{Request, Upload},
 };
@@ -53,6 +54,7 @@ pub struct Link {
     unsent: Bytes,
     upload: Option<Upload>,
     sending: Sending,
+    is_success: bool,
     pub reader: Reader,
 }
 
@@ -86,7 +88,14 @@ fn poll_read<T>(
 impl Link {
     pub fn new(socket: Socket, request: &mut Request) -> Self {
         let (unsent, upload) = (request.start.clone(), request.upload.take());
-        Self { socket, unsent, upload, sending: Sending::UnderWay, reader: Reader::default() }
+        Self {
+            socket,
+            unsent,
+            upload,
+            sending: Sending::UnderWay,
+            is_success: false,
+            reader: Reader::default(),
+        }
     }
 
     pub fn poll_head(&mut self, cx: &mut Context) -> Poll<Result<Response<()>, Fault>> {
@@ -94,6 +103,7 @@ impl Link {
         loop {
             ready!(self.poll_fill(cx))?;
             if let Some(head) = self.reader.head()? {
+                self.is_success = head.status().is_success();
                 return Poll::Ready(Ok(head));
             }
         }
@@ -113,8 +123,9 @@ impl Link {
         }
     }
 
-    pub fn is_sending(&self) -> bool {
-        self.sending == Sending::UnderWay
+    /// Success does not end until all of the request has left.
+    pub fn must_flush(&self) -> bool {
+        self.is_success && self.sending == Sending::UnderWay
     }
 
     /// Sends the rest. The other end has answered, so it is free to close.
@@ -134,10 +145,12 @@ impl Link {
         timeout(FLUSH_LIMIT, flushed).await.map_err(io::Error::from)?
     }
 
-    /// The connection, if it can carry another request. The other end may have left an upload unread.
-    pub fn into_reusable(self) -> Option<Socket> {
+    /// Keeps the connection if it can carry another request. The other end may have left an upload unread.
+    pub fn rest(self, pool: &Pool, destination: Destination) {
         let was_read = self.sending == Sending::Done && self.upload.is_none();
-        (was_read && self.reader.allows_another()).then_some(self.socket)
+        if was_read && self.reader.allows_another() {
+            pool.put(destination, self.socket);
+        }
     }
 
     /// After a 101: the connection, and what has been read of the new protocol.
@@ -154,7 +167,7 @@ impl Link {
     }
 
     fn poll_send(&mut self, cx: &mut Context) -> Poll<Result<(), BodyError>> {
-        while self.is_sending() {
+        while self.sending == Sending::UnderWay {
             if let Err(error) = ready!(self.poll_write(cx)) {
                 let is_orderly = error.kind() == io::ErrorKind::BrokenPipe;
                 self.sending = if is_orderly { Sending::Refused } else { Sending::Reset };

@@ -27,25 +27,21 @@ const GRACE: Duration = Duration::from_millis(100);
 pub struct Streamed {
     link: Option<Link>,
     home: Option<(Arc<Pool>, Destination)>,
-    /// Success does not end until all of the request has left.
-    is_success: bool,
     before_the_end: Option<BoxFuture<'static, Result<(), BodyError>>>,
     last: Option<Bytes>,
 }
 
 impl Streamed {
-    pub fn new(link: Link, home: Option<(Arc<Pool>, Destination)>, is_success: bool) -> Self {
-        Self { link: Some(link), home, is_success, before_the_end: None, last: None }
+    pub fn new(link: Link, home: Option<(Arc<Pool>, Destination)>) -> Self {
+        Self { link: Some(link), home, before_the_end: None, last: None }
     }
 
     fn end(&mut self) {
         let Some(link) = self.link.take() else { return };
-        if self.is_success && link.is_sending() {
+        if link.must_flush() {
             self.before_the_end = Some(link.flush().map_err(broken).boxed());
-        } else if let Some(((pool, destination), socket)) =
-            self.home.take().zip(link.into_reusable())
-        {
-            pool.put(destination, socket);
+        } else if let Some((pool, destination)) = self.home.take() {
+            link.rest(&pool, destination);
         }
     }
 }
