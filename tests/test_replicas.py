@@ -16,7 +16,10 @@ from lab.process import eventually
 from lab.sandgate import write_tenants
 from support import LABEL, client, collection, create, manifest, merge, tenant
 
-WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/sandgate"
+CONFIGURATIONS = [
+    f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/sandgate"
+    for kind in ("mutating", "validating")
+]
 
 
 @pytest.fixture(scope="module")
@@ -149,12 +152,22 @@ def test_ca_rotation_fails_no_request_though_the_bundle_write_is_late(installed)
 
 def test_blanked_bundle_and_emptied_secret_are_restored(installed):
     cluster, before = installed.cluster, installed.cluster.http.get(STATE).json()["data"]
-    webhooks = cluster.http.get(WEBHOOKS).json()["webhooks"]
-    bundle = webhooks[0]["clientConfig"].pop("caBundle")
-    merge(cluster, WEBHOOKS, {"webhooks": webhooks}).raise_for_status()
+    for path in CONFIGURATIONS:
+        webhooks = cluster.http.get(path).json()["webhooks"]
+        del webhooks[0]["clientConfig"]["caBundle"]
+        merge(cluster, path, {"webhooks": webhooks}).raise_for_status()
     merge(cluster, STATE, {"data": None}).raise_for_status()
-    eventually(lambda: bundle in cluster.http.get(WEBHOOKS).text)
+
+    def bundles():
+        return {
+            webhook["clientConfig"].get("caBundle")
+            for path in CONFIGURATIONS
+            for webhook in cluster.http.get(path).json()["webhooks"]
+        }
+
+    eventually(lambda: bundles() == {before["ca.crt"]})
     eventually(lambda: cluster.http.get(STATE).json().get("data") == before)
+    eventually(lambda: admits(installed))
 
 
 def test_killing_the_leader_hands_over(installed):
@@ -171,11 +184,10 @@ def test_gateway_serves_with_the_api_server_away(installed):
     with client(installed, "a", verify=installed.trust()) as http:
         proxy = f"/v1/sandboxes/{create(http)}/proxy/44772/"
         http.get(proxy).raise_for_status()
-        installed.cluster.api_server.stop()
         replica = installed.ready[0]
-        eventually(
-            lambda: "cannot use the Secret" in replica.log.read_text().split("listening")[-1]
-        )
+        logged = len(replica.log.read_text())
+        installed.cluster.api_server.stop()
+        eventually(lambda: "cannot use the Secret" in replica.log.read_text()[logged:])
         assert http.get("/health").status_code == replica.probe("/readyz") == 200
         assert http.get("/v1/snapshots").status_code == 200
         write_tenants(installed.tenants_file, [tenant("b")])
