@@ -83,11 +83,11 @@ def denial(response):
 
 def rules(response):
     """The rules for which the API server or the gateway refused a write; none if it succeeded."""
-    return (
-        set()
-        if response.is_success
-        else set(re.findall(r"(?:^|[:;] )\[([a-z-]+)\] ", denial(response)))
-    )
+    if response.is_success:
+        return set()
+    found = set(re.findall(r"(?:^|[:;] )\[([a-z-]+)\] ", denial(response)))
+    assert found, response.text
+    return found
 
 
 def with_pod(spec, name="probe", kind="BatchSandbox", **more):

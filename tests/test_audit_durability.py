@@ -92,6 +92,7 @@ def test_unwritable_log_stops_writes_but_not_reads_or_clean_up(
     cluster.http.delete(held).raise_for_status()
     merge(cluster, held, {"metadata": {"finalizers": None}}).raise_for_status()
 
+    eventually(lambda: sandgate.metrics()["sandgate_audit_lost_records_total"] == 8, 5)
     room(resource.RLIM_INFINITY)
     sandgate.record(operation="gap")
     eventually(lambda: a.post(PAUSE).status_code == 200, 2)

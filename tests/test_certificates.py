@@ -2,9 +2,11 @@
 
 import shutil
 import ssl
+import time
 
 import httpx
 import pytest
+from cryptography import x509
 
 from lab.pki import Pki
 from lab.process import eventually
@@ -12,7 +14,9 @@ from lab.process import eventually
 
 def test_files_reload_and_a_half_replaced_pair_is_not_used(start, tmp_path):
     (tmp_path / "new").mkdir()
-    old, new = Pki(tmp_path), Pki(tmp_path / "new")
+    old = Pki(tmp_path)
+    time.sleep(1)  # So that the two expire in different seconds.
+    new = Pki(tmp_path / "new")
     sandgate = start(gateway={"tls": old.tls_table()}, webhook={"tls": old.tls_table()})
 
     def served_under(pki):
@@ -26,10 +30,9 @@ def test_files_reload_and_a_half_replaced_pair_is_not_used(start, tmp_path):
     assert served_under(old)
     shutil.copy(new.key, old.key)
     eventually(lambda: served_under(new), 5)
-    assert (
-        sandgate.metrics()['sandgate_certificate_expiry_timestamp_seconds{listener="webhook"}']
-        > 1.7e9
-    )
+    expires = x509.load_pem_x509_certificate(new.cert.read_bytes()).not_valid_after_utc
+    metric = 'sandgate_certificate_expiry_timestamp_seconds{listener="webhook"}'
+    assert sandgate.metrics()[metric] == expires.timestamp()
 
 
 def test_webhook_can_require_the_api_servers_certificate(start, tmp_path):

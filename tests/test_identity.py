@@ -42,9 +42,10 @@ def test_new_key_is_printed_once_and_only_its_digest_is_stored(start, cleanup):
 
 
 def test_expiry_ends_a_key_and_its_open_streams(in_front, proxy, tmp_path, cleanup):
+    sandgate = in_front()
     key = named_key(KEYS["a"], "edit", expires=datetime.now(UTC) + timedelta(seconds=4))
     write_tenants(tmp_path / "tenants.toml", [{"name": "a", "namespace": "ns-a", "keys": [key]}])
-    sandgate = in_front()
+    sandgate.record(operation="reload")
     with shout(sandgate, proxy) as socket, pytest.raises(ConnectionClosed):
         assert "host" in socket.recv()
         socket.recv(timeout=10)
@@ -104,13 +105,13 @@ def test_new_signing_key_is_fetched_and_random_ids_cause_one_fetch(start, tmp_pa
     second = cleanup(Provider(tmp_path, first.port))
     time.sleep(10)
     assert http.get("/v1/whoami", headers=bearer(second.token("ann"))).status_code == 200
+    assert http.get("/v1/whoami", headers=bearer(first.token("eve"))).status_code == 401
     began, (_, claims, signature) = time.monotonic(), second.token("ann").split(".")
     for number in range(1000):
         header = base64.urlsafe_b64encode(json.dumps({"alg": "RS256", "kid": str(number)}).encode())
         token = f"{header.decode().rstrip('=')}.{claims}.{signature}"
         assert http.get("/v1/whoami", headers=bearer(token)).status_code in (401, 429)
     assert second.log.read_text().count("GET /jwks") <= 1 + (time.monotonic() - began + 1) // 10
-    assert http.get("/v1/whoami", headers=bearer(first.token("eve"))).status_code in (401, 429)
 
 
 def test_tenants_own_issuer_vouches_for_it_alone(start, provider, tmp_path, cleanup):

@@ -46,7 +46,7 @@ def test_generated_files_are_current(tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     subprocess.run([ROOT / "hack/manifests", tmp_path], check=True)
     files = [path.relative_to(tmp_path) for path in tmp_path.rglob("*") if path.is_file()]
-    assert filecmp.cmpfiles(ROOT, tmp_path, files, shallow=False)[1] == [], "run hack/manifests"
+    assert filecmp.cmpfiles(ROOT, tmp_path, files, shallow=False)[0] == files, "run hack/manifests"
 
 
 @pytest.mark.parametrize("resources", ["true", "false"])

@@ -79,8 +79,8 @@ def test_kubectl_gets_applies_watches_and_deletes(stack, cluster, kubectl, tmp_p
         '[{"op":"add","path":"/spec/pause","value":true}]',
     )
     do("replace", "-f-", stdin=json.loads(do("get", "batchsandbox/via-k8s", "-ojson")))
-    cluster.create(collection("ns-a"), manifest("paged"))
     cluster.create(collection("ns-b"), manifest("theirs"))
+    cluster.create(collection("ns-a"), manifest("paged"))
     table = do("get", "batchsandboxes", "-A", "--chunk-size=1")
     assert "via-k8s" in table and "paged" in table and "ns-b" not in table
     assert do("get", "namespaces", "-oname") == "namespace/ns-a\n"
@@ -88,6 +88,7 @@ def test_kubectl_gets_applies_watches_and_deletes(stack, cluster, kubectl, tmp_p
     do("describe", "batchsandbox/via-k8s")
     do("delete", "batchsandbox/via-k8s")
     assert cluster.http.get(path).status_code == 404
+    eventually(lambda: "paged" in watch.log.read_text(), 10)
     assert "theirs" not in watch.log.read_text()
     assert (
         "[pod-security]"
@@ -176,12 +177,13 @@ def test_everything_else_is_refused(holding):
     assert http.delete(f"/k8s{own}").status_code == 403
     for path in (f"{own}/pods/%2e%2e%2fsecrets", f"{own}/pods/%2e%2e/secrets", f"{own}//pods"):
         assert http.get(f"/k8s{path}").status_code == 400
-    for query in (
-        "labelSelector=a!=b",
-        "fieldSelector=metadata.name=ns-b",
-        "labelSelector=&labelSelector=x!=y;z",
+    for query, status in (
+        ("labelSelector=a!=b", 200),
+        ("fieldSelector=metadata.name=ns-b", 200),
+        ("labelSelector=&labelSelector=x!=y;z", 400),
     ):
-        assert "ns-b" not in http.get(f"/k8s/api/v1/namespaces?{query}").text
+        listed = http.get(f"/k8s/api/v1/namespaces?{query}")
+        assert listed.status_code == status and "ns-b" not in listed.text, query
     assert holding("wrong").get("/k8s/api").json()["reason"] == "Unauthorized"
 
 

@@ -125,6 +125,7 @@ def test_duplicate_id(cluster, a):
     taken = create(a)
     named, labelled = with_pod({}, taken), with_pod({})
     labelled["metadata"]["labels"] = {"opensandbox.io/id": taken}
+    eventually(lambda: not attempt(cluster, "b", named).is_success, 5)
     for written in (named, labelled):
         refused = attempt(cluster, "b", written)
         assert rules(refused) == {"duplicate-id"} and "ns-a" not in refused.text

@@ -266,14 +266,17 @@ def test_quota_holds_across_projects_under_concurrent_creates(api, do):
 
     with ThreadPoolExecutor(12) as pool:
         assert set(pool.map(attempt, range(120))) <= {201, 403, 409}
+    # Some of the quota may have been on its way between namespaces.
+    eventually(lambda: [attempt(number) for number in range(3)] and made() >= 6, 60)
     assert made() == 6
     api.delete(collection("small")).raise_for_status()
     api.delete(collection("small-one")).raise_for_status()
     # One project can come to use it all, and keeps it in the count once it is deleted.
     eventually(lambda: attempt(0, ["small-two"]) and made() == 6, 60)
     do("project delete two --tenant small")
-    time.sleep(1)
-    assert {attempt(number, spaces[:2]) for number in range(10)} == {403}
+    for number in range(10):
+        time.sleep(0.5)
+        assert attempt(number, spaces[:2]) == 403
 
 
 def test_what_is_provisioned_and_that_drift_is_repaired(installed, api, do):
@@ -505,7 +508,7 @@ def test_admin_manages_its_own_and_no_more(installed, api, do, caller):
         and caller(key).get("/v1/keys").status_code == 403
     )
     assert (
-        "sha256" not in admin.get("/v1/keys").text
+        "sha256" not in admin.get("/v1/keys").raise_for_status().text
         and key not in installed.ready[0].audit_file.read_text()
     )
     admin.delete("/v1/keys/ci").raise_for_status()
@@ -643,12 +646,18 @@ def test_a_thousand_tenants_converge_and_then_nothing_is_written(installed, api)
             if "/leases/" not in it and "/secrets/" not in it
         ]
 
+    def settled():
+        count = len(writes())
+        time.sleep(3)
+        return count == len(writes()) and count
+
     began = time.monotonic()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add, range(1000)))
     eventually(lambda: ready() == 1000, 800)
     print(f"converged in {time.monotonic() - began:.0f} s")
-    before = len(writes())
+    # A pass that began on a view from before the last statuses sends those again.
+    before = eventually(settled, 60)
     time.sleep(12)
     assert before > 5000 and writes()[before:] == []
 
