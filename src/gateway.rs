@@ -113,9 +113,10 @@ impl Gateway {
         let pool = Pool::new(config.max_connections / 8);
         let servers = Servers::new(server::Settings { tls: tls.into(), pool, timeout, capacity });
         let direct = rulebook.sandboxes.clone().zip(config.pod_cidrs);
-        tokio::spawn(servers.clone().keep_checking(upstream.check_interval));
         let snapshot =
-            snapshot::follow(rulebook.directory.clone(), servers, upstream.shared, secret);
+            snapshot::follow(rulebook.directory.clone(), servers.clone(), upstream.shared, secret);
+        // Only now does it know the servers to check first.
+        tokio::spawn(servers.keep_checking(upstream.check_interval));
         let (client_timeout, request_timeout) = (config.patience.stall, upstream.request_timeout);
         let served = cluster.clone().filter(|_| config.kubernetes_api);
         Ok(Self {
