@@ -5,6 +5,7 @@ import re
 import signal
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from opensandbox.sync.sandbox import SandboxSync
@@ -146,7 +147,7 @@ def test_secure_access_and_websockets_are_the_same_both_ways(stack, direct, a, h
         ours, theirs = (it.get(proxy, headers=headers) for it in (http, a))
         assert ours.status_code == theirs.status_code == status and "right" not in ours.text
         assert status == 200 or ours.json() == theirs.json()
-    assert len(direct.records(rules=["secure-access"], decision="deny")) == 2
+    eventually(lambda: len(direct.records(rules=["secure-access"], decision="deny")) == 2, 5)
 
     right, closed = {TOKEN: "right"}, proxy.replace("44772", str(free_port()))
     for path, headers, expected in (
@@ -172,11 +173,16 @@ def test_only_the_callers_namespace_is_searched(stack, direct, proxy, sandbox, h
 def test_address_outside_the_ranges_is_never_dialled(stack, direct, a, http, faulty):
     id = create(a)
     port = faulty.server_port
-    for address, expected in (("127.0.0.1", 200), (OUTSIDE, 502), ("localhost", 502)):
+    for address, expected in (
+        ("127.0.0.1", 200),
+        (OUTSIDE, 502),
+        ("127.0.0.1", 200),
+        ("localhost", 502),
+    ):
         annotate(stack, id, {ENDPOINTS: json.dumps([address])})
         answer = http.get(f"/v1/sandboxes/{id}/proxy/{port}/")
         assert answer.status_code == expected
-    assert refusal(answer) == (502, "ADDRESS_NOT_ALLOWED") and len(faulty.requests) == 1
+    assert refusal(answer) == (502, "ADDRESS_NOT_ALLOWED") and len(faulty.requests) == 2
     eventually(lambda: len(direct.records(name=id, rules=["pod-range"])) == 2)
 
 
@@ -226,9 +232,10 @@ def test_stale_watch_hands_over_until_it_has_caught_up(
     eventually(is_direct)
     # Across the end of one watch and the start of the next.
     assert all(is_direct() for _ in range(50))
+    before = handed_over(sandgate, "stale")
     cluster.api_server.child.send_signal(fault)
     eventually(lambda: not is_direct(), 8)
-    assert handed_over(sandgate, "stale") > 0
+    assert handed_over(sandgate, "stale") > before
     if fault == signal.SIGSTOP:
         cluster.api_server.child.send_signal(signal.SIGCONT)
     else:
@@ -287,6 +294,22 @@ def test_upload_arrives_whole_after_an_early_answer(direct, faulty, path):
                 answer = read_all(connection)
             assert answer.startswith("HTTP/1.1 202") and answer.endswith(framing[-4:])
             assert eventually(lambda: sizes and [sizes.pop()]) == [size]
+
+
+def test_upload_goes_on_while_an_early_answer_waits_for_its_caller(http, faulty, path):
+    size = 24 << 20
+
+    def both_at_once(request):
+        answer = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % size + bytes(size)
+        with ThreadPoolExecutor() as pool:
+            pool.submit(request.wfile.write, answer)
+            while request.rfile.readline() not in (b"0\r\n", b""):
+                pass
+        request.hang_up()
+
+    faulty.behave = both_at_once
+    # httpx reads only after it has sent.
+    assert len(http.post(path, content=iter([bytes(size)]), timeout=20).content) == size
 
 
 def test_upload_that_breaks_after_an_early_answer_is_no_success(direct, faulty, path):

@@ -3,12 +3,16 @@
 import collections
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
 
 from lab.opensandbox import Server
 from lab.process import eventually, free_port
 from lab.sandgate import KEY_HEADER, write_tenants
-from support import client, connect, create, head, refusal, shout, tenant
+from support import client, connect, create, head, read_all, refusal, shout, tenant
 
 
 def hold(sandgate, path, streams, name="a"):
@@ -33,6 +37,38 @@ def test_b_is_answered_while_a_holds_150_streams(stack, proxy, a, b):
             "1",
         )
     eventually(lambda: a.get(proxy).status_code == 200, 5)
+
+
+@pytest.mark.parametrize("route", ["proxy/18080/", "networkpolicy", "credential-vault"])
+def test_sandbox_that_stays_on_after_its_answer_holds_nothing(
+    stack, sandbox, in_front, route, cleanup
+):
+    """The server passes the length on, and then waits for the last chunk."""
+    sandgate = in_front()
+    a, b = (cleanup(client(sandgate, name)) for name in "ab")
+    sidecar = cleanup(socket.create_server((stack.pod.address, 18080)))
+    sidecar.settimeout(10)
+    asking = cleanup(ThreadPoolExecutor()).submit(a.get, f"/v1/sandboxes/{sandbox}/{route}")
+    with sidecar.accept()[0] as pod:
+        framing = b"Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n"
+        pod.settimeout(10)
+        pod.recv(1 << 16)
+        pod.sendall(b"HTTP/1.1 200 OK\r\n" + framing)
+        assert asking.result().text == "{}"
+        assert b.get("/v1/sandboxes", timeout=10).status_code == 200
+        assert read_all(pod) == ""
+
+
+def test_sandbox_calls_use_up_no_ports(start, faulty, cleanup):
+    """A connection that was closed in the usual way would keep its port for a minute."""
+    ports = set()
+    faulty.behave = lambda request: (ports.add(request.client_address[1]), request.answer(200))
+    a = cleanup(client(start(gateway={}, upstream={"url": faulty.url}), "a"))
+    for body in [b"", bytes(20_000)] * 10:
+        a.post("/sandboxes/x/proxy/1", content=body).raise_for_status()
+    ends = {f"0100007F:{port:04X} 0100007F:{faulty.server_port:04X}" for port in ports}
+    assert len(ends) > 10
+    eventually(lambda: not any(it in Path("/proc/net/tcp").read_text() for it in ends), 5)
 
 
 def test_rate_is_the_tenants_own_and_survives_a_reload(start, faulty, tmp_path, cleanup):

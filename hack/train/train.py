@@ -34,7 +34,7 @@ CALLS = [
     ("GET", "/sandboxes/{}", None),
     ("GET", "/v1/sandboxes/{}/proxy/44772/files/download?path=a.txt", None),
     ("POST", "/v1/sandboxes/{}/proxy/44772/command", COMMAND),
-    ("POST", "/v1/sandboxes/{}/proxy/44772/code", COMMAND),
+    ("POST", "/v1/sandboxes/{}/renew-expiration", '{"expiresAt": "2030-01-01T00:00:00Z"}'),
 ]
 REVIEW = Path(__file__).with_name("review.json").read_text()
 CONFIG = """

@@ -55,6 +55,8 @@ pub struct Client {
 pub enum Connection {
     Pooled,
     Fresh,
+    /// A fresh one that ends with a reset, so that it does not keep a port for a minute after.
+    Disposable,
 }
 
 /// A failed exchange: what to tell the caller, and the cause for the operator.
@@ -106,7 +108,7 @@ impl Client {
         let pool = (connection == Connection::Pooled).then_some(&self.pool);
         let (reused, socket) = loop {
             let Some(mut idle) = pool.and_then(|pool| pool.take(&self.destination)) else {
-                break (false, Box::pin(self.connect()).await?);
+                break (false, Box::pin(self.connect(connection)).await?);
             };
             if is_quiet(&mut idle).await {
                 break (true, idle);
@@ -133,7 +135,7 @@ impl Client {
     fn body(&self, mut link: Link, pool: Option<&Arc<Pool>>) -> Result<Body, Fault> {
         if link.must_flush() || !link.reader.has_small_body() {
             let home = pool.map(|pool| (pool.clone(), self.destination));
-            return Ok(body::stream(Streamed::new(link, home)));
+            return Ok(Streamed::body(link, home));
         }
         let all = link.reader.piece()?.unwrap_or_default();
         if let Some(pool) = pool {
@@ -142,12 +144,15 @@ impl Client {
         Ok(body::whole(all))
     }
 
-    async fn connect(&self) -> Result<Socket, Failure> {
+    async fn connect(&self, connection: Connection) -> Result<Socket, Failure> {
         let connecting = async {
             let stream = TcpStream::connect(self.destination.address).await?;
             stream.set_nodelay(true)?;
             let probes = TcpKeepalive::new().with_time(Duration::from_secs(60));
             SockRef::from(&stream).set_tcp_keepalive(&probes)?;
+            if connection == Connection::Disposable {
+                SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+            }
             let Some((config, name)) = &self.tls else { return Ok(Box::new(stream) as Socket) };
             let name = ServerName::try_from(name.clone()).map_err(io::Error::other)?;
             io::Result::Ok(Box::new(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::Response;
 
 use super::{
+    client::Connection,
     forward::Call,
     headers::API_KEY,
     outgoing::Outgoing,
@@ -20,6 +21,11 @@ type Outcome = Result<(Response<Body>, [Held; 2]), Refusal>;
 /// Moves on to another replica only while the request has not been sent.
 pub async fn with_server(call: &Call<'_>, outgoing: &mut Outgoing) -> Outcome {
     let (server, lane) = (&call.permit.server, Lane::of(call.permit.target.route, call.websocket));
+    // A sandbox can make the server's answer end before the server has done with it. The next request
+    // on that connection would wait for the sandbox. Only closing it makes the server let go.
+    if lane == Lane::Proxy {
+        outgoing.connection = Connection::Disposable;
+    }
     let (mut tried, mut resolved) = (Vec::<Arc<Replica>>::new(), false);
     let mut refusal = Refusal::ServerDown;
     loop {

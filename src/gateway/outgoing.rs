@@ -48,13 +48,14 @@ impl Outgoing {
     /// A GET may meet a pooled connection just as the other end closes it, and is then sent once
     /// more. No other request is: the other end may have acted on it.
     pub async fn send(&mut self, client: &Client, head: Head) -> Result<Response<Body>, Failure> {
+        let (repeatable, mut connection) = (self.method == Method::GET, self.connection);
         let mut request = match &mut self.payload {
             Payload::Whole(body) => head.with_body(body),
             Payload::Upload(upload, progress) => {
-                return Box::pin(send_upload(client, head, upload, progress, self.limit)).await;
+                let sending = send_upload(client, connection, head, upload, progress, self.limit);
+                return Box::pin(sending).await;
             }
         };
-        let (repeatable, mut connection) = (self.method == Method::GET, self.connection);
         let exchange = async {
             loop {
                 match client.send(&mut request, connection).await {
@@ -71,6 +72,7 @@ impl Outgoing {
 /// Leaves `upload` in its place if none of it has left, for another replica to take.
 async fn send_upload(
     client: &Client,
+    connection: Connection,
     head: Head,
     upload: &mut Option<Upload>,
     progress: &mut watch::Receiver<()>,
@@ -78,7 +80,7 @@ async fn send_upload(
 ) -> Result<Response<Body>, Failure> {
     let mut request = head.with_upload(upload.take().ok_or(Refusal::ServerFailed)?);
     let outcome = {
-        let mut exchange = pin!(client.send(&mut request, Connection::Pooled));
+        let mut exchange = pin!(client.send(&mut request, connection));
         loop {
             tokio::select! {
                 outcome = &mut exchange => break outcome,

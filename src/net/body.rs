@@ -7,10 +7,14 @@ use std::{
 };
 
 use bytes::{BufMut, Bytes};
+use futures_util::stream::poll_fn;
 use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
-use http_body_util::{BodyExt, Either, Full, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{Sleep, sleep, timeout},
+};
 
 /// An answer of this size may wait for its caller with nothing to count it.
 pub const SMALL_BYTES: usize = 16 << 10;
@@ -36,6 +40,16 @@ pub fn whole(bytes: impl Into<Bytes>) -> Body {
 
 pub fn stream(body: impl HttpBody<Data = Bytes, Error = BodyError> + Send + 'static) -> Body {
     Either::Right(body.boxed_unsync())
+}
+
+/// What a task sends of a body. The end is a message too, so that a task which gave up is not taken
+/// for one.
+pub type Fed = Option<Result<Frame<Bytes>, BodyError>>;
+
+pub fn from_task(mut receiver: mpsc::Receiver<Fed>) -> Body {
+    stream(StreamBody::new(poll_fn(move |cx| {
+        receiver.poll_recv(cx).map(|sent| sent.unwrap_or(Some(Err(BodyError::Broken))))
+    })))
 }
 
 pub fn json(status: StatusCode, value: &impl serde::Serialize) -> Response<Body> {

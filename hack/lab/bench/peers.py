@@ -72,6 +72,7 @@ def nginx(
     tenants: Mapping[str, str],
     keys: Mapping[str, str],
     log: str = "",
+    keeps_connections: bool = True,
 ) -> Peer:
     """`tenants` and `keys` give the tenant and the server's key for each caller's key."""
     plain, secure = free_port(), free_port()
@@ -84,11 +85,12 @@ def nginx(
         "request_id": "$request_id",
         "status": "$status",
     }
+    pool = "keepalive 128; keepalive_requests 100000000;" if keeps_connections else ""
     http = f"""
         {_map("tenant", tenants)} {_map("server_key", keys)}
         log_format json escape=json '{json.dumps(fields)}';
         access_log access.log json {log};
-        upstream backend {{ server 127.0.0.1:{port}; keepalive 128; keepalive_requests 100000000; }}
+        upstream backend {{ server 127.0.0.1:{port}; {pool} }}
         server {{
             listen 127.0.0.1:{plain}; listen 127.0.0.1:{secure} ssl;
             ssl_protocols TLSv1.3; ssl_certificate {pki.cert}; ssl_certificate_key {pki.key};

@@ -123,6 +123,10 @@ impl Link {
         }
     }
 
+    pub fn is_uploading(&self) -> bool {
+        self.upload.is_some() && self.sending == Sending::UnderWay
+    }
+
     /// Success does not end until all of the request has left.
     pub fn must_flush(&self) -> bool {
         self.is_success && self.sending == Sending::UnderWay
@@ -166,7 +170,7 @@ impl Link {
         Poll::Ready(Ok(ready!(poll_read(&mut self.socket, cx, feed))??))
     }
 
-    fn poll_send(&mut self, cx: &mut Context) -> Poll<Result<(), BodyError>> {
+    pub fn poll_send(&mut self, cx: &mut Context) -> Poll<Result<(), BodyError>> {
         while self.sending == Sending::UnderWay {
             if let Err(error) = ready!(self.poll_write(cx)) {
                 let is_orderly = error.kind() == io::ErrorKind::BrokenPipe;

@@ -1,7 +1,8 @@
 //! An answer's body, and what becomes of the connection at its end.
 
 use std::{
-    pin::Pin,
+    future::poll_fn,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -9,15 +10,16 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, SizeHint};
-use tokio::time::sleep;
+use tokio::{sync::mpsc, time::sleep};
 use tracing::debug;
 
 use super::{
     Destination, Pool,
     link::{Fault, Link},
 };
-use crate::net::body::BodyError;
+use crate::net::body::{self, BodyError, Fed};
 
 /// On an error hyper drops what it has not sent to the caller yet, such as the last words of a
 /// command that crashed. So an error is held back for this long, which a slow caller may miss.
@@ -32,8 +34,43 @@ pub struct Streamed {
 }
 
 impl Streamed {
-    pub fn new(link: Link, home: Option<(Arc<Pool>, Destination)>) -> Self {
-        Self { link: Some(link), home, before_the_end: None, last: None }
+    pub fn body(link: Link, home: Option<(Arc<Pool>, Destination)>) -> body::Body {
+        let is_early = link.is_uploading();
+        let streamed = Self { link: Some(link), home, before_the_end: None, last: None };
+        if !is_early {
+            return body::stream(streamed);
+        }
+        // hyper polls a body only while the caller reads, and many read only after they have sent.
+        let (sender, receiver) = mpsc::channel(1);
+        tokio::spawn(streamed.feed(sender));
+        body::from_task(receiver)
+    }
+
+    /// Goes on with the upload while a piece waits for the caller.
+    async fn feed(mut self, sender: mpsc::Sender<Fed>) {
+        let mut goes_on = true;
+        while goes_on {
+            let frame = tokio::select! {
+                frame = self.frame() => frame,
+                () = sender.closed() => return,
+            };
+            goes_on = matches!(frame, Some(Ok(_)));
+            let mut passing = pin!(sender.send(frame));
+            let uploading = poll_fn(|cx| {
+                if let Some(link) = &mut self.link
+                    && let Poll::Ready(Err(cause)) = link.poll_send(cx)
+                {
+                    self.fail(cause.into());
+                }
+                passing.as_mut().poll(cx)
+            });
+            goes_on &= uploading.await.is_ok();
+        }
+    }
+
+    fn fail(&mut self, cause: Fault) {
+        let failing = sleep(GRACE).map(|()| Err(broken(cause)));
+        (self.link, self.before_the_end) = (None, Some(failing.boxed()));
     }
 
     fn end(&mut self) {
@@ -68,10 +105,7 @@ impl Body for Streamed {
                     self.last = last;
                     self.end();
                 }
-                Err(cause) => {
-                    let failing = sleep(GRACE).map(|()| Err(broken(cause)));
-                    (self.link, self.before_the_end) = (None, Some(failing.boxed()));
-                }
+                Err(cause) => self.fail(cause),
             }
         }
         if let Some(wait) = &mut self.before_the_end {
