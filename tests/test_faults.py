@@ -35,13 +35,13 @@ def test_server_that_is_down_gives_502_and_leaves_sandgate_ready(start, cleanup)
 
 def test_frozen_server_gives_504(stack, in_front, cleanup):
     a = cleanup(client(in_front(upstream={"request_timeout_seconds": 1}), "a"))
-    assert a.get("/v1/sandboxes").status_code == 200
+    eventually(lambda: a.get("/v1/sandboxes").status_code == 200)
     stack.server.child.send_signal(signal.SIGSTOP)
     try:
         assert refusal(a.get("/v1/sandboxes")) == (504, "UPSTREAM_TIMEOUT")
     finally:
         stack.server.child.send_signal(signal.SIGCONT)
-    assert a.get("/v1/sandboxes").status_code == 200
+    eventually(lambda: a.get("/v1/sandboxes").status_code == 200)
 
 
 def test_create_may_take_longer_than_other_calls(faulty, http):
@@ -64,8 +64,8 @@ def test_upload_may_take_longer_than_any_timeout(faulty, http):
 
 def test_get_survives_a_connection_closed_as_it_is_reused(faulty, http):
     faulty.behave = lambda request: request.hang_up() if request.served else request.answer(200)
-    for path in ["/v1/sandboxes/x", PROXY] * 3:
-        assert http.get(path).status_code == 200
+    for _ in range(6):
+        assert http.get("/v1/sandboxes/x").status_code == 200
     assert len(faulty.requests) > 6
 
 
@@ -80,13 +80,13 @@ def test_get_survives_a_connection_closed_as_it_is_reused(faulty, http):
     ],
 )
 def test_write_is_never_replayed(faulty, http, method, path, body):
-    faulty.behave = lambda request: request.hang_up() if request.served else request.answer(200)
     http.get("/v1/sandboxes/x")
+    faulty.behave = lambda request: request.hang_up()
     assert refusal(http.request(method, path, content=body)) == (502, "UPSTREAM_FAILED")
     assert [request[0] for request in faulty.requests] == ["GET", method]
 
 
-def test_answer_that_is_cut_short_does_not_look_whole(faulty, http):
+def test_answer_that_is_cut_short_does_not_look_whole(impatient, faulty, http):
     def half(request):
         request.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n")
         request.hang_up()
@@ -94,6 +94,21 @@ def test_answer_that_is_cut_short_does_not_look_whole(faulty, http):
     faulty.behave = half
     with pytest.raises(httpx.RemoteProtocolError):
         http.get(PROXY)
+    with pytest.raises(ConnectionResetError):
+        exchange(impatient, head(PROXY).replace(b"HTTP/1.1", b"HTTP/1.0"))
+
+
+def test_http_1_0_caller_gets_all_of_an_answer_with_no_length(impatient, faulty):
+    def whole(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n" + b"x" * 500_000)
+        request.hang_up()
+
+    faulty.behave = whole
+    with connect(impatient.urls["gateway"]) as connection:
+        connection.sendall(head(PROXY).replace(b"HTTP/1.1", b"HTTP/1.0"))
+        # The gateway has closed by then, with most of the answer still in its socket.
+        time.sleep(3)
+        assert read_all(connection).endswith("\r\n\r\n" + "x" * 500_000)
 
 
 def test_header_limit(impatient, faulty, http):

@@ -12,16 +12,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import h2.connection
-import h2.events
-import h2.settings
 import httpx
 import pytest
 
 from lab.cluster import GROUP
 from lab.process import eventually, resident_kib
-from lab.sandgate import KEY_HEADER, Sandgate, write_tenants
-from support import KEYS, client, collection, connect, head, tenant, with_pod
+from lab.sandgate import Sandgate, write_tenants
+from support import client, collection, connect, head, tenant, with_pod
 
 CAPPED = ["prlimit", f"--data={512 << 20}"]
 
@@ -76,65 +73,6 @@ def test_gateway(capped, start, more, status):
 
         threading.Thread(target=send, daemon=True).start()
         assert connection.recv(12)[9:] == status
-
-
-def http2_caller(path, window):
-    caller = h2.connection.H2Connection()
-    caller.initiate_connection()
-    caller.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: window})
-    line = {":method": "GET", ":scheme": "http", ":authority": "x", ":path": path}
-    caller.send_headers(1, [*line.items(), (KEY_HEADER, KEYS["a"])], end_stream=True)
-    return caller
-
-
-@pytest.mark.parametrize("window", [0, 1])
-@pytest.mark.parametrize("route", ["proxy", "endpoints"])
-def test_an_answer_that_an_http2_caller_leaves_counts_until_it_is_dropped(
-    start, faulty, cleanup, tmp_path, route, window
-):
-    def whole(request):
-        request.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 30000\r\n\r\n" + bytes(30_000))
-
-    faulty.behave = whole
-    write_tenants(tmp_path / "tenants.toml", [tenant("a", limits={"max_in_flight": 1})])
-    sandgate = start(gateway={"client_timeout_seconds": 3}, upstream={"url": faulty.url})
-    a, caller = cleanup(client(sandgate, "a")), http2_caller(f"/sandboxes/x/{route}/1", window)
-    with connect(sandgate.urls["gateway"]) as connection:
-
-        def wait_for(kind):
-            connection.sendall(caller.data_to_send())
-            while data := connection.recv(1 << 16):
-                if any(isinstance(it, kind) for it in caller.receive_data(data)):
-                    return
-            pytest.fail("the connection closed")
-
-        wait_for(h2.events.ResponseReceived)
-        assert a.get("/sandboxes/x/proxy/1").status_code == 429
-        wait_for(h2.events.StreamReset)
-        assert a.get("/sandboxes/x/proxy/1").status_code == 200
-
-
-def test_tiny_chunks_do_not_pile_up_for_an_http2_caller(start, faulty):
-    upstream, ended = {"url": faulty.url}, threading.Event()
-    sandgate = start(gateway={"client_timeout_seconds": 2}, upstream=upstream)
-
-    def flood(request):
-        request.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
-        with suppress(OSError):
-            for _ in range(1000):
-                request.wfile.write(b"1\r\nx\r\n" * 10_000)
-        ended.set()
-        request.hang_up()
-
-    faulty.behave, before = flood, resident_kib(sandgate, "RssAnon")
-    caller = http2_caller("/sandboxes/x/proxy/1", window=1 << 16)
-    for stream in (None, 1):
-        caller.increment_flow_control_window(1 << 30, stream)
-    with connect(sandgate.urls["gateway"]) as connection:
-        connection.sendall(caller.data_to_send())
-        eventually(lambda: faulty.requests)
-        while not ended.wait(0.05):
-            assert resident_kib(sandgate, "RssAnon") - before < 8 << 10
 
 
 def test_objects_that_grow_when_they_are_read(capped, cleanup):

@@ -4,8 +4,8 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::stream::poll_fn;
-use http_body_util::{BodyExt, StreamBody};
+use http::{HeaderMap, HeaderValue};
+use http_body_util::BodyExt;
 use hyper::{body::Frame, rt::Executor};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
@@ -13,10 +13,13 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::body::{self, Body, BodyError, Streaming};
+use super::body::{self, Body, Fed, Streaming};
 
 /// h2 limits the bytes that wait, but not their pieces, each of which costs memory.
 const WAITING_PIECES: usize = 4;
+
+/// A caller's progress shows only when a whole piece has left.
+const PIECE_BYTES: usize = 16 << 10;
 
 tokio::task_local! {
     static RESET: CancellationToken;
@@ -34,44 +37,58 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
     }
 }
 
-/// Passes `source` on, and resets the current stream once its caller takes nothing for `limit`.
+/// h2 keeps header values for as long as the connection lasts, to compress later ones. A value that
+/// shares the buffer it was read into would keep all of that.
+pub fn detach(headers: &mut HeaderMap) {
+    for value in headers.values_mut() {
+        if let Ok(mut copy) = HeaderValue::from_bytes(value.as_bytes()) {
+            copy.set_sensitive(value.is_sensitive());
+            *value = copy;
+        }
+    }
+}
+
+/// Passes `source` on, and resets the current stream once its caller takes no piece for `limit`.
 pub fn pump(source: Streaming, limit: Duration) -> Body {
-    let ((sender, mut receiver), reset) = (mpsc::unbounded_channel(), RESET.try_get());
+    let ((sender, receiver), reset) = (mpsc::channel(WAITING_PIECES), RESET.try_get());
     tokio::spawn(async move {
         if let (Err(_), Ok(reset)) = (feed(source, sender, limit).await, reset) {
             reset.cancel();
         }
     });
-    // The end of the body is a message, so that a task which gave up is not taken for one.
-    body::stream(StreamBody::new(poll_fn(move |cx| {
-        receiver.poll_recv(cx).map(|sent| sent.unwrap_or(Some(Err(BodyError::TooSlow))))
-    })))
+    body::from_task(receiver)
 }
 
+/// A piece is sent only with a place, so the channel always has room.
 async fn feed(
     mut source: Streaming,
-    sender: mpsc::UnboundedSender<Option<Result<Frame<Bytes>, BodyError>>>,
+    sender: mpsc::Sender<Fed>,
     limit: Duration,
 ) -> Result<(), Elapsed> {
     let places = Arc::new(Semaphore::new(WAITING_PIECES));
     let place = || timeout(limit, places.clone().acquire_owned());
+    let mut rest = Bytes::new();
     let last = loop {
         let _place = place().await?.ok();
-        let frame = tokio::select! {
-            frame = source.frame() => frame,
-            () = sender.closed() => return Ok(()),
-        };
-        let Some(Ok(frame)) = frame else { break frame };
-        let waiting = frame.map_data(|data| Bytes::from_owner(Waiting { data, _place }));
-        let _ = sender.send(Some(Ok(waiting)));
+        if rest.is_empty() {
+            let frame = tokio::select! {
+                frame = source.frame() => frame,
+                () = sender.closed() => return Ok(()),
+            };
+            let Some(Ok(frame)) = frame else { break frame };
+            rest = frame.into_data().unwrap_or_default();
+        }
+        let data = rest.split_to(rest.len().min(PIECE_BYTES));
+        let _ =
+            sender.send(Some(Ok(Frame::data(Bytes::from_owner(Waiting { data, _place }))))).await;
     };
     // Until the last pieces have left, `source` keeps the request counted, and a reset can free them.
     let mut returned = Vec::new();
-    while last.is_none() && returned.len() < WAITING_PIECES {
+    while returned.len() < WAITING_PIECES {
         returned.push(place().await?);
     }
     drop(source);
-    let _ = sender.send(last);
+    let _ = sender.send(last).await;
     timeout(limit, sender.closed()).await
 }
 

@@ -13,7 +13,10 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
-use http::{HeaderValue, Request, Response, StatusCode, Version, header::CONNECTION};
+use http::{
+    HeaderValue, Request, Response, StatusCode, Version,
+    header::{CONNECTION, CONTENT_LENGTH},
+};
 use http_body_util::Either;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -21,7 +24,6 @@ use hyper_util::{
     server::conn::auto,
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
@@ -36,7 +38,7 @@ use super::{
     capacity::{Capacity, Seat},
     http2::{self, Streams},
     tls::{self, Subject},
-    watched::{Activity, Busy, Expiry, Watched},
+    watched::{Activity, Busy, Expiry, Socket, Watched},
 };
 use crate::live::Live;
 
@@ -210,7 +212,7 @@ impl<H: Handler> Server<H> {
 
     async fn converse<T>(self: &Arc<Self>, io: T, peer: Peer, seat: Seat)
     where
-        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        T: Socket + Send + 'static,
     {
         let (activity, peer) = (Activity::new(self.patience.head), Arc::new(peer));
         let service = service_fn(|request: Request<Incoming>| {
@@ -219,10 +221,9 @@ impl<H: Handler> Server<H> {
             // Boxed, or hyper would keep room for it for as long as the connection lasts. It is made
             // in its box, which saves copying kilobytes.
             Box::into_pin(Box::write(Box::new_uninit(), async move {
-                let http2 = request.version() == Version::HTTP_2;
+                let version = request.version();
                 let response = server.respond(request, peer).await;
-                let stall = http2.then_some(server.patience.stall);
-                Ok::<_, Infallible>(response.map(|body| while_streaming(body, busy, stall)))
+                Ok::<_, Infallible>(deliver(response, version, busy, server.patience.stall))
             }))
         });
         let io = TokioIo::new(Watched::new(io, activity.clone(), seat));
@@ -256,12 +257,24 @@ impl<H: Handler> Server<H> {
     }
 }
 
-/// A streamed response keeps its connection in use, however quiet it is. `stall` is for HTTP/2.
-fn while_streaming(body: Body, busy: Busy, stall: Option<Duration>) -> Body {
-    match (body::holding(body, busy), stall) {
-        (Either::Right(frames), Some(limit)) => http2::pump(frames, limit),
-        (body, _) => body,
+/// A streamed response keeps its connection in use, however quiet it is.
+fn deliver(
+    mut response: Response<Body>,
+    version: Version,
+    busy: Busy,
+    stall: Duration,
+) -> Response<Body> {
+    match version {
+        Version::HTTP_2 => http2::detach(response.headers_mut()),
+        Version::HTTP_10 if !response.headers().contains_key(CONTENT_LENGTH) => {
+            busy.ends_by_closing()
+        }
+        _ => {}
     }
+    response.map(|body| match body::holding(body, busy) {
+        Either::Right(frames) if version == Version::HTTP_2 => http2::pump(frames, stall),
+        body => body,
+    })
 }
 
 /// What hyper answered by itself before it ended the connection with `error`.

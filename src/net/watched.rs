@@ -14,10 +14,14 @@ use std::{
     time::Duration,
 };
 
+use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
     time::{Instant, Sleep, sleep},
 };
+use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::server::TlsStream;
 
 use super::capacity::Seat;
 
@@ -41,6 +45,7 @@ pub struct Activity {
     requests: AtomicUsize,
     reading_head: AtomicBool,
     owes_408: AtomicBool,
+    ends_by_closing: AtomicBool,
 }
 
 pub enum Expiry {
@@ -58,6 +63,7 @@ impl Activity {
             requests: AtomicUsize::new(0),
             reading_head: AtomicBool::new(false),
             owes_408: AtomicBool::new(false),
+            ends_by_closing: AtomicBool::new(false),
         })
     }
 
@@ -99,10 +105,35 @@ impl Activity {
 /// Marks the connection as in use until dropped.
 pub struct Busy(Arc<Activity>);
 
+impl Busy {
+    /// Only the connection's end will tell the caller that the answer is whole, as in HTTP/1.0. So any
+    /// end but an orderly one is to be a reset.
+    pub fn ends_by_closing(&self) {
+        self.0.ends_by_closing.store(true, SeqCst);
+    }
+}
+
 impl Drop for Busy {
     fn drop(&mut self) {
         self.0.allow(IDLE);
         self.0.requests.fetch_sub(1, SeqCst);
+    }
+}
+
+/// A caller's connection, with or without TLS.
+pub trait Socket: AsyncRead + AsyncWrite + Unpin {
+    fn tcp(&self) -> SockRef<'_>;
+}
+
+impl Socket for Pin<Box<TimeoutWriter<TcpStream>>> {
+    fn tcp(&self) -> SockRef<'_> {
+        TimeoutWriter::get_ref(self).into()
+    }
+}
+
+impl<T: Socket> Socket for Box<TlsStream<T>> {
+    fn tcp(&self) -> SockRef<'_> {
+        self.get_ref().0.tcp()
     }
 }
 
@@ -123,7 +154,7 @@ impl<T> Watched<T> {
     }
 }
 
-impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for Watched<T> {
+impl<T: Socket> AsyncRead for Watched<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -145,7 +176,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for Watched<T> {
     }
 }
 
-impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Watched<T> {
+impl<T: Socket> AsyncWrite for Watched<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -167,11 +198,17 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Watched<T> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.activity.ends_by_closing.load(SeqCst) {
+            self.io.tcp().set_linger(Some(Duration::ZERO))?;
+        }
         Pin::new(&mut self.io).poll_flush(cx)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { io, lingering, .. } = self.get_mut();
+        let Self { io, lingering, activity, .. } = self.get_mut();
+        if activity.ends_by_closing.swap(false, SeqCst) {
+            io.tcp().set_linger(None)?;
+        }
         if lingering.is_none() {
             ready!(Pin::new(&mut *io).poll_shutdown(cx))?;
         }
