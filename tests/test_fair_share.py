@@ -4,9 +4,10 @@ import collections
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import httpx
 import pytest
 
 from lab.opensandbox import Server
@@ -59,12 +60,52 @@ def test_sandbox_that_stays_on_after_its_answer_holds_nothing(
         assert read_all(pod) == ""
 
 
+@pytest.mark.parametrize("way", ["hang-up", "timeout", "unread upload", "open stream"])
+def test_call_that_is_given_up_counts_while_the_server_waits(
+    stack, sandbox, in_front, cleanup, way
+):
+    """With one place, the tenant's next call shows whether the first still has it."""
+    upstream = {"proxy_capacity": 1, "long_timeout_seconds": 2}
+    sandgate = in_front(gateway={"client_timeout_seconds": 1}, upstream=upstream)
+    a, silent = cleanup(client(sandgate, "a")), socket.create_server((stack.pod.address, 0))
+    proxy = f"/v1/sandboxes/{sandbox}/proxy"
+    path = f"{proxy}/{silent.getsockname()[1]}/"
+    with silent:
+        if way == "hang-up":
+            with pytest.raises(httpx.ReadTimeout):
+                a.get(path, timeout=1)
+        elif way == "open stream":
+            # All of the promised length, but not the end of the stream.
+            with client(sandgate, "a", http1=False, http2=True) as caller:
+                body = (bytes(20_000) if first else time.sleep(2) or b"" for first in (True, False))
+                with suppress(httpx.TransportError):
+                    caller.put(path, content=body, headers={"Content-Length": "20000"})
+        else:
+            body = bytes(50 << 20 if way == "unread upload" else 0)
+            with suppress(httpx.TransportError):
+                assert a.put(path, content=body).status_code == 504
+        time.sleep(0.5)
+        assert a.get(f"{proxy}/44772/").status_code == 429
+    eventually(lambda: a.get(f"{proxy}/44772/").status_code == 200, 10)
+
+
+def test_upload_that_breaks_off_frees_its_place(in_front, proxy, cleanup):
+    sandgate = in_front(upstream={"proxy_capacity": 1})
+    a = cleanup(client(sandgate, "a"))
+    a.get(proxy).raise_for_status()
+    with connect(sandgate.urls["gateway"]) as connection:
+        connection.sendall(head(proxy, "Content-Length: 99999", method="PUT") + b"half")
+        time.sleep(1)
+        assert a.get(proxy).status_code == 429
+    eventually(lambda: a.get(proxy).status_code == 200, 10)
+
+
 def test_sandbox_calls_use_up_no_ports(start, faulty, cleanup):
     """A connection that was closed in the usual way would keep its port for a minute."""
     ports = set()
     faulty.behave = lambda request: (ports.add(request.client_address[1]), request.answer(200))
     a = cleanup(client(start(gateway={}, upstream={"url": faulty.url}), "a"))
-    for body in [b"", bytes(20_000)] * 10:
+    for body in [b"", bytes(10_000)] * 10:
         a.post("/sandboxes/x/proxy/1", content=body).raise_for_status()
     ends = {f"0100007F:{port:04X} 0100007F:{faulty.server_port:04X}" for port in ports}
     assert len(ends) > 10

@@ -111,6 +111,36 @@ def test_http_1_0_caller_gets_all_of_an_answer_with_no_length(impatient, faulty)
         assert read_all(connection).endswith("\r\n\r\n" + "x" * 500_000)
 
 
+def test_upload_reaches_a_slow_server_that_answered_early(start, faulty, cleanup):
+    tails = []
+
+    def read_slowly(request):
+        request.answer(202)
+        tail = b""
+        while not tail.endswith(b"0\r\n\r\n") and (more := request.rfile.read1(1 << 16)):
+            tail = (tail + more)[-5:]
+            time.sleep(0.005)
+        tails.append(tail)
+
+    faulty.behave = read_slowly
+    a = cleanup(client(start(gateway={}, upstream={"url": faulty.url}), "a"))
+    assert a.put(PROXY, content=iter([bytes(8 << 20)])).status_code == 202
+    assert eventually(lambda: tails, 10) == [b"0\r\n\r\n"]
+
+
+def test_server_that_refuses_our_key_during_an_upload_gives_503(impatient, faulty):
+    def refuse(request):
+        message = b"Authentication credentials are invalid. Check your API key and try again."
+        body = b'{"code":"INVALID_API_KEY","message":"%b"}' % message
+        request.wfile.write(b"HTTP/1.1 401 No\r\nContent-Length: %d\r\n\r\n" % len(body))
+        time.sleep(0.1)
+        request.wfile.write(body)
+
+    faulty.behave = refuse
+    request = head(PROXY, "Transfer-Encoding: chunked", method="PUT") + b"1\r\nx\r\n"
+    assert "TENANT_NOT_READY" in exchange(impatient, request)
+
+
 def test_header_limit(impatient, faulty, http):
     assert http.get("/v1/sandboxes", headers={"X-Big": "x" * 31_000}).status_code == 200
     over = http.get("/v1/sandboxes", headers={"X-Big": "x" * 33_000})

@@ -6,6 +6,7 @@
 //! hyper's client passes each request, answer and body through a channel. docs/performance.md says what
 //! this one saves.
 
+mod awaited;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod link;
@@ -17,7 +18,6 @@ mod streamed;
 mod tests;
 
 use std::{
-    future::poll_fn,
     io,
     sync::{Arc, Mutex},
     time::Duration,
@@ -39,10 +39,14 @@ pub use self::{
     pool::{Destination, Pool},
     request::{Head, Request, Upload},
 };
-use super::refusal::Refusal;
+use super::{refusal::Refusal, share::Held};
 use crate::net::body::{self, Body};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// They find a peer that has vanished, and so free the places that wait for it.
+const PROBES: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
 
 pub struct Client {
     pub pool: Arc<Pool>,
@@ -55,7 +59,8 @@ pub struct Client {
 pub enum Connection {
     Pooled,
     Fresh,
-    /// A fresh one that ends with a reset, so that it does not keep a port for a minute after.
+    /// A fresh one that ends with a reset, so that it does not keep a port for a minute after. With an
+    /// upload it ends in order, as a reset would drop what is still on its way.
     Disposable,
 }
 
@@ -99,24 +104,25 @@ pub fn switched<B>(response: &mut Response<B>) -> Option<(Socket, Bytes)> {
 
 impl Client {
     /// Sends the request at most once, and follows no redirect. If no connection can be made, it
-    /// keeps its upload.
+    /// keeps its upload. `places` are for what the other end holds even if we stop waiting.
     pub async fn send(
         &self,
         request: &mut Request,
         connection: Connection,
+        places: &[Held],
     ) -> Result<Response<Body>, Failure> {
         let pool = (connection == Connection::Pooled).then_some(&self.pool);
         let (reused, socket) = loop {
             let Some(mut idle) = pool.and_then(|pool| pool.take(&self.destination)) else {
-                break (false, Box::pin(self.connect(connection)).await?);
+                let resets = connection == Connection::Disposable && request.upload.is_none();
+                break (false, Box::pin(self.connect(resets)).await?);
             };
             if is_quiet(&mut idle).await {
                 break (true, idle);
             }
         };
-        let mut link = Link::new(socket, request);
-        let head = poll_fn(|cx| link.poll_head(cx)).await;
-        let mut head = head.map_err(|fault| Failure::of(fault, reused))?;
+        let head = awaited::head(Link::new(socket, request), places).await;
+        let (mut head, link) = head.map_err(|fault| Failure::of(fault, reused))?;
         if head.status() == StatusCode::SWITCHING_PROTOCOLS {
             head.extensions_mut().insert(Switched(Arc::new(Some(link.into_switched()).into())));
             return Ok(head.map(|()| body::whole("")));
@@ -144,13 +150,12 @@ impl Client {
         Ok(body::whole(all))
     }
 
-    async fn connect(&self, connection: Connection) -> Result<Socket, Failure> {
+    async fn connect(&self, resets: bool) -> Result<Socket, Failure> {
         let connecting = async {
             let stream = TcpStream::connect(self.destination.address).await?;
             stream.set_nodelay(true)?;
-            let probes = TcpKeepalive::new().with_time(Duration::from_secs(60));
-            SockRef::from(&stream).set_tcp_keepalive(&probes)?;
-            if connection == Connection::Disposable {
+            SockRef::from(&stream).set_tcp_keepalive(&PROBES)?;
+            if resets {
                 SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
             }
             let Some((config, name)) = &self.tls else { return Ok(Box::new(stream) as Socket) };

@@ -75,7 +75,7 @@ impl Direct {
         let head =
             call.head(&outgoing.method, &target.uri_at_pod(call.uri)?, &host, &FOR_THE_PROXY);
         let client = Client { pool: self.pool.clone(), destination, tls: None };
-        let response = outgoing.send(&client, head).await;
+        let response = outgoing.send(&client, head, &[]).await;
         let mut response = response.map_err(|failure| match failure.refusal {
             Refusal::ServerDown => Refusal::SandboxDown,
             Refusal::ServerFailed => Refusal::SandboxFailed,

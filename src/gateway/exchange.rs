@@ -22,7 +22,7 @@ type Outcome = Result<(Response<Body>, [Held; 2]), Refusal>;
 pub async fn with_server(call: &Call<'_>, outgoing: &mut Outgoing) -> Outcome {
     let (server, lane) = (&call.permit.server, Lane::of(call.permit.target.route, call.websocket));
     // A sandbox can make the server's answer end before the server has done with it. The next request
-    // on that connection would wait for the sandbox. Only closing it makes the server let go.
+    // on that connection would wait for the sandbox.
     if lane == Lane::Proxy {
         outgoing.connection = Connection::Disposable;
     }
@@ -67,6 +67,8 @@ async fn attempt(
     if let Some(key) = key {
         head.add(&API_KEY, key);
     }
-    let response = outgoing.send(&replica.client, head).await;
+    // How long the server stays busy is then up to a sandbox, and not to our caller or our timeout.
+    let outlast = if permit.server.shared && lane != Lane::Api { &places[..] } else { &[] };
+    let response = outgoing.send(&replica.client, head, outlast).await;
     Ok((response.map_err(|failure| replica.failed(failure))?, places))
 }

@@ -14,6 +14,7 @@ use tokio::{
 use super::{
     client::{Client, Connection, Failure, Head, Upload},
     refusal::Refusal,
+    share::Held,
 };
 use crate::net::{
     RequestBody,
@@ -47,18 +48,27 @@ impl Payload {
 impl Outgoing {
     /// A GET may meet a pooled connection just as the other end closes it, and is then sent once
     /// more. No other request is: the other end may have acted on it.
-    pub async fn send(&mut self, client: &Client, head: Head) -> Result<Response<Body>, Failure> {
+    pub async fn send(
+        &mut self,
+        client: &Client,
+        head: Head,
+        places: &[Held],
+    ) -> Result<Response<Body>, Failure> {
         let (repeatable, mut connection) = (self.method == Method::GET, self.connection);
         let mut request = match &mut self.payload {
             Payload::Whole(body) => head.with_body(body),
             Payload::Upload(upload, progress) => {
-                let sending = send_upload(client, connection, head, upload, progress, self.limit);
-                return Box::pin(sending).await;
+                let mut request = head.with_upload(upload.take().ok_or(Refusal::ServerFailed)?);
+                let sending = client.send(&mut request, connection, places);
+                let outcome = Box::pin(while_moving(sending, progress, self.limit)).await;
+                // If none of it has left, another replica can take it.
+                *upload = request.upload;
+                return outcome;
             }
         };
         let exchange = async {
             loop {
-                match client.send(&mut request, connection).await {
+                match client.send(&mut request, connection, places).await {
                     Err(Failure { reused: true, .. }) if repeatable => {}
                     outcome => return outcome,
                 }
@@ -69,26 +79,17 @@ impl Outgoing {
     }
 }
 
-/// Leaves `upload` in its place if none of it has left, for another replica to take.
-async fn send_upload(
-    client: &Client,
-    connection: Connection,
-    head: Head,
-    upload: &mut Option<Upload>,
+async fn while_moving<T>(
+    exchange: impl Future<Output = Result<T, Failure>>,
     progress: &mut watch::Receiver<()>,
     limit: Duration,
-) -> Result<Response<Body>, Failure> {
-    let mut request = head.with_upload(upload.take().ok_or(Refusal::ServerFailed)?);
-    let outcome = {
-        let mut exchange = pin!(client.send(&mut request, connection));
-        loop {
-            tokio::select! {
-                outcome = &mut exchange => break outcome,
-                Ok(()) = progress.changed() => {}
-                () = sleep(limit) => break Err(Refusal::ServerTooSlow.into()),
-            }
+) -> Result<T, Failure> {
+    let mut exchange = pin!(exchange);
+    loop {
+        tokio::select! {
+            outcome = &mut exchange => return outcome,
+            Ok(()) = progress.changed() => {}
+            () = sleep(limit) => return Err(Refusal::ServerTooSlow.into()),
         }
-    };
-    *upload = request.upload;
-    outcome
+    }
 }

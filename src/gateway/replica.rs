@@ -160,7 +160,7 @@ impl Replica {
         head.add(&HOST, &self.host);
         head.add(&API_KEY, &key);
         let mut request = head.with_body(b"");
-        match timeout(self.timeout, self.client.send(&mut request, Connection::Fresh)).await {
+        match timeout(self.timeout, self.client.send(&mut request, Connection::Fresh, &[])).await {
             Ok(Ok(response)) => Ok(response.status()),
             // The caller's own request has not been sent.
             Ok(Err(failure)) => Err(Failure { refusal: Refusal::ServerDown, ..failure }),

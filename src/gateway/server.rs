@@ -86,7 +86,7 @@ impl Servers {
 
 pub struct Server {
     pub origin: Origin,
-    shared: bool,
+    pub shared: bool,
     settings: Arc<Settings>,
     replicas: ArcSwap<Vec<Arc<Replica>>>,
     turn: AtomicUsize,

@@ -66,6 +66,12 @@ pub enum Thing {
 /// One of them, until it is dropped.
 pub struct Held(Arc<Usage>, Thing);
 
+impl Clone for Held {
+    fn clone(&self) -> Self {
+        self.0.take(self.1).0
+    }
+}
+
 impl Drop for Held {
     fn drop(&mut self) {
         self.0.count(self.1).fetch_sub(1, Relaxed);

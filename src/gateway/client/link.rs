@@ -1,4 +1,4 @@
-//! One request and its answer on one connection, in the task of the caller's request.
+//! One request and its answer on one connection.
 
 use std::{
     cell::RefCell,
@@ -12,7 +12,7 @@ use std::{
 use bytes::{Buf, Bytes};
 use http::Response;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
     task::coop::{poll_proceed, unconstrained},
     time::timeout,
 };
@@ -147,6 +147,16 @@ impl Link {
             Poll::Ready(Ok(()))
         });
         timeout(FLUSH_LIMIT, flushed).await.map_err(io::Error::from)?
+    }
+
+    /// Sends no more, and waits until the other end answers or closes.
+    pub async fn see_out(mut self) {
+        let is_whole = self.upload.take().is_none_or(|it| it.is_spent()) && self.unsent.is_empty();
+        if std::mem::replace(&mut self.sending, Sending::Done) == Sending::UnderWay && !is_whole {
+            // Or it would wait for the rest.
+            let _ = self.socket.shutdown().await;
+        }
+        let _ = poll_fn(|cx| self.poll_head(cx)).await;
     }
 
     /// Keeps the connection if it can carry another request. The other end may have left an upload unread.

@@ -74,6 +74,11 @@ impl Upload {
         Self { body: Some(body), left: length }
     }
 
+    /// Whether it has given all that its head promises. Its sender may still hold the end back.
+    pub(super) fn is_spent(&self) -> bool {
+        self.left == Some(0)
+    }
+
     /// The next bytes to send, or `None` after the last. A body that belies its length fails.
     pub(super) fn poll_next(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, BodyError>> {
         while let Some(body) = &mut self.body {

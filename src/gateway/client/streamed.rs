@@ -19,7 +19,7 @@ use super::{
     Destination, Pool,
     link::{Fault, Link},
 };
-use crate::net::body::{self, BodyError, Fed};
+use crate::net::body::{self, BodyError, Fed, SMALL_BYTES};
 
 /// On an error hyper drops what it has not sent to the caller yet, such as the last words of a
 /// command that crashed. So an error is held back for this long, which a slow caller may miss.
@@ -35,7 +35,9 @@ pub struct Streamed {
 
 impl Streamed {
     pub fn body(link: Link, home: Option<(Arc<Pool>, Destination)>) -> body::Body {
-        let is_early = link.is_uploading();
+        // A small answer holds nothing up, and those who look into one need its length.
+        let is_large = link.reader.left().is_none_or(|left| left > SMALL_BYTES as u64);
+        let is_early = is_large && link.is_uploading();
         let streamed = Self { link: Some(link), home, before_the_end: None, last: None };
         if !is_early {
             return body::stream(streamed);

@@ -40,7 +40,7 @@ async fn exchange(
 ) -> (String, Result<Bytes, Refusal>) {
     let asking = async {
         let answer =
-            client.send(&mut request, Connection::Pooled).await.map_err(|it| it.refusal)?;
+            client.send(&mut request, Connection::Pooled, &[]).await.map_err(|it| it.refusal)?;
         Ok(answer.collect().await.map_err(|_| Refusal::ServerFailed)?.to_bytes())
     };
     let (outcome, sent) = join!(biased; asking, async {
@@ -107,7 +107,7 @@ async fn tiny_chunks_leave_other_tasks_their_turns() {
     let mut request = head(Method::GET).with_body(b"");
     let sent = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n".to_owned()
         + &"1\r\nx\r\n".repeat(10_000);
-    let sending = client.send(&mut request, Connection::Pooled);
+    let sending = client.send(&mut request, Connection::Pooled, &[]);
     let (answer, _) = join!(biased; sending, theirs.write_all(sent.as_bytes()));
     let mut body = answer.ok().unwrap().into_body();
     let at_once = std::iter::from_fn(|| body.frame().now_or_never()?).count();
@@ -125,7 +125,7 @@ async fn a_reset_that_the_upload_meets_first_is_not_taken_for_the_answers_end() 
             .then(move |()| sleep(Duration::from_millis(1)).map(move |()| piece()));
         let mut request = head(Method::PUT)
             .with_upload(Upload::new(StreamBody::new(slowly).boxed_unsync(), None));
-        let (answer, theirs) = join!(client.send(&mut request, Connection::Fresh), async {
+        let (answer, theirs) = join!(client.send(&mut request, Connection::Fresh, &[]), async {
             let (mut theirs, _) = listener.accept().await.unwrap();
             theirs.write_all(b"HTTP/1.0 200 OK\r\n\r\nsome").await.unwrap();
             if !is_reset {
@@ -154,7 +154,7 @@ async fn a_refusal_does_not_wait_for_the_rest_of_the_request() {
 async fn an_answer_is_read_though_its_sender_has_gone() {
     let (client, mut theirs) = connected();
     let mut request = head(Method::POST).with_body(&[b'x'; 9999]);
-    let (answer, ()) = join!(biased; client.send(&mut request, Connection::Pooled), async move {
+    let (answer, ()) = join!(biased; client.send(&mut request, Connection::Pooled, &[]), async move {
         theirs.write_all(OK).await.unwrap();
     });
     assert_eq!(answer.ok().unwrap().collect().await.unwrap().to_bytes(), "ok");
@@ -168,7 +168,7 @@ async fn a_streamed_answer_frees_its_connection_only_at_its_end() {
         for is_read in [true, false] {
             let (client, mut theirs) = connected();
             let mut request = head(Method::GET).with_body(b"");
-            let sending = client.send(&mut request, Connection::Pooled);
+            let sending = client.send(&mut request, Connection::Pooled, &[]);
             let (answer, _) = join!(biased; sending, theirs.write_all(start));
             theirs.write_all(end).await.unwrap();
             if let Some(answer) = answer.ok().filter(|_| is_read) {
@@ -197,6 +197,6 @@ async fn what_follows_a_101_is_not_lost() {
     let (client, mut theirs) = connected();
     let mut request = head(Method::GET).with_body(b"");
     let switch = theirs.write_all(b"HTTP/1.1 101 Switching Protocols\r\n\r\n\r\nfirst");
-    let (answer, _) = join!(biased; client.send(&mut request, Connection::Pooled), switch);
+    let (answer, _) = join!(biased; client.send(&mut request, Connection::Pooled, &[]), switch);
     assert_eq!(switched(&mut answer.ok().unwrap()).unwrap().1, "\r\nfirst");
 }
