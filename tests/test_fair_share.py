@@ -23,11 +23,13 @@ def hold(sandgate, path, streams, name="a"):
     return int(connection.recv(12, socket.MSG_WAITALL)[9:])
 
 
-def test_b_is_answered_while_a_holds_150_streams(stack, proxy, a, b):
+def test_b_is_answered_while_a_holds_150_streams(in_front, proxy, cleanup):
+    sandgate = in_front()
+    a, b = (cleanup(client(sandgate, name)) for name in "ab")
     other = f"/v1/sandboxes/{create(b)}/proxy/44772/"
     with ExitStack() as streams:
         held = collections.Counter(
-            hold(stack.sandgate, f"{proxy}/events?pause=60", streams) for _ in range(150)
+            hold(sandgate, f"{proxy}/events?pause=60", streams) for _ in range(150)
         )
         assert held == {200: 72, 429: 78}
         assert b.get(other, timeout=1).status_code == 200
@@ -89,15 +91,20 @@ def test_call_that_is_given_up_counts_while_the_server_waits(
     eventually(lambda: a.get(f"{proxy}/44772/").status_code == 200, 10)
 
 
-def test_upload_that_breaks_off_frees_its_place(in_front, proxy, cleanup):
+def test_upload_that_breaks_off_is_cut_at_the_sandbox_and_still_counts(
+    stack, sandbox, in_front, proxy, cleanup
+):
     sandgate = in_front(upstream={"proxy_capacity": 1})
-    a = cleanup(client(sandgate, "a"))
-    a.get(proxy).raise_for_status()
+    listener = cleanup(socket.create_server((stack.pod.address, 0)))
+    listener.settimeout(10)
+    path = f"/v1/sandboxes/{sandbox}/proxy/{listener.getsockname()[1]}/"
     with connect(sandgate.urls["gateway"]) as connection:
-        connection.sendall(head(proxy, "Content-Length: 99999", method="PUT") + b"half")
-        time.sleep(1)
-        assert a.get(proxy).status_code == 429
-    eventually(lambda: a.get(proxy).status_code == 200, 10)
+        connection.sendall(head(path, "Transfer-Encoding: chunked", method="PUT") + b"1\r\nx\r\n")
+        pod = cleanup(listener.accept()[0])
+    pod.settimeout(10)
+    assert "\r\n0\r\n" not in read_all(pod)
+    time.sleep(0.5)
+    assert cleanup(client(sandgate, "a")).get(proxy).status_code == 429
 
 
 def test_sandbox_calls_use_up_no_ports(start, faulty, cleanup):

@@ -78,9 +78,8 @@ async fn feed(
             let Some(Ok(frame)) = frame else { break frame };
             rest = frame.into_data().unwrap_or_default();
         }
-        let data = rest.split_to(rest.len().min(PIECE_BYTES));
-        let _ =
-            sender.send(Some(Ok(Frame::data(Bytes::from_owner(Waiting { data, _place }))))).await;
+        let piece = Waiting { data: rest.split_to(rest.len().min(PIECE_BYTES)), _place };
+        let _ = sender.send(Some(Ok(Frame::data(Bytes::from_owner(piece))))).await;
     };
     // Until the last pieces have left, `source` keeps the request counted, and a reset can free them.
     let mut returned = Vec::new();

@@ -149,14 +149,17 @@ impl Link {
         timeout(FLUSH_LIMIT, flushed).await.map_err(io::Error::from)?
     }
 
-    /// Sends no more, and waits until the other end answers or closes.
-    pub async fn see_out(mut self) {
-        let is_whole = self.upload.take().is_none_or(|it| it.is_spent()) && self.unsent.is_empty();
-        if std::mem::replace(&mut self.sending, Sending::Done) == Sending::UnderWay && !is_whole {
+    /// Takes no more from the caller, and waits until the other end answers or closes. Returns whether
+    /// it closed only because the request was cut short.
+    pub async fn see_out(mut self) -> bool {
+        let has_more = self.upload.take().is_some_and(|it| !it.is_spent());
+        let is_cut = has_more && self.sending == Sending::UnderWay;
+        if is_cut {
             // Or it would wait for the rest.
             let _ = self.socket.shutdown().await;
+            self.sending = Sending::Refused;
         }
-        let _ = poll_fn(|cx| self.poll_head(cx)).await;
+        poll_fn(|cx| self.poll_head(cx)).await.is_err() && is_cut
     }
 
     /// Keeps the connection if it can carry another request. The other end may have left an upload unread.

@@ -74,9 +74,9 @@ impl Upload {
         Self { body: Some(body), left: length }
     }
 
-    /// Whether it has given all that its head promises. Its sender may still hold the end back.
+    /// Whether it has given its last byte. With a length, that may be before its sender says so.
     pub(super) fn is_spent(&self) -> bool {
-        self.left == Some(0)
+        self.left.map_or(self.body.is_none(), |left| left == 0)
     }
 
     /// The next bytes to send, or `None` after the last. A body that belies its length fails.

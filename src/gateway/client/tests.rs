@@ -3,7 +3,7 @@ use http::{Method, Uri};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex},
+    io::{AsyncReadExt, AsyncWriteExt, BufWriter, DuplexStream, duplex},
     join,
     net::TcpListener,
     time::{Instant, sleep},
@@ -11,6 +11,7 @@ use tokio::{
 use uuid::Uuid;
 
 use super::*;
+use crate::gateway::share::{Thing, Usage};
 
 const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
@@ -190,6 +191,36 @@ async fn a_connection_that_spoke_unasked_or_closed_is_passed_over() {
     sleep(Duration::from_secs(1)).await;
     let (_, outcome) = exchange(&mut ends, head(Method::POST).with_body(b""), OK).await;
     assert_eq!(outcome, Ok("ok".into()));
+}
+
+/// Gives `request` up after a second. Returns what arrives at a server that reads for one more, and
+/// then closes, and for how many seconds after that the place stays taken.
+async fn given_up(mut request: Request) -> (Vec<u8>, u64) {
+    let ((client, _), (ours, mut theirs)) = (connected(), duplex(16));
+    // As TLS does, it keeps what it has accepted until it is flushed.
+    client.pool.put(client.destination, Box::new(BufWriter::new(ours)));
+    let (usage, second) = (Arc::<Usage>::default(), Duration::from_secs(1));
+    let places = [usage.take(Thing::Request).0];
+    assert!(timeout(second, client.send(&mut request, Connection::Pooled, &places)).await.is_err());
+    drop(places);
+    let mut arrived = Vec::new();
+    let _ = timeout(second, theirs.read_to_end(&mut arrived)).await;
+    assert_eq!(usage.get(Thing::Request), 1);
+    drop(theirs);
+    let closed = Instant::now();
+    while usage.get(Thing::Request) > 0 {
+        sleep(second / 10).await;
+    }
+    (arrived, closed.elapsed().as_secs())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_given_up_keeps_its_place_while_the_server_may_wait() {
+    let sent = |rest| format!("PUT /a?b HTTP/1.1\r\n{rest}").into_bytes();
+    let whole = given_up(head(Method::PUT).with_body(b"abc")).await;
+    assert_eq!(whole, (sent("content-length: 3\r\n\r\nabc"), 0));
+    let cut = given_up(upload(&["abc"], None, false)).await;
+    assert_eq!(cut, (sent("transfer-encoding: chunked\r\n\r\n"), 180));
 }
 
 #[tokio::test(start_paused = true)]
