@@ -116,7 +116,12 @@ def test_sandbox_calls_use_up_no_ports(start, faulty, cleanup):
         a.post("/sandboxes/x/proxy/1", content=body).raise_for_status()
     ends = {f"0100007F:{port:04X} 0100007F:{faulty.server_port:04X}" for port in ports}
     assert len(ends) > 10
-    eventually(lambda: not any(it in Path("/proc/net/tcp").read_text() for it in ends), 5)
+
+    def are_gone():
+        table = Path("/proc/net/tcp").read_text()
+        return not any(it in table for it in ends)
+
+    eventually(are_gone, 5)
 
 
 def test_rate_is_the_tenants_own_and_survives_a_reload(start, faulty, tmp_path, cleanup):

@@ -78,7 +78,7 @@ def test_answer_that_is_left_unread_counts_until_it_is_dropped(
     caller.wait_for(ResponseReceived)
     assert a.get(PROXY).status_code == 429
     caller.wait_for(StreamReset)
-    eventually(lambda: a.get(PROXY).status_code == 200, 2)
+    assert a.get(PROXY).status_code == 200
 
 
 @pytest.mark.parametrize("path", [PROXY, ENDPOINT])

@@ -19,25 +19,15 @@ from .load import Call, Figures, Plan, Subject, interleave, require
 PATH = "/v1/sandboxes/5b0f6c1e-8d0a-4c55-9a3e-2f6d7c1b9e44"
 COMMAND = '{"command": "python -c \\"print(1 + 1)\\"", "background": false}'
 RENEWAL = '{"expiresAt": "2030-01-01T00:00:00Z"}'
-UNPOOLED = "nginx with no pool"
-# sandgate answers these only once their records are written.
-WRITES = {
-    "POST": ("renew-expiration", RENEWAL, ("sandgate", "nginx", "HAProxy")),
-    "command by way of the server": (
-        "proxy/44772/command",
-        COMMAND,
-        ("sandgate", "nginx", UNPOOLED),
-    ),
-}
+WRITERS = ("sandgate", "nginx", "HAProxy")
 PEERS: dict[str, Callable[..., peers.Peer]] = {
     "nginx": peers.nginx,
     # As sandgate holds the records of reads.
     "nginx with a log buffer": partial(peers.nginx, log="buffer=64k flush=5ms"),
     "HAProxy": peers.haproxy,
-    # As sandgate sends sandbox calls to a server.
-    UNPOOLED: partial(peers.nginx, keeps_connections=False),
 }
-READERS = ("sandgate", *(name for name in PEERS if name != UNPOOLED))
+# As sandgate sends sandbox calls to a server.
+UNPOOLED = "nginx with no pool"
 
 
 def measure(plan: Plan) -> Figures:
@@ -75,12 +65,23 @@ def measure(plan: Plan) -> Figures:
             for kind, url in zip(("plain", "TLS"), peer.urls, strict=True):
                 subjects[f"{name}, {kind}"] = Subject(peer, url, _calls(usual), home / "access.log")
 
-        for kind, (route, body, names) in WRITES.items():
-            calls = [Call(f"{PATH}/{route}", it.headers, body) for it in _calls(usual)]
+        # sandgate answers a write only once its record is written.
+        renewals = _posts(usual, "renew-expiration", RENEWAL)
+        commands = _posts(usual, "proxy/44772/command", COMMAND)
+        for kind, calls, names in (
+            ("POST", renewals, WRITERS),
+            ("command", commands, ("sandgate", "nginx")),
+        ):
             for name in names:
                 plain = subjects[f"{name}, plain"]
                 subjects[f"{name}, {kind}"] = replace(plain, calls=calls, micros=[], rates=[])
-        del subjects[f"{UNPOOLED}, plain"], subjects[f"{UNPOOLED}, TLS"]
+        home = plan.home(UNPOOLED)
+        peer = stack.enter_context(
+            peers.nginx(home, pki, port, tenants, keys, keeps_connections=False)
+        )
+        subjects[f"{UNPOOLED}, command"] = Subject(
+            peer, peer.urls[0], commands, home / "access.log"
+        )
 
         http = stack.enter_context(httpx.Client(verify=pki.trust(), trust_env=False))
         for subject in subjects.values():
@@ -93,12 +94,12 @@ def measure(plan: Plan) -> Figures:
 
     sizes = ("10,000 tenants", "10 tenants")
     return {
-        "Gateway, plain (µs of CPU)": beside_peers("plain", *READERS),
-        "Gateway, TLS (µs of CPU)": beside_peers("TLS", *READERS),
-        **{
-            f"Gateway, plain {kind} (µs of CPU)": beside_peers(kind, *names)
-            for kind, (_, _, names) in WRITES.items()
-        },
+        "Gateway, plain (µs of CPU)": beside_peers("plain", "sandgate", *PEERS),
+        "Gateway, TLS (µs of CPU)": beside_peers("TLS", "sandgate", *PEERS),
+        "Gateway, plain POST (µs of CPU)": beside_peers("POST", *WRITERS),
+        "Gateway, plain command by way of the server (µs of CPU)": beside_peers(
+            "command", "sandgate", "nginx", UNPOOLED
+        ),
         "Gateway by size (µs of CPU)": {it: subjects[f"sandgate, {it}"].micros for it in sizes},
         "Reload of 10,000 tenants (s)": {"sandgate": reloads},
     }
@@ -106,6 +107,10 @@ def measure(plan: Plan) -> Figures:
 
 def _calls(tenants: int) -> list[Call]:
     return [Call(PATH, {KEY_HEADER: key(n)}) for n in range(tenants)]
+
+
+def _posts(tenants: int, route: str, body: str) -> list[Call]:
+    return [Call(f"{PATH}/{route}", it.headers, body) for it in _calls(tenants)]
 
 
 def _check(http: httpx.Client, subject: Subject) -> None:

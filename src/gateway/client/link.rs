@@ -157,7 +157,7 @@ impl Link {
         if is_cut {
             // Or it would wait for the rest.
             let _ = self.socket.shutdown().await;
-            self.sending = Sending::Refused;
+            self.sending = Sending::Done;
         }
         poll_fn(|cx| self.poll_head(cx)).await.is_err() && is_cut
     }
