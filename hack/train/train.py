@@ -57,7 +57,7 @@ class Server(BaseHTTPRequestHandler):
         self.send_response(200 if len(self.headers[KEY_HEADER]) == 64 else 401)
         self.send_header("Content-Type", "application/json")
         body = json.dumps({"pad": "x" * 400}).encode()
-        if self.path.endswith("/code"):
+        if self.path.endswith("/command"):
             self.send_header("Transfer-Encoding", "chunked")
             body = b"%x\r\n%s\r\n" % (len(body), body) * 3 + b"0\r\n\r\n"
         else:

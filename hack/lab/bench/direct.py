@@ -4,6 +4,7 @@ import socket
 import sys
 import time
 import tomllib
+from collections.abc import Iterable
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -12,12 +13,15 @@ import httpx
 from ..process import eventually, free_port, resident_kib
 from ..sandgate import KEY_HEADER, Sandgate
 from . import peers
-from .fixtures import key
+from .fixtures import COMMAND, key
 from .load import Call, Figures, Subject, interleave, require
 from .site import Site
 
 Sandboxes = list[tuple[int, str]]
 
+SANDBOX_CALLS = {"read": ("ping", None), "command": ("command", COMMAND)}
+# Possible only because one process stands for all the pods.
+ONE_POOL = "nginx with one pool"
 UPGRADE = (
     "Connection: Upgrade\r\nUpgrade: websocket\r\n"
     "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
@@ -26,7 +30,40 @@ UPGRADE = (
 
 def measure(site: Site) -> Figures:
     sandboxes = site.add_sandboxes(site.plan.scaled(10_000))
-    return _rates(site, sandboxes) | _memory(site, sandboxes) | _streams(site, sandboxes)
+    parts = (_cpu, _rates, _memory, _streams)
+    return {work: it for part in parts for work, it in part(site, sandboxes).items()}
+
+
+def _cpu(site: Site, sandboxes: Sandboxes) -> Figures:
+    """Each tenant calls one sandbox. nginx has their paths in its configuration."""
+    tenants = {key(n): f"t{n}" for n in range(site.tenants)}
+    with ExitStack() as stack:
+        port = urlsplit(stack.enter_context(peers.pod(site.plan.home("pods"))).urls[0]).port or 0
+        paths = {n: f"/v1/sandboxes/{id}/proxy/{port}/" for n, id in sandboxes[: site.tenants]}
+        ours = stack.enter_context(site.sandgate("direct-cpu"))
+        callees = {"sandgate": Subject(ours, ours.urls["gateway"], [], ours.audit_file)}
+        for name, prefixes in (("nginx", list(paths.values())), (ONE_POOL, [])):
+            home = site.plan.home(f"direct {name}")
+            peer = peers.nginx(home, site.pki, port, tenants, tenants, prefixes=prefixes)
+            callees[name] = Subject(
+                stack.enter_context(peer), peer.urls[0], [], home / "access.log"
+            )
+        subjects = {
+            f"{name}, {kind}": callee.doing(
+                [Call(path + tail, {KEY_HEADER: key(n)}, body) for n, path in paths.items()]
+            )
+            for kind, (tail, body) in SANDBOX_CALLS.items()
+            for name, callee in callees.items()
+        }
+        _check(subjects.values())
+        interleave(site.plan, subjects)
+        _require_direct(ours)
+    return {
+        f"Gateway, direct {kind} (µs of CPU)": {
+            it: subjects[f"{it}, {kind}"].micros for it in callees
+        }
+        for kind in SANDBOX_CALLS
+    }
 
 
 def _rates(site: Site, sandboxes: Sandboxes) -> Figures:
@@ -42,14 +79,22 @@ def _rates(site: Site, sandboxes: Sandboxes) -> Figures:
             "direct": Subject(ours, ours.urls["gateway"], direct, ours.audit_file),
             "the server's proxy": Subject(site.server, site.server.url, proxied, site.server.log),
         }
-        with httpx.Client(trust_env=False, timeout=60) as http:
-            for subject in subjects.values():
-                for call in subject.calls:
-                    answer = http.get(subject.url + call.path, headers=call.headers)
-                    require(answer.text == "/ping", answer.text)
+        _check(subjects.values())
         interleave(site.plan, subjects, turn=1)
         _require_direct(ours)
     return {"Sandbox requests (a second)": {name: it.rates for name, it in subjects.items()}}
+
+
+def _check(subjects: Iterable[Subject]) -> None:
+    with httpx.Client(trust_env=False, timeout=60) as http:
+        for subject in subjects:
+            for call in subject.calls:
+                answer, last = call.send(http, subject.url), call.path[call.path.rindex("/") :]
+                # With one pool, nginx passes the whole path on.
+                require(answer.text in (last, call.path), answer.text)
+                require(
+                    ("Content-Length" in answer.headers) == (last != "/command"), answer.headers
+                )
 
 
 def _require_direct(sandgate: Sandgate) -> None:

@@ -8,6 +8,7 @@ from ..sandgate import Sandgate, write_tenants
 from .load import SUBJECT_CORE
 
 SECRET = "b" * 64
+COMMAND = '{"command": "python -c \\"print(1 + 1)\\"", "background": false}'
 
 # The default would refuse the load of ten tenants. It is not off, so that its work is counted.
 LIMITS = "[defaults.limits]\nrequests_per_second = 1000000\n"

@@ -4,7 +4,6 @@ import time
 import tomllib
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 
 import httpx
@@ -13,11 +12,10 @@ from ..pki import Pki
 from ..process import eventually, free_port
 from ..sandgate import KEY_HEADER, Sandgate
 from . import fixtures, peers
-from .fixtures import key
+from .fixtures import COMMAND, key
 from .load import Call, Figures, Plan, Subject, interleave, require
 
 PATH = "/v1/sandboxes/5b0f6c1e-8d0a-4c55-9a3e-2f6d7c1b9e44"
-COMMAND = '{"command": "python -c \\"print(1 + 1)\\"", "background": false}'
 RENEWAL = '{"expiresAt": "2030-01-01T00:00:00Z"}'
 WRITERS = ("sandgate", "nginx", "HAProxy")
 PEERS: dict[str, Callable[..., peers.Peer]] = {
@@ -73,8 +71,7 @@ def measure(plan: Plan) -> Figures:
             ("command", commands, ("sandgate", "nginx")),
         ):
             for name in names:
-                plain = subjects[f"{name}, plain"]
-                subjects[f"{name}, {kind}"] = replace(plain, calls=calls, micros=[], rates=[])
+                subjects[f"{name}, {kind}"] = subjects[f"{name}, plain"].doing(calls)
         home = plan.home(UNPOOLED)
         peer = stack.enter_context(
             peers.nginx(home, pki, port, tenants, keys, keeps_connections=False)
@@ -115,11 +112,7 @@ def _posts(tenants: int, route: str, body: str) -> list[Call]:
 
 def _check(http: httpx.Client, subject: Subject) -> None:
     for number in range(0, len(subject.calls), 7):
-        call = subject.calls[number]
-        method = "GET" if call.body is None else "POST"
-        answer = http.request(
-            method, subject.url + call.path, headers=call.headers, content=call.body
-        )
+        answer = subject.calls[number].send(http, subject.url)
         require(answer.is_success and answer.json()["tenant"] == f"t{number}", answer.text)
     stranger = http.get(subject.url + PATH, headers={KEY_HEADER: "wrong"})
     require(stranger.status_code == 401, stranger.text)

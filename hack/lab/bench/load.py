@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import httpx
+
 from ..process import Process, eventually
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -45,6 +47,13 @@ class Call:
     headers: Mapping[str, str]
     body: str | None = None
 
+    @property
+    def method(self) -> str:
+        return "GET" if self.body is None else "POST"
+
+    def send(self, http: httpx.Client, url: str) -> httpx.Response:
+        return http.request(self.method, url + self.path, headers=self.headers, content=self.body)
+
 
 @dataclass
 class Subject:
@@ -57,6 +66,9 @@ class Subject:
     """Gains a line for each request, and so counts them."""
     micros: list[float] = field(default_factory=list)
     rates: list[float] = field(default_factory=list)
+
+    def doing(self, calls: Sequence[Call]) -> "Subject":
+        return Subject(self.process, self.url, calls, self.log)
 
 
 def require(holds: object, what: object) -> None:
@@ -146,8 +158,8 @@ def _lines(log: Path, start: int) -> int:
 def _script(calls: Sequence[Call]) -> str:
     def formatted(call: Call) -> str:
         headers = ", ".join(f'["{name}"] = "{value}"' for name, value in call.headers.items())
-        method, body = ("GET", "nil") if call.body is None else ("POST", json.dumps(call.body))
-        return f'wrk.format("{method}", "{call.path}", {{{headers}}}, {body})'
+        body = "nil" if call.body is None else json.dumps(call.body)
+        return f'wrk.format("{call.method}", "{call.path}", {{{headers}}}, {body})'
 
     return f"""
         local calls, turn = {{}}, 0

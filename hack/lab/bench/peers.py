@@ -2,7 +2,7 @@
 
 import json
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -60,8 +60,16 @@ def backend(home: Path, port: int, tenants: Mapping[str, str]) -> Peer:
 
 
 def pod(home: Path) -> Peer:
+    """Answers with the path. That of a command comes in chunks, as a sandbox streams them."""
     port = free_port()
-    http = f"access_log off; server {{ listen 127.0.0.1:{port}; return 200 '$request_uri'; }}"
+    http = f"""
+        access_log off;
+        server {{
+            listen 127.0.0.1:{port};
+            location / {{ return 200 '$request_uri'; }}
+            location ~ /command$ {{ ssi on; ssi_types *; return 200 '$request_uri'; }}
+        }}
+    """
     return _nginx(home, LOAD_CORE, http, f"http://127.0.0.1:{port}")
 
 
@@ -73,8 +81,12 @@ def nginx(
     keys: Mapping[str, str],
     log: str = "",
     keeps_connections: bool = True,
+    prefixes: Sequence[str] = (),
 ) -> Peer:
-    """`tenants` and `keys` give the tenant and the server's key for each caller's key."""
+    """`tenants` and `keys` give the tenant and the server's key for each caller's key.
+
+    Each of `prefixes` is taken off the path and has connections of its own, as a pod must.
+    """
     plain, secure = free_port(), free_port()
     fields = {
         "time": "$time_iso8601",
@@ -86,24 +98,27 @@ def nginx(
         "status": "$status",
     }
     pool = "keepalive 128; keepalive_requests 100000000;" if keeps_connections else ""
+    routes = {it: f"pod{n}/" for n, it in enumerate(prefixes)} or {"/": "backend"}
+    upstream = f"{{ server 127.0.0.1:{port}; {pool} }}"
+    upstreams = (f"upstream {to.rstrip('/')} {upstream}" for to in routes.values())
+    locations = (f"location {it} {{ proxy_pass http://{to}; }}" for it, to in routes.items())
     http = f"""
         {_map("tenant", tenants)} {_map("server_key", keys)}
         log_format json escape=json '{json.dumps(fields)}';
         access_log access.log json {log};
-        upstream backend {{ server 127.0.0.1:{port}; {pool} }}
+        {" ".join(upstreams)}
         server {{
             listen 127.0.0.1:{plain}; listen 127.0.0.1:{secure} ssl;
             ssl_protocols TLSv1.3; ssl_certificate {pki.cert}; ssl_certificate_key {pki.key};
-            location / {{
-                if ($tenant = "") {{ return 401; }}
-                proxy_pass http://backend; proxy_http_version 1.1;
-                proxy_set_header Connection "";
-                proxy_set_header {KEY_HEADER} $server_key;
-                proxy_set_header X-Forwarded-For $remote_addr;
-                proxy_set_header X-Forwarded-Host $http_host;
-                proxy_set_header X-Forwarded-Proto $scheme;
-                proxy_set_header X-Request-ID $request_id;
-            }}
+            if ($tenant = "") {{ return 401; }}
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            proxy_set_header {KEY_HEADER} $server_key;
+            proxy_set_header X-Forwarded-For $remote_addr;
+            proxy_set_header X-Forwarded-Host $http_host;
+            proxy_set_header X-Forwarded-Proto $scheme;
+            proxy_set_header X-Request-ID $request_id;
+            {" ".join(locations)}
         }}
     """
     urls = f"http://127.0.0.1:{plain}", f"https://127.0.0.1:{secure}"
