@@ -1,6 +1,7 @@
 """Limits, the sharing of servers, and what metrics say about them."""
 
 import collections
+import re
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,35 @@ def test_sandbox_that_stays_on_after_its_answer_holds_nothing(
         assert asking.result().text == "{}"
         assert b.get("/v1/sandboxes", timeout=10).status_code == 200
         assert read_all(pod) == ""
+
+
+@pytest.mark.parametrize("following", ["another tenant's write", "a call to the same sandbox"])
+def test_sandbox_that_cuts_its_answer_harms_no_later_request(
+    stack, sandbox, in_front, following, cleanup
+):
+    """The server ends such an answer as if it were whole, starts on the next, and then hangs up."""
+    listener = cleanup(socket.create_server((stack.pod.address, 0)))
+    listener.settimeout(10)
+    path = f"/v1/sandboxes/{sandbox}/proxy/{listener.getsockname()[1]}/"
+    answers = [b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n"]
+    if following == "another tenant's write":
+        second = head("/v1/sandboxes/none/pause", "Connection: close", method="POST", name="b")
+        status = "404"
+    else:
+        second, status = head(path, "Connection: close"), "204"
+        answers.append(b"HTTP/1.1 204 No Content\r\n\r\n")
+    caller = cleanup(connect(in_front().urls["gateway"]))
+    # Together, so that the second is sent on before the gateway can hear of the hang-up.
+    caller.sendall(head(path) + second)
+    for answer in answers:
+        with listener.accept()[0] as pod:
+            pod.recv(1 << 16)
+            pod.sendall(answer)
+    assert re.findall(r"HTTP/1.1 (\d+)", read_all(caller)) == ["200", status]
+    listener.settimeout(0.5)
+    # That would be a call which holds one of the server's connections, and is not counted.
+    with pytest.raises(TimeoutError):
+        listener.accept()
 
 
 @pytest.mark.parametrize("way", ["hang-up", "timeout", "unread upload", "open stream"])
