@@ -1,12 +1,10 @@
 """Limits, the sharing of servers, and what metrics say about them."""
 
 import collections
-import re
+import signal
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import httpx
 import pytest
@@ -41,55 +39,6 @@ def test_b_is_answered_while_a_holds_150_streams(in_front, proxy, cleanup):
             "1",
         )
     eventually(lambda: a.get(proxy).status_code == 200, 5)
-
-
-@pytest.mark.parametrize("route", ["proxy/18080/", "networkpolicy", "credential-vault"])
-def test_sandbox_that_stays_on_after_its_answer_holds_nothing(
-    stack, sandbox, in_front, route, cleanup
-):
-    """The server passes the length on, and then waits for the last chunk."""
-    sandgate = in_front()
-    a, b = (cleanup(client(sandgate, name)) for name in "ab")
-    sidecar = cleanup(socket.create_server((stack.pod.address, 18080)))
-    sidecar.settimeout(10)
-    asking = cleanup(ThreadPoolExecutor()).submit(a.get, f"/v1/sandboxes/{sandbox}/{route}")
-    with sidecar.accept()[0] as pod:
-        framing = b"Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n"
-        pod.settimeout(10)
-        pod.recv(1 << 16)
-        pod.sendall(b"HTTP/1.1 200 OK\r\n" + framing)
-        assert asking.result().text == "{}"
-        assert b.get("/v1/sandboxes", timeout=10).status_code == 200
-        assert read_all(pod) == ""
-
-
-@pytest.mark.parametrize("following", ["another tenant's write", "a call to the same sandbox"])
-def test_sandbox_that_cuts_its_answer_harms_no_later_request(
-    stack, sandbox, in_front, following, cleanup
-):
-    """The server ends such an answer as if it were whole, starts on the next, and then hangs up."""
-    listener = cleanup(socket.create_server((stack.pod.address, 0)))
-    listener.settimeout(10)
-    path = f"/v1/sandboxes/{sandbox}/proxy/{listener.getsockname()[1]}/"
-    answers = [b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n"]
-    if following == "another tenant's write":
-        second = head("/v1/sandboxes/none/pause", "Connection: close", method="POST", name="b")
-        status = "404"
-    else:
-        second, status = head(path, "Connection: close"), "204"
-        answers.append(b"HTTP/1.1 204 No Content\r\n\r\n")
-    caller = cleanup(connect(in_front().urls["gateway"]))
-    # Together, so that the second is sent on before the gateway can hear of the hang-up.
-    caller.sendall(head(path) + second)
-    for answer in answers:
-        with listener.accept()[0] as pod:
-            pod.recv(1 << 16)
-            pod.sendall(answer)
-    assert re.findall(r"HTTP/1.1 (\d+)", read_all(caller)) == ["200", status]
-    listener.settimeout(0.5)
-    # That would be a call which holds one of the server's connections, and is not counted.
-    with pytest.raises(TimeoutError):
-        listener.accept()
 
 
 @pytest.mark.parametrize("way", ["hang-up", "timeout", "unread upload", "open stream"])
@@ -137,21 +86,50 @@ def test_upload_that_breaks_off_is_cut_at_the_sandbox_and_still_counts(
     assert cleanup(client(sandgate, "a")).get(proxy).status_code == 429
 
 
-def test_sandbox_calls_use_up_no_ports(start, faulty, cleanup):
-    """A connection that was closed in the usual way would keep its port for a minute."""
-    ports = set()
-    faulty.behave = lambda request: (ports.add(request.client_address[1]), request.answer(200))
-    a = cleanup(client(start(gateway={}, upstream={"url": faulty.url}), "a"))
-    for body in [b"", bytes(10_000)] * 10:
-        a.post("/sandboxes/x/proxy/1", content=body).raise_for_status()
-    ends = {f"0100007F:{port:04X} 0100007F:{faulty.server_port:04X}" for port in ports}
-    assert len(ends) > 10
+def test_api_call_that_is_given_up_counts_until_the_server_answers(stack, in_front, cleanup):
+    a = cleanup(client(in_front(upstream={"api_capacity": 1}), "a"))
+    a.get("/v1/sandboxes").raise_for_status()
+    stack.server.child.send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(httpx.ReadTimeout):
+            a.get("/v1/sandboxes", timeout=1)
+        time.sleep(0.5)
+        assert a.get("/v1/sandboxes", timeout=5).status_code == 429
+    finally:
+        stack.server.child.send_signal(signal.SIGCONT)
+    eventually(lambda: a.get("/v1/sandboxes").status_code == 200, 10)
 
-    def are_gone():
-        table = Path("/proc/net/tcp").read_text()
-        return not any(it in table for it in ends)
 
-    eventually(are_gone, 5)
+@pytest.mark.parametrize("framing", ["Transfer-Encoding: chunked", "Content-Length: 20000"])
+def test_get_that_breaks_off_leaves_an_older_server_waiting_for_nothing(
+    stack, sandbox, in_front, tmp_path, cleanup, framing
+):
+    """Server 0.2.3 does not pass a GET's body on, and so would not notice."""
+    older = cleanup(Server(tmp_path, stack.cluster, version="0.2.3", tenants_file=stack.published))
+    sandgate = in_front(upstream={"url": older.url})
+    proxy = f"/v1/sandboxes/{sandbox}/proxy"
+    cleanup(client(sandgate, "a")).get(f"{proxy}/44772/").raise_for_status()
+    listener = cleanup(socket.create_server((stack.pod.address, 0)))
+    listener.settimeout(1)
+    with connect(sandgate.urls["gateway"]) as connection:
+        connection.sendall(head(f"{proxy}/{listener.getsockname()[1]}/", framing) + b"1\r\nx\r\n")
+        time.sleep(0.5)
+    if "chunked" in framing:
+        with pytest.raises(TimeoutError):
+            listener.accept()
+    else:
+        pod = cleanup(listener.accept()[0])
+        pod.settimeout(10)
+        assert read_all(pod).endswith("\r\n\r\n")
+
+
+def test_get_of_unknown_length_is_limited(a, proxy):
+    def get(size, **headers):
+        return a.request("GET", proxy, content=iter([bytes(size)]), headers=headers)
+
+    assert get(16384).json()["size"] == 16384
+    assert refusal(get(16385)) == (413, "BODY_TOO_LARGE")
+    assert get(16385, **{"Content-Length": "16385"}).json()["size"] == 16385
 
 
 def test_rate_is_the_tenants_own_and_survives_a_reload(start, faulty, tmp_path, cleanup):

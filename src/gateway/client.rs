@@ -53,15 +53,19 @@ pub struct Client {
     pub destination: Destination,
     /// With the name that the certificate must have.
     pub tls: Option<(Arc<ClientConfig>, String)>,
+    /// Whether to end connections with a reset. An orderly end keeps a port for a minute, and all
+    /// tenants share the ports towards a server. Uploads and WebSockets end in order all the same, as
+    /// a reset would drop what is still on its way.
+    pub resets: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Connection {
     Pooled,
+    /// For this request alone.
     Fresh,
-    /// A fresh one that ends with a reset, so that it does not keep a port for a minute after. With an
-    /// upload it ends in order, as a reset would drop what is still on its way.
-    Disposable,
+    /// The same, for a handshake.
+    WebSocket,
 }
 
 /// A failed exchange: what to tell the caller, and the cause for the operator.
@@ -114,8 +118,8 @@ impl Client {
         let pool = (connection == Connection::Pooled).then_some(&self.pool);
         let (reused, socket) = loop {
             let Some(mut idle) = pool.and_then(|pool| pool.take(&self.destination)) else {
-                let resets = connection == Connection::Disposable && request.upload.is_none();
-                break (false, Box::pin(self.connect(resets)).await?);
+                let streams = connection == Connection::WebSocket || request.upload.is_some();
+                break (false, Box::pin(self.connect(self.resets && !streams)).await?);
             };
             if is_quiet(&mut idle).await {
                 break (true, idle);

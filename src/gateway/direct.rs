@@ -74,7 +74,7 @@ impl Direct {
         let target = &call.permit.target;
         let head =
             call.head(&outgoing.method, &target.uri_at_pod(call.uri)?, &host, &FOR_THE_PROXY);
-        let client = Client { pool: self.pool.clone(), destination, tls: None };
+        let client = Client { pool: self.pool.clone(), destination, tls: None, resets: false };
         let response = outgoing.send(&client, head, &[]).await;
         let mut response = response.map_err(|failure| match failure.refusal {
             Refusal::ServerDown => Refusal::SandboxDown,

@@ -21,10 +21,10 @@ type Outcome = Result<(Response<Body>, [Held; 2]), Refusal>;
 /// Moves on to another replica only while the request has not been sent.
 pub async fn with_server(call: &Call<'_>, outgoing: &mut Outgoing) -> Outcome {
     let (server, lane) = (&call.permit.server, Lane::of(call.permit.target.route, call.websocket));
-    // A sandbox can make the server's answer end before the server has done with it. The next request
-    // on that connection would wait for the sandbox.
+    // However the answer ends, its sandbox can keep the server busy on that connection or make it hang
+    // up. The next request there would stall or fail, and the server could go on with it uncounted.
     if lane == Lane::Proxy {
-        outgoing.connection = Connection::Disposable;
+        outgoing.connection = Connection::Fresh;
     }
     let (mut tried, mut resolved) = (Vec::<Arc<Replica>>::new(), false);
     let mut refusal = Refusal::ServerDown;
@@ -67,8 +67,8 @@ async fn attempt(
     if let Some(key) = key {
         head.add(&API_KEY, key);
     }
-    // How long the server stays busy is then up to a sandbox, and not to our caller or our timeout.
-    let outlast = if permit.server.shared && lane != Lane::Api { &places[..] } else { &[] };
+    // The server stays busy when our caller leaves or our time runs out.
+    let outlast = if permit.server.shared { &places[..] } else { &[] };
     let response = outgoing.send(&replica.client, head, outlast).await;
     Ok((response.map_err(|failure| replica.failed(failure))?, places))
 }

@@ -77,7 +77,7 @@ impl<'a> Call<'a> {
     }
 
     fn outgoing(&self, method: Method, payload: Payload, limit: Duration) -> Outgoing {
-        let connection = if self.websocket { Connection::Fresh } else { Connection::Pooled };
+        let connection = if self.websocket { Connection::WebSocket } else { Connection::Pooled };
         Outgoing { method, payload, connection, limit }
     }
 
@@ -186,16 +186,8 @@ impl Forwarder {
         in_flight: InFlight,
         record: &mut Record,
     ) -> Result<Response<Body>, Refusal> {
-        let (method, body) = (request.method().clone(), request.into_body());
-        let small = body.size_hint().exact().is_some_and(|it| it <= LARGE_BODY_BYTES);
-        let body = Relay::new(body).stall_limit(self.client_timeout);
-        let payload = if small {
-            let whole = body::read(body, usize::MAX, Duration::MAX).await;
-            // It is framed by its length, so a caller who is there to be told has stalled.
-            Payload::Whole(whole.map_err(|_| Refusal::ClientTooSlow)?)
-        } else {
-            Payload::upload(body.until(self.revoked(grant)))
-        };
+        let method = request.method().clone();
+        let payload = self.payload(request, grant).await?;
         // Only now, as the address must not be older than a slow body.
         let pod = match &self.direct {
             Some(direct) => direct.find(call, grant)?.map(|pod| (direct, pod)),
@@ -224,6 +216,28 @@ impl Forwarder {
             None => response = answer::of_server(call, response, self.long_timeout, Ok).await?,
         }
         Ok(response.map(|body| body::relay(body, |it| it.until(cut()))))
+    }
+
+    /// A sandbox call's body. A large one is passed on as it arrives.
+    async fn payload(&self, request: Asked, grant: &Grant) -> Result<Payload, Refusal> {
+        let is_get = request.method() == Method::GET;
+        let body = Relay::new(request.into_body()).stall_limit(self.client_timeout);
+        let most = LARGE_BODY_BYTES as usize;
+        let whole = match body.size_hint().exact() {
+            Some(..=LARGE_BODY_BYTES) => {
+                let whole = body::read(body, most, Duration::MAX).await;
+                // It is framed by its length, so a caller who is there to be told has stalled.
+                whole.map_err(|_| Refusal::ClientTooSlow)?
+            }
+            // Server 0.2.3 calls the sandbox without it. If it then broke off, the server would hang up
+            // on us and go on waiting, uncounted.
+            None if is_get => {
+                let whole = body::read(body, most, self.client_timeout).await;
+                whole.map_err(|error| Refusal::of_callers_body(error, most))?
+            }
+            _ => return Ok(Payload::upload(body.until(self.revoked(grant)))),
+        };
+        Ok(Payload::Whole(whole))
     }
 
     fn revoked(&self, grant: &Grant) -> impl Future<Output = ()> + Send + use<> {

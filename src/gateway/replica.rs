@@ -69,6 +69,7 @@ impl Replica {
                 pool: settings.pool.clone(),
                 destination: Destination { address, owner: Uuid::new_v4() },
                 tls: secure.then(|| (settings.tls.clone(), origin.host_and_port().0.into())),
+                resets: true,
             },
             origin,
             address,

@@ -1,6 +1,6 @@
 //! A request that has no answer yet, and what becomes of it if we stop waiting.
 //!
-//! A server that waits for a sandbox does not notice that we have left, so what it holds stays held.
+//! A server at work does not notice that we have left, so what it holds stays held.
 
 use std::{future::poll_fn, time::Duration};
 

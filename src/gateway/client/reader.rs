@@ -259,6 +259,8 @@ impl AnswerHead {
     fn keep_alive(&self) -> bool {
         let is_clear = match self.response.status().as_u16() {
             101 => false,
+            // After an exception uvicorn answers 500, and then hangs up unannounced.
+            500.. => false,
             204 | 304 => !self.chunked && self.length.is_none_or(|length| length == 0),
             _ => self.chunked != self.length.is_some(),
         };

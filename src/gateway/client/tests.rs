@@ -20,7 +20,7 @@ fn connected() -> (Client, DuplexStream) {
     let destination = Destination { address: ([127, 0, 0, 1], 0).into(), owner: Uuid::nil() };
     let (pool, (ours, theirs)) = (Pool::new(8), duplex(1024));
     pool.put(destination, Box::new(ours));
-    (Client { pool, destination, tls: None }, theirs)
+    (Client { pool, destination, tls: None, resets: false }, theirs)
 }
 
 fn head(method: Method) -> Head {

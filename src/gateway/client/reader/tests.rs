@@ -37,6 +37,8 @@ fn the_body_is_hypers_and_only_a_clear_end_keeps_the_connection() {
         (format!("HTTP/1.1 204 No Content\r\n{two}"), "", false),
         ("HTTP/1.1 304 Same\r\nTransfer-Encoding: chunked\r\n\r\n".into(), "", false),
         ("HTTP/1.1 101 Switching Protocols\r\n\r\n".into(), "", false),
+        (format!("HTTP/1.1 404 Not Found\r\n{two}no"), "no", true),
+        (format!("HTTP/1.1 500 Internal Server Error\r\n{two}no"), "no", false),
     ] {
         let (answer, keeps) = read(sent.as_bytes(), usize::MAX).unwrap();
         assert_eq!((&answer.body()[..], keeps), (body.as_bytes(), kept), "{sent:?}");
