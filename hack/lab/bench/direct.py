@@ -19,9 +19,15 @@ from .site import Site
 
 Sandboxes = list[tuple[int, str]]
 
-SANDBOX_CALLS = {"read": ("ping", None), "command": ("command", COMMAND)}
+BUFFERED = "nginx with a log buffer"
 # Possible only because one process stands for all the pods.
 ONE_POOL = "nginx with one pool"
+# The path in the sandbox, the body, whether callers use TLS, and the subjects.
+SANDBOX_CALLS = {
+    "read": ("ping", None, False, ("sandgate", "nginx", BUFFERED, ONE_POOL)),
+    "command": ("command", COMMAND, False, ("sandgate", "nginx", ONE_POOL)),
+    "command over TLS": ("command", COMMAND, True, ("sandgate", "nginx")),
+}
 UPGRADE = (
     "Connection: Upgrade\r\nUpgrade: websocket\r\n"
     "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
@@ -40,29 +46,40 @@ def _cpu(site: Site, sandboxes: Sandboxes) -> Figures:
     with ExitStack() as stack:
         port = urlsplit(stack.enter_context(peers.pod(site.plan.home("pods"))).urls[0]).port or 0
         paths = {n: f"/v1/sandboxes/{id}/proxy/{port}/" for n, id in sandboxes[: site.tenants]}
-        ours = stack.enter_context(site.sandgate("direct-cpu"))
-        callees = {"sandgate": Subject(ours, ours.urls["gateway"], [], ours.audit_file)}
-        for name, prefixes in (("nginx", list(paths.values())), (ONE_POOL, [])):
+
+        def nginx(name: str, prefixes: Iterable[str], log: str = "") -> list[Subject]:
             home = site.plan.home(f"direct {name}")
-            peer = peers.nginx(home, site.pki, port, tenants, tenants, prefixes=prefixes)
-            callees[name] = Subject(
-                stack.enter_context(peer), peer.urls[0], [], home / "access.log"
-            )
+            peer = peers.nginx(home, site.pki, port, tenants, {}, log, prefixes=list(prefixes))
+            stack.enter_context(peer)
+            return [Subject(peer, url, [], home / "access.log") for url in peer.urls]
+
+        ours = [
+            stack.enter_context(site.sandgate("direct plain")),
+            stack.enter_context(site.sandgate("direct TLS", tls=site.pki.tls_table())),
+        ]
+        callees = {
+            "sandgate": [Subject(it, it.urls["gateway"], [], it.audit_file) for it in ours],
+            "nginx": nginx("nginx", paths.values()),
+            BUFFERED: nginx(BUFFERED, paths.values(), peers.LOG_BUFFER),
+            ONE_POOL: nginx(ONE_POOL, []),
+        }
         subjects = {
-            f"{name}, {kind}": callee.doing(
+            f"{name}, {kind}": callees[name][secure].doing(
                 [Call(path + tail, {KEY_HEADER: key(n)}, body) for n, path in paths.items()]
             )
-            for kind, (tail, body) in SANDBOX_CALLS.items()
-            for name, callee in callees.items()
+            for kind, (tail, body, secure, names) in SANDBOX_CALLS.items()
+            for name in names
         }
-        _check(subjects.values())
+        for name, subject in subjects.items():
+            _check(site, subject, strips=not name.startswith(ONE_POOL))
         interleave(site.plan, subjects)
-        _require_direct(ours)
+        for sandgate in ours:
+            _require_direct(sandgate)
     return {
         f"Gateway, direct {kind} (µs of CPU)": {
-            it: subjects[f"{it}, {kind}"].micros for it in callees
+            it: subjects[f"{it}, {kind}"].micros for it in names
         }
-        for kind in SANDBOX_CALLS
+        for kind, (*_, names) in SANDBOX_CALLS.items()
     }
 
 
@@ -79,22 +96,24 @@ def _rates(site: Site, sandboxes: Sandboxes) -> Figures:
             "direct": Subject(ours, ours.urls["gateway"], direct, ours.audit_file),
             "the server's proxy": Subject(site.server, site.server.url, proxied, site.server.log),
         }
-        _check(subjects.values())
+        for subject in subjects.values():
+            _check(site, subject)
         interleave(site.plan, subjects, turn=1)
         _require_direct(ours)
     return {"Sandbox requests (a second)": {name: it.rates for name, it in subjects.items()}}
 
 
-def _check(subjects: Iterable[Subject]) -> None:
-    with httpx.Client(trust_env=False, timeout=60) as http:
-        for subject in subjects:
-            for call in subject.calls:
-                answer, last = call.send(http, subject.url), call.path[call.path.rindex("/") :]
-                # With one pool, nginx passes the whole path on.
-                require(answer.text in (last, call.path), answer.text)
-                require(
-                    ("Content-Length" in answer.headers) == (last != "/command"), answer.headers
-                )
+def _check(site: Site, subject: Subject, strips: bool = True) -> None:
+    """The pod must get each call with its body, no key and, if `strips`, no prefix."""
+    with httpx.Client(verify=site.pki.trust(), trust_env=False, timeout=60) as http:
+        for call in subject.calls:
+            answer = call.send(http, subject.url)
+            path = call.path[call.path.rindex("/") :] if strips else call.path
+            length = len(call.body) if call.body else ""
+            require(answer.text == f"{call.method} {path} {length}", answer.text)
+            require(("Content-Length" in answer.headers) == (not call.body), answer.headers)
+        stranger = http.get(subject.url + subject.calls[0].path, headers={KEY_HEADER: "wrong"})
+        require(stranger.status_code == 401, stranger.text)
 
 
 def _require_direct(sandgate: Sandgate) -> None:

@@ -11,6 +11,9 @@ from ..process import Process, free_port
 from ..sandgate import KEY_HEADER
 from .load import LOAD_CORE, SUBJECT_CORE
 
+# As sandgate holds the records of reads.
+LOG_BUFFER = "buffer=64k flush=5ms"
+
 
 class Peer(Process):
     def __init__(self, command: list[str], log: Path, *urls: str, **env: str) -> None:
@@ -28,7 +31,7 @@ def _nginx(home: Path, core: list[str], http: str, *urls: str) -> Peer:
     temporary = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     (home / "nginx.conf").write_text(f"""
         daemon off; master_process off; pid nginx.pid;
-        events {{ worker_connections 4096; }}
+        events {{ worker_connections 16384; }}
         http {{
             {" ".join(f"{kind}_temp_path tmp;" for kind in temporary)}
             map_hash_max_size 65536; map_hash_bucket_size 256;
@@ -60,14 +63,15 @@ def backend(home: Path, port: int, tenants: Mapping[str, str]) -> Peer:
 
 
 def pod(home: Path) -> Peer:
-    """Answers with the path. That of a command comes in chunks, as a sandbox streams them."""
+    """Says what it got. The answer to a command comes in chunks, as a sandbox streams it."""
     port = free_port()
+    answer = "return 200 '$request_method $request_uri $content_length$http_open_sandbox_api_key';"
     http = f"""
         access_log off;
         server {{
             listen 127.0.0.1:{port};
-            location / {{ return 200 '$request_uri'; }}
-            location ~ /command$ {{ ssi on; ssi_types *; return 200 '$request_uri'; }}
+            location / {{ {answer} }}
+            location ~ /command$ {{ ssi on; ssi_types *; {answer} }}
         }}
     """
     return _nginx(home, LOAD_CORE, http, f"http://127.0.0.1:{port}")
@@ -85,7 +89,8 @@ def nginx(
 ) -> Peer:
     """`tenants` and `keys` give the tenant and the server's key for each caller's key.
 
-    Each of `prefixes` is taken off the path and has connections of its own, as a pod must.
+    With no `keys`, none is sent on. Each of `prefixes` is taken off the path, and has
+    connections of its own as a pod must.
     """
     plain, secure = free_port(), free_port()
     fields = {
@@ -103,7 +108,7 @@ def nginx(
     upstreams = (f"upstream {to.rstrip('/')} {upstream}" for to in routes.values())
     locations = (f"location {it} {{ proxy_pass http://{to}; }}" for it, to in routes.items())
     http = f"""
-        {_map("tenant", tenants)} {_map("server_key", keys)}
+        {_map("tenant", tenants)} {_map("server_key", keys) if keys else ""}
         log_format json escape=json '{json.dumps(fields)}';
         access_log access.log json {log};
         {" ".join(upstreams)}
@@ -113,7 +118,7 @@ def nginx(
             if ($tenant = "") {{ return 401; }}
             proxy_http_version 1.1;
             proxy_set_header Connection "";
-            proxy_set_header {KEY_HEADER} $server_key;
+            proxy_set_header {KEY_HEADER} {"$server_key" if keys else "''"};
             proxy_set_header X-Forwarded-For $remote_addr;
             proxy_set_header X-Forwarded-Host $http_host;
             proxy_set_header X-Forwarded-Proto $scheme;

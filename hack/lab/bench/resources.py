@@ -1,5 +1,9 @@
 """The leader's memory when the tenants are resources, as in the manifests."""
 
+import uuid
+from typing import Any
+
+from ..cluster import API, GROUP
 from ..installed import Installed
 from ..process import eventually, resident_kib
 from .load import Figures, Plan
@@ -18,5 +22,24 @@ def measure(plan: Plan) -> Figures:
             range(count),
         )
         eventually(lambda: leader.metrics()["sandgate_tenants"] == count, 600)
+        tenants = cluster.http.get(TENANTS).json()["items"]
+        homes = [it["status"]["namespace"] for it in tenants]
+        each(
+            lambda n: cluster.create(
+                f"{API}/namespaces/{homes[n % count]}/batchsandboxes", _sandbox()
+            ),
+            range(plan.scaled(10_000)),
+        )
         peak = resident_kib(leader, "VmHWM") / 1024
-    return {"Memory while 1,000 Tenant resources are provisioned (MiB)": {"sandgate": [peak]}}
+    return {"Memory with 1,000 Tenant resources and 10,000 sandboxes (MiB)": {"sandgate": [peak]}}
+
+
+def _sandbox() -> dict[str, Any]:
+    """Only its metadata stays in memory."""
+    name, pod = str(uuid.uuid4()), {"containers": [{"name": "main", "image": "python:3.11"}]}
+    return {
+        "apiVersion": f"{GROUP}/v1alpha1",
+        "kind": "BatchSandbox",
+        "metadata": {"name": name, "labels": {"opensandbox.io/id": name}},
+        "spec": {"template": {"spec": pod}},
+    }
