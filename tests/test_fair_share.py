@@ -86,14 +86,17 @@ def test_upload_that_breaks_off_is_cut_at_the_sandbox_and_still_counts(
     assert cleanup(client(sandgate, "a")).get(proxy).status_code == 429
 
 
-def test_api_call_that_is_given_up_counts_until_the_server_answers(stack, in_front, cleanup):
-    a = cleanup(client(in_front(upstream={"api_capacity": 1}), "a"))
+def test_api_call_that_a_tenant_gives_up_counts_until_the_server_answers(stack, in_front, cleanup):
+    sandgate = in_front(upstream={"api_capacity": 1})
+    a, stranger = cleanup(client(sandgate, "a")), cleanup(client(sandgate))
     a.get("/v1/sandboxes").raise_for_status()
     stack.server.child.send_signal(signal.SIGSTOP)
     try:
-        with pytest.raises(httpx.ReadTimeout):
-            a.get("/v1/sandboxes", timeout=1)
-        time.sleep(0.5)
+        # The second gets the one place only if the first has not kept it.
+        for caller, path in ((stranger, "/health"), (a, "/v1/sandboxes")):
+            with pytest.raises(httpx.ReadTimeout):
+                caller.get(path, timeout=1)
+            time.sleep(0.5)
         assert a.get("/v1/sandboxes", timeout=5).status_code == 429
     finally:
         stack.server.child.send_signal(signal.SIGCONT)
@@ -121,15 +124,6 @@ def test_get_that_breaks_off_leaves_an_older_server_waiting_for_nothing(
         pod = cleanup(listener.accept()[0])
         pod.settimeout(10)
         assert read_all(pod).endswith("\r\n\r\n")
-
-
-def test_get_of_unknown_length_is_limited(a, proxy):
-    def get(size, **headers):
-        return a.request("GET", proxy, content=iter([bytes(size)]), headers=headers)
-
-    assert get(16384).json()["size"] == 16384
-    assert refusal(get(16385)) == (413, "BODY_TOO_LARGE")
-    assert get(16385, **{"Content-Length": "16385"}).json()["size"] == 16385
 
 
 def test_rate_is_the_tenants_own_and_survives_a_reload(start, faulty, tmp_path, cleanup):
@@ -204,6 +198,9 @@ def test_all_replicas_behind_a_name_get_traffic_and_a_dead_one_is_skipped(
     sandgate = in_front(upstream=upstream, under=under)
     eventually(lambda: sandgate.log.read_text().count("requires a key") == 2)
     a = cleanup(client(sandgate, "a"))
+    # A sandbox's answer that the gateway refuses takes no replica out of use.
+    too_many = {f"x-{number}": "1" for number in range(110)}
+    assert a.get(f"{proxy}/reply", params={"status": "200"} | too_many).status_code == 502
     for _ in range(10):
         a.get("/v1/snapshots").raise_for_status()
     eventually(lambda: [it.log.read_text().count("/v1/snapshots") for it in servers] == [5, 5], 5)

@@ -62,6 +62,22 @@ def test_upload_may_take_longer_than_any_timeout(faulty, http):
     assert http.post(PROXY, content=drip, headers={"Content-Length": "10"}).json() == {"size": 10}
 
 
+def test_get_of_unknown_length_is_limited(a, proxy):
+    def get(size, **headers):
+        return a.request("GET", proxy, content=iter([bytes(size)]), headers=headers)
+
+    assert get(16384).json()["size"] == 16384
+    assert refusal(get(16385)) == (413, "BODY_TOO_LARGE")
+    assert get(16385, **{"Content-Length": "16385"}).json()["size"] == 16385
+
+
+def test_get_of_unknown_length_that_stalls_gets_408(impatient, cleanup):
+    callers = [cleanup(connect(impatient.urls["gateway"])) for _ in range(10)]
+    for caller in callers:
+        caller.sendall(head(PROXY, "Transfer-Encoding: chunked") + b"1\r\nx\r\n")
+    assert {caller.recv(12) for caller in callers} == {b"HTTP/1.1 408"}
+
+
 def test_get_survives_a_connection_closed_as_it_is_reused(faulty, http):
     faulty.behave = lambda request: request.hang_up() if request.served else request.answer(200)
     for _ in range(6):

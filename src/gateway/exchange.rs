@@ -67,8 +67,9 @@ async fn attempt(
     if let Some(key) = key {
         head.add(&API_KEY, key);
     }
-    // The server stays busy when our caller leaves or our time runs out.
-    let outlast = if permit.server.shared { &places[..] } else { &[] };
+    // The server stays busy when our caller leaves or our time runs out. Public routes cost it next to
+    // nothing, and strangers must not pile up places by hanging up.
+    let outlast = if permit.server.shared && permit.grant.is_some() { &places[..] } else { &[] };
     let response = outgoing.send(&replica.client, head, outlast).await;
     Ok((response.map_err(|failure| replica.failed(failure))?, places))
 }

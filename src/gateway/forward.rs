@@ -221,11 +221,11 @@ impl Forwarder {
     /// A sandbox call's body. A large one is passed on as it arrives.
     async fn payload(&self, request: Asked, grant: &Grant) -> Result<Payload, Refusal> {
         let is_get = request.method() == Method::GET;
-        let body = Relay::new(request.into_body()).stall_limit(self.client_timeout);
-        let most = LARGE_BODY_BYTES as usize;
+        let (body, most) = (request.into_body(), LARGE_BODY_BYTES as usize);
+        let moving = |body| Relay::new(body).stall_limit(self.client_timeout);
         let whole = match body.size_hint().exact() {
             Some(..=LARGE_BODY_BYTES) => {
-                let whole = body::read(body, most, Duration::MAX).await;
+                let whole = body::read(moving(body), most, Duration::MAX).await;
                 // It is framed by its length, so a caller who is there to be told has stalled.
                 whole.map_err(|_| Refusal::ClientTooSlow)?
             }
@@ -235,7 +235,7 @@ impl Forwarder {
                 let whole = body::read(body, most, self.client_timeout).await;
                 whole.map_err(|error| Refusal::of_callers_body(error, most))?
             }
-            _ => return Ok(Payload::upload(body.until(self.revoked(grant)))),
+            _ => return Ok(Payload::upload(moving(body).until(self.revoked(grant)))),
         };
         Ok(Payload::Whole(whole))
     }

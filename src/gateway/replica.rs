@@ -4,7 +4,10 @@
 
 use std::{
     net::SocketAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -51,6 +54,7 @@ pub struct Replica {
     timeout: Duration,
     /// The last finding, unless the server has failed since. Requests read only this.
     trusted: ArcSwapOption<KeyUse>,
+    usable: AtomicBool,
     /// Held during a check, so that waiting requests share its result.
     last_check: Mutex<Option<Check>>,
 }
@@ -77,13 +81,15 @@ impl Replica {
             in_use: Arc::default(),
             timeout: settings.timeout,
             trusted: ArcSwapOption::empty(),
+            usable: AtomicBool::new(false),
             last_check: Mutex::new(None),
         }
     }
 
-    /// Whether it passed its last check, and has not failed since.
+    /// Whether it passed its last check, and has not been out of reach since. This steers traffic and
+    /// sizes the shares, so a failed answer, which a tenant can bring about, does not count.
     pub fn is_usable(&self) -> bool {
-        self.trusted.load().as_deref().is_some_and(|found| found.is_enough(self.shared))
+        self.usable.load(Relaxed)
     }
 
     pub async fn check_again(&self) {
@@ -110,10 +116,9 @@ impl Replica {
 
     /// A server that went away may come back configured differently.
     pub fn failed(&self, failure: Failure) -> Refusal {
-        let went_away = matches!(
-            failure.refusal,
-            Refusal::ServerDown | Refusal::ServerFailed | Refusal::ServerSilent
-        );
+        let out_of_reach = matches!(failure.refusal, Refusal::ServerDown | Refusal::ServerSilent);
+        self.usable.fetch_and(!out_of_reach, Relaxed);
+        let went_away = out_of_reach || failure.refusal == Refusal::ServerFailed;
         if went_away && self.trusted.swap(None).is_some() {
             warn!(server = %self.origin, replica = %self.address, cause = failure.cause, "a request to the server failed");
         }
@@ -130,6 +135,7 @@ impl Replica {
         let found = self.try_made_up_key().await;
         let outcome = found.as_ref().copied().map_err(|failure| failure.refusal.clone());
         self.trusted.store(outcome.clone().ok().map(Arc::new));
+        self.usable.store(outcome.as_ref().is_ok_and(|it| it.is_enough(self.shared)), Relaxed);
         if last.as_ref().is_none_or(|check| check.outcome != outcome) {
             self.report(found);
         }
