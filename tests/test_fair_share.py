@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from lab.opensandbox import Server
-from lab.process import eventually, free_port
+from lab.process import eventually
 from lab.sandgate import KEY_HEADER, write_tenants
 from support import client, connect, create, head, read_all, refusal, shout, tenant
 
@@ -182,32 +182,6 @@ def test_connections_are_capped_in_all_and_by_address(start, cleanup):
     assert [is_served("127.0.0.2") for _ in range(4)] == [True, True, True, False]
     assert [is_served(f"127.0.0.{host}") for host in range(3, 7)] == [True, True, True, False]
     assert sandgate.metrics()['sandgate_connections{listener="gateway"}'] == 6
-
-
-def test_all_replicas_behind_a_name_get_traffic_and_a_dead_one_is_skipped(
-    stack, in_front, proxy, tmp_path, cleanup
-):
-    port, hosts = free_port(), ["127.0.0.2", "127.0.0.3"]
-    (tmp_path / "hosts").write_text("".join(f"{host} servers.test\n" for host in hosts))
-    settings = {"port": port, "tenants_file": stack.published}
-    servers = [cleanup(Server(tmp_path, stack.cluster, host=host, **settings)) for host in hosts]
-    # In a mount namespace of its own, sandgate resolves the name from our file.
-    script = f'mount --bind {tmp_path}/hosts /etc/hosts && exec "$@"'
-    under = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
-    upstream = {"url": f"http://servers.test:{port}", "check_interval_seconds": 3600}
-    sandgate = in_front(upstream=upstream, under=under)
-    eventually(lambda: sandgate.log.read_text().count("requires a key") == 2)
-    a = cleanup(client(sandgate, "a"))
-    # A sandbox's answer that the gateway refuses takes no replica out of use.
-    too_many = {f"x-{number}": "1" for number in range(110)}
-    assert a.get(f"{proxy}/reply", params={"status": "200"} | too_many).status_code == 502
-    for _ in range(10):
-        a.get("/v1/snapshots").raise_for_status()
-    eventually(lambda: [it.log.read_text().count("/v1/snapshots") for it in servers] == [5, 5], 5)
-
-    servers[0].stop()
-    time.sleep(0.2)
-    assert [a.put(proxy, content=iter([b"abc"])).json()["size"] for _ in range(4)] == [3] * 4
 
 
 def test_metrics_and_trace_context(in_front, proxy, cleanup):

@@ -47,7 +47,7 @@ pub async fn with_server(call: &Call<'_>, outgoing: &mut Outgoing) -> Outcome {
 async fn attempt(
     call: &Call<'_>,
     outgoing: &mut Outgoing,
-    replica: &Replica,
+    replica: &Arc<Replica>,
     lane: Lane,
 ) -> Outcome {
     let permit = &call.permit;

@@ -86,10 +86,15 @@ impl Replica {
         }
     }
 
-    /// Whether it passed its last check, and has not been out of reach since. This steers traffic and
-    /// sizes the shares, so a failed answer, which a tenant can bring about, does not count.
+    /// Whether it passed its last check, and has not been out of reach since. This sizes the shares, so
+    /// a failed answer, which a tenant can bring about, does not count.
     pub fn is_usable(&self) -> bool {
         self.usable.load(Relaxed)
+    }
+
+    /// Whether a request would not have to wait for a check either.
+    pub fn is_ready(&self) -> bool {
+        self.is_usable() && self.trusted.load().is_some()
     }
 
     pub async fn check_again(&self) {
@@ -114,19 +119,22 @@ impl Replica {
         }
     }
 
-    /// A server that went away may come back configured differently.
-    pub fn failed(&self, failure: Failure) -> Refusal {
+    /// A server that went away may come back configured differently. It is checked at once, so that
+    /// one which is well misses few turns.
+    pub fn failed(self: &Arc<Self>, failure: Failure) -> Refusal {
         let out_of_reach = matches!(failure.refusal, Refusal::ServerDown | Refusal::ServerSilent);
         self.usable.fetch_and(!out_of_reach, Relaxed);
         let went_away = out_of_reach || failure.refusal == Refusal::ServerFailed;
         if went_away && self.trusted.swap(None).is_some() {
             warn!(server = %self.origin, replica = %self.address, cause = failure.cause, "a request to the server failed");
+            let replica = self.clone();
+            tokio::spawn(async move { replica.check_once().await });
         }
         failure.refusal
     }
 
     /// Whether the server knows `key`, for requests whose own answer would not tell.
-    pub async fn accepts(&self, key: HeaderValue) -> Result<bool, Refusal> {
+    pub async fn accepts(self: &Arc<Self>, key: HeaderValue) -> Result<bool, Refusal> {
         let status = self.probe(PROXY_PROBE, key).await.map_err(|failure| self.failed(failure))?;
         Ok(status != StatusCode::UNAUTHORIZED)
     }
