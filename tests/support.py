@@ -165,6 +165,10 @@ def exchange(sandgate, data):
         return read_all(connection)
 
 
+def statuses(answers):
+    return re.findall(r"HTTP/1.1 (\d+)", answers)
+
+
 class FaultyServer(ThreadingHTTPServer):
     """A mock, for faults that the real server cannot be made to show and for seeing what it gets.
 

@@ -1,6 +1,5 @@
 """All tenants share the connections to a server, and none can spoil one for another."""
 
-import re
 import select
 import socket
 import time
@@ -12,7 +11,7 @@ import httpx
 import pytest
 
 from lab.process import eventually
-from support import client, connect, exchange, head, read_all
+from support import client, connect, exchange, head, read_all, statuses
 
 WRITE_BY_B = head("/v1/sandboxes/none/pause", "Connection: close", method="POST", name="b")
 OK, UNFINISHED = b"HTTP/1.1 200 OK\r\n", b"Transfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n"
@@ -33,10 +32,6 @@ def answer(listener, data):
     pod.recv(1 << 16)
     pod.sendall(data)
     return pod
-
-
-def statuses(answers):
-    return re.findall(r"HTTP/1.1 (\d+)", answers)
 
 
 def test_call_that_crashes_in_the_server_fails_no_other_tenants_write(sandbox, in_front):

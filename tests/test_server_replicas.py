@@ -4,12 +4,13 @@ import signal
 import socket
 import time
 import uuid
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
 from lab.opensandbox import Server
 from lab.process import eventually, free_port
-from support import client, connect, head
+from support import client, connect, exchange, head, statuses
 
 HOSTS = ["127.0.0.2", "127.0.0.3"]
 TOO_MANY_FIELDS = {f"x-{number}": "1" for number in range(110)}
@@ -77,6 +78,21 @@ def test_unreadable_answer_of_a_sandbox_takes_none_out_of_use(servers, before_bo
     eventually(lambda: ten_calls(a, servers) == [5, 5], 10)
 
 
+def test_one_that_is_being_checked_goes_before_one_that_is_silent(
+    servers, before_both, proxy, cleanup
+):
+    sandgate = before_both()
+    servers[0].stop()
+    assert ten_calls(cleanup(client(sandgate, "a")), servers) == [0, 10]
+    eventually(lambda: "cannot check" in sandgate.log.read_text())
+    cleanup(socket.create_server((HOSTS[0], urlsplit(servers[0].url).port)))
+    unreadable = head(f"{proxy}/reply?status=200&{urlencode(TOO_MANY_FIELDS)}")
+    # An odd number, so that b's call meets each replica's turn.
+    calls = head("/health") + unreadable + head("/v1/snapshots", "Connection: close", name="b")
+    for _ in range(4):
+        assert statuses(exchange(sandgate, calls)) == ["200", "502", "200"]
+
+
 def test_while_one_is_checked_it_gets_no_call_and_shares_stay(
     stack, sandbox, proxy, servers, before_both, cleanup
 ):
@@ -103,7 +119,7 @@ def test_while_one_is_checked_it_gets_no_call_and_shares_stay(
         # The share of one server alone would be one stream.
         for _ in range(2):
             stream = cleanup(connect(sandgate.urls["gateway"]))
-            stream.sendall(head(f"{proxy}/events?pause=5"))
+            stream.sendall(head(f"{proxy}/events?pause=60"))
             assert stream.recv(12) == b"HTTP/1.1 200"
     finally:
         for process in (sandgate, *servers):

@@ -92,9 +92,9 @@ impl Replica {
         self.usable.load(Relaxed)
     }
 
-    /// Whether a request would not have to wait for a check either.
-    pub fn is_ready(&self) -> bool {
-        self.is_usable() && self.trusted.load().is_some()
+    /// Whether a request would have to wait for a check.
+    pub fn is_in_doubt(&self) -> bool {
+        self.trusted.load().is_none()
     }
 
     pub async fn check_again(&self) {

@@ -117,7 +117,7 @@ impl Server {
         self.replicas.store(Arc::new(addresses.into_iter().map(replica).collect()));
     }
 
-    /// The replica to try next: a ready one if there is one, the least busy, and those in turn.
+    /// The replica to try next: a usable one if there is one, one not in doubt, the least busy, and those in turn.
     pub fn choose(&self, lane: Lane, tried: &[Arc<Replica>]) -> Option<Arc<Replica>> {
         let replicas = self.replicas.load();
         let first = self.turn.fetch_add(1, Relaxed).checked_rem(replicas.len())?;
@@ -125,7 +125,13 @@ impl Server {
         let untried =
             in_turn.filter(|replica| tried.iter().all(|it| it.address != replica.address));
         untried
-            .min_by_key(|replica| (!replica.is_ready(), replica.in_use.get(Thing::AtServer(lane))))
+            .min_by_key(|replica| {
+                (
+                    !replica.is_usable(),
+                    replica.is_in_doubt(),
+                    replica.in_use.get(Thing::AtServer(lane)),
+                )
+            })
             .cloned()
     }
 
