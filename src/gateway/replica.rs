@@ -52,7 +52,7 @@ pub struct Replica {
     pub client: Client,
     pub in_use: Arc<Usage>,
     timeout: Duration,
-    /// The last finding, unless the server has failed since. Requests read only this.
+    /// The last finding, unless the server has failed since. No request is sent without one.
     trusted: ArcSwapOption<KeyUse>,
     usable: AtomicBool,
     /// Held during a check, so that waiting requests share its result.

@@ -117,22 +117,15 @@ impl Server {
         self.replicas.store(Arc::new(addresses.into_iter().map(replica).collect()));
     }
 
-    /// The replica to try next: a usable one if there is one, one not in doubt, the least busy, and those in turn.
+    /// The replica to try next: usable if possible, then not in doubt, then least busy, then in turn.
     pub fn choose(&self, lane: Lane, tried: &[Arc<Replica>]) -> Option<Arc<Replica>> {
         let replicas = self.replicas.load();
         let first = self.turn.fetch_add(1, Relaxed).checked_rem(replicas.len())?;
         let in_turn = replicas[first..].iter().chain(&replicas[..first]);
         let untried =
             in_turn.filter(|replica| tried.iter().all(|it| it.address != replica.address));
-        untried
-            .min_by_key(|replica| {
-                (
-                    !replica.is_usable(),
-                    replica.is_in_doubt(),
-                    replica.in_use.get(Thing::AtServer(lane)),
-                )
-            })
-            .cloned()
+        let load = |replica: &Replica| replica.in_use.get(Thing::AtServer(lane));
+        untried.min_by_key(|it| (!it.is_usable(), it.is_in_doubt(), load(it))).cloned()
     }
 
     /// A place at `replica`, if that is within the tenant's share of the whole server.

@@ -38,7 +38,7 @@ use super::{
     capacity::{Capacity, Seat},
     http2::{self, Streams},
     tls::{self, Subject},
-    watched::{Activity, Busy, Expiry, Socket, Watched},
+    watched::{Activity, Busy, Expiry, OverTcp, Watched},
 };
 use crate::live::Live;
 
@@ -212,7 +212,7 @@ impl<H: Handler> Server<H> {
 
     async fn converse<T>(self: &Arc<Self>, io: T, peer: Peer, seat: Seat)
     where
-        T: Socket + Send + 'static,
+        T: OverTcp + Send + 'static,
     {
         let (activity, peer) = (Activity::new(self.patience.head), Arc::new(peer));
         let service = service_fn(|request: Request<Incoming>| {

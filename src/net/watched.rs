@@ -121,17 +121,17 @@ impl Drop for Busy {
 }
 
 /// A caller's connection, with or without TLS.
-pub trait Socket: AsyncRead + AsyncWrite + Unpin {
+pub trait OverTcp: AsyncRead + AsyncWrite + Unpin {
     fn tcp(&self) -> SockRef<'_>;
 }
 
-impl Socket for Pin<Box<TimeoutWriter<TcpStream>>> {
+impl OverTcp for Pin<Box<TimeoutWriter<TcpStream>>> {
     fn tcp(&self) -> SockRef<'_> {
         TimeoutWriter::get_ref(self).into()
     }
 }
 
-impl<T: Socket> Socket for Box<TlsStream<T>> {
+impl<T: OverTcp> OverTcp for Box<TlsStream<T>> {
     fn tcp(&self) -> SockRef<'_> {
         self.get_ref().0.tcp()
     }
@@ -154,7 +154,7 @@ impl<T> Watched<T> {
     }
 }
 
-impl<T: Socket> AsyncRead for Watched<T> {
+impl<T: OverTcp> AsyncRead for Watched<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -176,7 +176,7 @@ impl<T: Socket> AsyncRead for Watched<T> {
     }
 }
 
-impl<T: Socket> AsyncWrite for Watched<T> {
+impl<T: OverTcp> AsyncWrite for Watched<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

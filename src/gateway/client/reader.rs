@@ -205,7 +205,8 @@ impl AnswerHead {
         let status = code.and_then(|it| StatusCode::from_u16(it).ok()).ok_or(Unreadable::Head)?;
 
         let is_old = parsed.version != Some(1);
-        let mut head = Self { closes: is_old, ..Self::default() };
+        // After an exception uvicorn answers 500, and then hangs up unannounced.
+        let mut head = Self { closes: is_old || status.is_server_error(), ..Self::default() };
         *head.response.status_mut() = status;
         // The gateway adds a field of its own.
         *head.response.headers_mut() = HeaderMap::with_capacity(parsed.headers.len() + 1);
@@ -259,8 +260,6 @@ impl AnswerHead {
     fn keep_alive(&self) -> bool {
         let is_clear = match self.response.status().as_u16() {
             101 => false,
-            // After an exception uvicorn answers 500, and then hangs up unannounced.
-            500.. => false,
             204 | 304 => !self.chunked && self.length.is_none_or(|length| length == 0),
             _ => self.chunked != self.length.is_some(),
         };
