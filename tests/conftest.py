@@ -1,5 +1,6 @@
 """Tenants a and b share a server. Tenant c has its own, of version 0.1.14. Others have policies."""
 
+import socket
 from contextlib import ExitStack
 
 import pytest
@@ -72,6 +73,14 @@ def sandbox(a):
 @pytest.fixture(scope="session")
 def proxy(sandbox):
     return f"/v1/sandboxes/{sandbox}/proxy/44772"
+
+
+@pytest.fixture
+def app(stack, sandbox):
+    """A socket that listens in a's sandbox, and the path to it."""
+    with socket.create_server((stack.pod.address, 0)) as listener:
+        listener.settimeout(10)
+        yield listener, f"/v1/sandboxes/{sandbox}/proxy/{listener.getsockname()[1]}/"
 
 
 @pytest.fixture

@@ -42,15 +42,12 @@ def test_b_is_answered_while_a_holds_150_streams(in_front, proxy, cleanup):
 
 
 @pytest.mark.parametrize("way", ["hang-up", "timeout", "unread upload", "open stream"])
-def test_call_that_is_given_up_counts_while_the_server_waits(
-    stack, sandbox, in_front, cleanup, way
-):
+def test_call_that_is_given_up_counts_while_the_server_waits(app, proxy, in_front, cleanup, way):
     """With one place, the tenant's next call shows whether the first still has it."""
     upstream = {"proxy_capacity": 1, "long_timeout_seconds": 2}
     sandgate = in_front(gateway={"client_timeout_seconds": 1}, upstream=upstream)
-    a, silent = cleanup(client(sandgate, "a")), socket.create_server((stack.pod.address, 0))
-    proxy = f"/v1/sandboxes/{sandbox}/proxy"
-    path = f"{proxy}/{silent.getsockname()[1]}/"
+    a = cleanup(client(sandgate, "a"))
+    silent, path = app
     with silent:
         if way == "hang-up":
             with pytest.raises(httpx.ReadTimeout):
@@ -66,17 +63,15 @@ def test_call_that_is_given_up_counts_while_the_server_waits(
             with suppress(httpx.TransportError):
                 assert a.put(path, content=body).status_code == 504
         time.sleep(0.5)
-        assert a.get(f"{proxy}/44772/").status_code == 429
-    eventually(lambda: a.get(f"{proxy}/44772/").status_code == 200, 10)
+        assert a.get(f"{proxy}/").status_code == 429
+    eventually(lambda: a.get(f"{proxy}/").status_code == 200, 10)
 
 
 def test_upload_that_breaks_off_is_cut_at_the_sandbox_and_still_counts(
-    stack, sandbox, in_front, proxy, cleanup
+    app, in_front, proxy, cleanup
 ):
     sandgate = in_front(upstream={"proxy_capacity": 1})
-    listener = cleanup(socket.create_server((stack.pod.address, 0)))
-    listener.settimeout(10)
-    path = f"/v1/sandboxes/{sandbox}/proxy/{listener.getsockname()[1]}/"
+    listener, path = app
     with connect(sandgate.urls["gateway"]) as connection:
         connection.sendall(head(path, "Transfer-Encoding: chunked", method="PUT") + b"1\r\nx\r\n")
         pod = cleanup(listener.accept()[0])
@@ -105,17 +100,16 @@ def test_api_call_that_a_tenant_gives_up_counts_until_the_server_answers(stack, 
 
 @pytest.mark.parametrize("framing", ["Transfer-Encoding: chunked", "Content-Length: 20000"])
 def test_get_that_breaks_off_leaves_an_older_server_waiting_for_nothing(
-    stack, sandbox, in_front, tmp_path, cleanup, framing
+    stack, app, proxy, in_front, tmp_path, cleanup, framing
 ):
     """Server 0.2.3 does not pass a GET's body on, and so would not notice."""
     older = cleanup(Server(tmp_path, stack.cluster, version="0.2.3", tenants_file=stack.published))
     sandgate = in_front(upstream={"url": older.url})
-    proxy = f"/v1/sandboxes/{sandbox}/proxy"
-    cleanup(client(sandgate, "a")).get(f"{proxy}/44772/").raise_for_status()
-    listener = cleanup(socket.create_server((stack.pod.address, 0)))
+    cleanup(client(sandgate, "a")).get(f"{proxy}/").raise_for_status()
+    listener, path = app
     listener.settimeout(1)
     with connect(sandgate.urls["gateway"]) as connection:
-        connection.sendall(head(f"{proxy}/{listener.getsockname()[1]}/", framing) + b"1\r\nx\r\n")
+        connection.sendall(head(path, framing) + b"1\r\nx\r\n")
         time.sleep(0.5)
     if "chunked" in framing:
         with pytest.raises(TimeoutError):

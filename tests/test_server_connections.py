@@ -4,7 +4,6 @@ import select
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -15,14 +14,6 @@ from support import client, connect, exchange, head, read_all, statuses
 
 WRITE_BY_B = head("/v1/sandboxes/none/pause", "Connection: close", method="POST", name="b")
 OK, UNFINISHED = b"HTTP/1.1 200 OK\r\n", b"Transfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n"
-
-
-@pytest.fixture
-def app(stack, sandbox):
-    """A socket that listens in a's sandbox, and the path to it."""
-    with socket.create_server((stack.pod.address, 0)) as listener:
-        listener.settimeout(10)
-        yield listener, f"/v1/sandboxes/{sandbox}/proxy/{listener.getsockname()[1]}/"
 
 
 def answer(listener, data):
@@ -85,21 +76,24 @@ def test_sandbox_that_cuts_its_answer_gets_no_uncounted_call(app, in_front, clea
 @pytest.mark.parametrize("calls", ["to a sandbox", "that fail", "that are given up"])
 def test_calls_use_up_no_ports(start, faulty, cleanup, calls):
     """A connection that was closed in the usual way would keep its port for a minute."""
-    ports = set()
+    ports, status = set(), 500 if calls == "that fail" else 200
 
     def behave(request):
         ports.add(request.client_address[1])
         # As the real server, it writes nothing to a peer that has left.
-        if calls == "that are given up" and select.select([request.connection], [], [], 0.3)[0]:
+        if calls == "that are given up" and select.select([request.connection], [], [], 1)[0]:
             return request.hang_up()
-        request.answer(500 if calls == "that fail" else 200)
+        request.answer(status)
 
     faulty.behave = behave
     a = cleanup(client(start(gateway={}, upstream={"url": faulty.url}), "a"))
     path = "/sandboxes/x/" + ("proxy/1" if calls == "to a sandbox" else "pause")
     for body in [b"", bytes(10_000)] * 10:
-        with suppress(httpx.ReadTimeout):
-            a.post(path, content=body, timeout=0.1 if calls == "that are given up" else 10)
+        if calls == "that are given up":
+            with pytest.raises(httpx.ReadTimeout):
+                a.post(path, content=body, timeout=0.1)
+        else:
+            assert a.post(path, content=body).status_code == status
     ends = {f"0100007F:{port:04X} 0100007F:{faulty.server_port:04X}" for port in ports}
     assert len(ends) > 10
 

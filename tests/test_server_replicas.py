@@ -94,13 +94,11 @@ def test_one_that_is_being_checked_goes_before_one_that_is_silent(
 
 
 def test_while_one_is_checked_it_gets_no_call_and_shares_stay(
-    stack, sandbox, proxy, servers, before_both, cleanup
+    app, proxy, servers, before_both, cleanup
 ):
     """The server hangs between its bad answer and the check that follows."""
     sandgate = before_both(proxy_capacity=2)
-    listener = cleanup(socket.create_server((stack.pod.address, 0)))
-    listener.settimeout(10)
-    path = f"/v1/sandboxes/{sandbox}/proxy/{listener.getsockname()[1]}/"
+    listener, path = app
     caller = cleanup(connect(sandgate.urls["gateway"]))
     caller.sendall(head(path))
     pod = cleanup(listener.accept()[0])

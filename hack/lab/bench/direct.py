@@ -15,11 +15,11 @@ from ..sandgate import KEY_HEADER, Sandgate
 from . import peers
 from .fixtures import COMMAND, key
 from .load import Call, Figures, Subject, interleave, require
+from .peers import BUFFERED
 from .site import Site
 
 Sandboxes = list[tuple[int, str]]
 
-BUFFERED = "nginx with a log buffer"
 # Possible only because one process stands for all the pods.
 ONE_POOL = "nginx with one pool"
 # The path in the sandbox, the body, whether callers use TLS, and the subjects.

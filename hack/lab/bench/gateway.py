@@ -20,7 +20,7 @@ RENEWAL = '{"expiresAt": "2030-01-01T00:00:00Z"}'
 WRITERS = ("sandgate", "nginx", "HAProxy")
 PEERS: dict[str, Callable[..., peers.Peer]] = {
     "nginx": peers.nginx,
-    "nginx with a log buffer": partial(peers.nginx, log=peers.LOG_BUFFER),
+    peers.BUFFERED: partial(peers.nginx, log=peers.LOG_BUFFER),
     "HAProxy": peers.haproxy,
 }
 # As sandgate sends sandbox calls to a server.

@@ -13,6 +13,7 @@ from .load import LOAD_CORE, SUBJECT_CORE
 
 # As sandgate holds the records of reads.
 LOG_BUFFER = "buffer=64k flush=5ms"
+BUFFERED = "nginx with a log buffer"
 
 
 class Peer(Process):
