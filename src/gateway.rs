@@ -17,7 +17,6 @@ mod forward;
 pub mod fuzz;
 mod headers;
 mod kubernetes;
-mod mark;
 mod outgoing;
 pub mod publish;
 mod rate;

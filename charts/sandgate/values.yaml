@@ -26,7 +26,7 @@ server:
   port: 80
   # Lets only sandgate reach it.
   networkPolicy: true
-  # Its BatchSandbox template, if you have your own. The chart adds what sandgate would stamp.
+  # Its BatchSandbox template, if you have your own.
   template: {}
 
 gateway:

@@ -36,6 +36,7 @@ CALLS = [
     ("POST", "/v1/sandboxes/{}/proxy/44772/command", COMMAND),
     ("POST", "/v1/sandboxes/{}/renew-expiration", '{"expiresAt": "2030-01-01T00:00:00Z"}'),
 ]
+EVERY_TAINT = [{"operator": "Exists"}]
 REVIEW = Path(__file__).with_name("review.json").read_text()
 CONFIG = """
     tenants = { file = "tenants.toml" }
@@ -76,7 +77,7 @@ def reviews(tenant: int) -> list[tuple[str, str, bool]]:
     text = REVIEW.replace("NAME", str(uuid.uuid4())).replace("TENANT", f"t{tenant}")
     stamped, unstamped, renewal = (json.loads(text) for _ in range(3))
     del unstamped["request"]["object"]["spec"]["template"]["spec"]["affinity"]
-    stamped["request"]["object"]["metadata"]["labels"]["opensandbox.io/sandgate-stamped"] = "true"
+    unstamped["request"]["object"]["spec"]["template"]["spec"]["tolerations"] = EVERY_TAINT
     renewal["request"] |= {"operation": "UPDATE", "oldObject": stamped["request"]["object"]}
     renewal["request"]["object"]["spec"]["expireTime"] = "2999-02-02T00:00:00Z"
     sent = [("/mutate", unstamped, True), ("/validate", stamped, True)]

@@ -8,7 +8,7 @@ use http::{
     header::{ACCEPT_ENCODING, HOST},
 };
 use hyper::body::Body as _;
-use sandgate_webhook::{Rule, Verdict, needs_own_stamps};
+use sandgate_webhook::{Rule, Verdict};
 
 use super::{
     admit, answer,
@@ -17,7 +17,6 @@ use super::{
     direct::Direct,
     exchange,
     headers::{self, Envelope},
-    mark,
     outgoing::{Outgoing, Payload},
     refusal::Refusal,
     route::Class,
@@ -153,9 +152,6 @@ impl Forwarder {
         record.decision = if warned { Verdict::Warn } else { Verdict::Allow };
         record.rules.extend(warned.then_some(Rule::Storage.id()));
 
-        let marks =
-            route.creates_sandbox() && tenant.is_some_and(|it| needs_own_stamps(&it.policy));
-        let body = if marks { mark::add(&body)? } else { body };
         let limit =
             if route.class == Class::Long { self.long_timeout } else { self.request_timeout };
         let mut outgoing = call.outgoing(method, Payload::Whole(body.clone()), limit);
@@ -165,9 +161,7 @@ impl Forwarder {
             if route.creates_sandbox() {
                 record.name = admit::sandbox_id(&answer).map(|id| id.as_str().into());
             }
-            let Ok(error) = serde_json::from_slice(&answer) else {
-                return Ok(if marks { mark::remove(answer) } else { answer });
-            };
+            let Ok(error) = serde_json::from_slice(&answer) else { return Ok(answer) };
             let pool = || admit::refused_pool(&error, &body, tenant?, &self.rulebook);
             admit::quoted_denial(&error).or_else(pool).map_or(Ok(answer), Err)
         };

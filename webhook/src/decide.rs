@@ -11,7 +11,7 @@ use crate::{
     case::Case,
     object::{Kind, Object},
     rules::{self, fence},
-    stamp::{skip, stamp},
+    stamp::stamp,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,18 +88,10 @@ pub fn decide(stage: Stage, request: &Request, context: Context) -> Decision {
     if request.operation == Operation::Delete || fence::is_controllers_pod(request, context) {
         return decision;
     }
-    let case = understand(request, tenant.map(Arc::as_ref), context);
-    let checked = |case| match stage {
-        Stage::Mutate => Ok(case),
-        Stage::Validate => skip::check(request, &case).map(|()| case),
-    };
-    match (case.and_then(checked), stage) {
+    match (understand(request, tenant.map(Arc::as_ref), context), stage) {
         // Warn mode does not apply: what was not understood was not judged.
         (Err(violation), _) => decision.denials.push(violation),
-        (Ok(case), Stage::Mutate) => {
-            decision.patch = stamp(&case);
-            decision.patch.0.extend(skip::unmark(&case));
-        }
+        (Ok(case), Stage::Mutate) => decision.patch = stamp(&case),
         (Ok(case), Stage::Validate) => {
             let found = rules::new_violations(&case).into_iter();
             (decision.denials, decision.warnings) = found.partition(|it| case.enforces(it.rule));
@@ -110,11 +102,7 @@ pub fn decide(stage: Stage, request: &Request, context: Context) -> Decision {
 
 /// Both stages in turn, as an API server runs them. The request's object ends up stamped.
 pub fn rehearse(request: &mut Request, context: Context) -> Decision {
-    let patch = if skip::is_skipped(request) {
-        Patch::default()
-    } else {
-        decide(Stage::Mutate, request, context).patch
-    };
+    let patch = decide(Stage::Mutate, request, context).patch;
     if let Some(object) = &mut request.object {
         // A patch that failed would leave the object as it was, and validation would say so.
         let _ = json_patch::patch(object, &patch);

@@ -31,5 +31,4 @@ pub use rules::{
     GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA, claim_class, fence::openings, server_id,
 };
 pub use sandgate_tenancy::policy::Rule;
-pub use stamp::skip::{STAMP_ANYWAY, needs_own_stamps};
 pub use violation::Violation;

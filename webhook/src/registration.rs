@@ -8,7 +8,6 @@ use sandgate_tenancy::resources::{self, TENANT_ID_LABEL};
 use crate::{
     object::{GROUP, Kind},
     rules::fence::NAMESPACE_LABELS,
-    stamp::skip,
 };
 
 /// Keeps the one write that ends a deletion, the removal of a finalizer, away from the webhooks, so
@@ -90,20 +89,13 @@ pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [
 /// OpenSandbox's kinds to start. Creates are apart, since a match condition costs the API server time.
 fn sandboxes(stage: &str) -> Vec<Value> {
     let rules = |operation| [rule(GROUP, &Kind::ALL.map(Kind::plural), &[operation])];
-    let creates = if stage == "mutate" {
-        Vec::from(skip::selectors().map(|(prefix, selector)| {
-            let name = format!("{prefix}mutate.sandgate.io");
-            json!({ "name": name, "objectSelector": selector, "rules": rules("CREATE") })
-        }))
-    } else {
-        vec![json!({ "name": "validate.sandgate.io", "rules": rules("CREATE") })]
-    };
+    let creates = json!({ "name": format!("{stage}.sandgate.io"), "rules": rules("CREATE") });
     let updates = json!({
         "name": format!("updates.{stage}.sandgate.io"),
         "matchConditions": [{ "name": "not-just-finalizing", "expression": NOT_JUST_FINALIZING }],
         "rules": rules("UPDATE"),
     });
-    creates.into_iter().chain([updates]).collect()
+    vec![creates, updates]
 }
 
 /// These see only provisioned namespaces, and writes that would make one.

@@ -3,7 +3,6 @@
 //! It never replaces a wrong value. That is evidence, and validation refuses and records it.
 
 mod pod;
-pub mod skip;
 
 use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
 use serde_json::{Value, json};
