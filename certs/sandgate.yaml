@@ -103,6 +103,9 @@ spec:
               keys:
                 items:
                   properties:
+                    createdBy:
+                      description: Who made it
+                      type: string
                     expires:
                       format: date-time
                       type: string
@@ -204,7 +207,13 @@ spec:
                     type: boolean
                   allow_privileged:
                     type: boolean
+                  allow_resource_claims:
+                    type: boolean
                   allow_service_account_token:
+                    type: boolean
+                  allow_tasks:
+                    type: boolean
+                  allow_templates:
                     type: boolean
                   allow_unconfined:
                     type: boolean
@@ -241,6 +250,11 @@ spec:
                     minimum: 0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
+                  pod_annotations:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   pod_security:
                     enum:
                     - baseline
@@ -259,6 +273,11 @@ spec:
                   runtime_class:
                     pattern: ^[-a-z0-9.]*$
                     type: string
+                  schedulers:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   secrets:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
@@ -270,6 +289,16 @@ spec:
                       type: string
                     type: array
                   storage_classes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  template_prefixes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  tolerations:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
                       type: string
@@ -294,6 +323,9 @@ spec:
                       - images
                       - storage
                       - resources
+                      - snapshots
+                      - tasks
+                      - templates
                       - fence
                       type: string
                     type: array
@@ -472,7 +504,13 @@ spec:
                     type: boolean
                   allow_privileged:
                     type: boolean
+                  allow_resource_claims:
+                    type: boolean
                   allow_service_account_token:
+                    type: boolean
+                  allow_tasks:
+                    type: boolean
+                  allow_templates:
                     type: boolean
                   allow_unconfined:
                     type: boolean
@@ -509,6 +547,11 @@ spec:
                     minimum: 0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
+                  pod_annotations:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   pod_security:
                     enum:
                     - baseline
@@ -527,6 +570,11 @@ spec:
                   runtime_class:
                     pattern: ^[-a-z0-9.]*$
                     type: string
+                  schedulers:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   secrets:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
@@ -538,6 +586,16 @@ spec:
                       type: string
                     type: array
                   storage_classes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  template_prefixes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  tolerations:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
                       type: string
@@ -562,6 +620,9 @@ spec:
                       - images
                       - storage
                       - resources
+                      - snapshots
+                      - tasks
+                      - templates
                       - fence
                       type: string
                     type: array
@@ -696,6 +757,9 @@ spec:
             type: object
           spec:
             properties:
+              expires:
+                format: date-time
+                type: string
               group:
                 description: With its source, as in corp:staff
                 maxLength: 512
@@ -912,7 +976,7 @@ data:
     state_secret = "sandgate-state"
 
     [provisioning]
-    file_tenants = false
+    file_tenants = true
     platform_namespaces = ["opensandbox-system", "sandgate-system"]
 
     [scan]
@@ -940,7 +1004,7 @@ data:
     tls = { cert_file = "/etc/sandgate/tls/tls.crt", key_file = "/etc/sandgate/tls/tls.key" }
     unmanaged_namespaces = []
 ---
-# The server mounts this. With it, a create takes one webhook call and not two.
+# The server mounts this.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -951,31 +1015,10 @@ metadata:
 data:
   template.yaml: |
     {
-      "metadata": {
-        "labels": {
-          "opensandbox.io/sandgate-stamped": "true"
-        }
-      },
       "spec": {
         "replicas": 1,
         "template": {
           "spec": {
-            "affinity": {
-              "nodeAffinity": {
-                "requiredDuringSchedulingIgnoredDuringExecution": {
-                  "nodeSelectorTerms": [
-                    {
-                      "matchExpressions": [
-                        {
-                          "key": "node-restriction.kubernetes.io/sandgate-tenant",
-                          "operator": "DoesNotExist"
-                        }
-                      ]
-                    }
-                  ]
-                }
-              }
-            },
             "restartPolicy": "Never",
             "tolerations": [
               {
@@ -996,10 +1039,10 @@ metadata:
     app.kubernetes.io/name: sandgate
 rules:
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, pods]
     verbs: [list, watch]
   - apiGroups: [sandbox.opensandbox.io]
-    resources: [batchsandboxes]
+    resources: [batchsandboxes, sandboxsnapshots]
     verbs: [list, watch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -1052,7 +1095,7 @@ rules:
     resourceNames: [sandgate-tenant]
     verbs: [bind]
   - apiGroups: [sandbox.opensandbox.io]
-    resources: [pools, sandboxsnapshots]
+    resources: [pools]
     verbs: [list]
   - apiGroups: [wgpolicyk8s.io]
     resources: [policyreports]
@@ -1207,7 +1250,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "6c4fde36b1054c9e"
+        sandgate.io/config: "d1d1a5675c82b220"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:
@@ -1303,78 +1346,6 @@ webhooks:
       port: 9443
   failurePolicy: Fail
   name: mutate.sandgate.io
-  objectSelector:
-    matchExpressions:
-    - key: opensandbox.io/sandgate-stamped
-      operator: NotIn
-      values:
-      - "true"
-  reinvocationPolicy: IfNeeded
-  rules:
-  - apiGroups:
-    - sandbox.opensandbox.io
-    apiVersions:
-    - '*'
-    operations:
-    - CREATE
-    resources:
-    - batchsandboxes
-    - pools
-    - sandboxsnapshots
-  sideEffects: NoneOnDryRun
-  timeoutSeconds: 10
-- admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      name: sandgate
-      namespace: sandgate-system
-      path: /mutate
-      port: 9443
-  failurePolicy: Fail
-  name: unlabelled.mutate.sandgate.io
-  objectSelector:
-    matchExpressions:
-    - key: opensandbox.io/sandgate-stamped
-      operator: In
-      values:
-      - "true"
-    - key: opensandbox.io/tenant
-      operator: DoesNotExist
-  reinvocationPolicy: IfNeeded
-  rules:
-  - apiGroups:
-    - sandbox.opensandbox.io
-    apiVersions:
-    - '*'
-    operations:
-    - CREATE
-    resources:
-    - batchsandboxes
-    - pools
-    - sandboxsnapshots
-  sideEffects: NoneOnDryRun
-  timeoutSeconds: 10
-- admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      name: sandgate
-      namespace: sandgate-system
-      path: /mutate
-      port: 9443
-  failurePolicy: Fail
-  name: anyway.mutate.sandgate.io
-  objectSelector:
-    matchExpressions:
-    - key: opensandbox.io/sandgate-stamped
-      operator: In
-      values:
-      - "true"
-    - key: opensandbox.io/tenant
-      operator: Exists
-    - key: sandgate.io/stamp-anyway
-      operator: Exists
   reinvocationPolicy: IfNeeded
   rules:
   - apiGroups:
@@ -1403,6 +1374,9 @@ webhooks:
       || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
       != oldObject.metadata.?annotations'
     name: not-just-finalizing
+  - expression: '!(has(oldObject.metadata.deletionTimestamp) && request.userInfo.username
+      in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+    name: not-the-controller-cleaning-up
   name: updates.mutate.sandgate.io
   reinvocationPolicy: IfNeeded
   rules:
@@ -1432,6 +1406,9 @@ webhooks:
       object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
       != oldObject.metadata.?annotations
     name: changes
+  - expression: '!(request.operation == ''UPDATE'' && request.resource.resource ==
+      ''pods'' && request.userInfo.username in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+    name: not-the-controller-recycling
   name: workloads.mutate.sandgate.io
   namespaceSelector:
     matchExpressions:
@@ -1504,6 +1481,9 @@ webhooks:
       || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
       != oldObject.metadata.?annotations'
     name: not-just-finalizing
+  - expression: '!(has(oldObject.metadata.deletionTimestamp) && request.userInfo.username
+      in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+    name: not-the-controller-cleaning-up
   name: updates.validate.sandgate.io
   rules:
   - apiGroups:
@@ -1528,10 +1508,39 @@ webhooks:
       port: 9443
   failurePolicy: Fail
   matchConditions:
+  - expression: '!(request.userInfo.username in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+    name: not-the-controller
+  name: status.validate.sandgate.io
+  rules:
+  - apiGroups:
+    - sandbox.opensandbox.io
+    apiVersions:
+    - '*'
+    operations:
+    - UPDATE
+    resources:
+    - batchsandboxes/status
+    - pools/status
+    - sandboxsnapshots/status
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      path: /validate
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
   - expression: request.operation != 'UPDATE' || object.?spec != oldObject.?spec ||
       object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
       != oldObject.metadata.?annotations
     name: changes
+  - expression: '!(request.operation == ''UPDATE'' && request.resource.resource ==
+      ''pods'' && request.userInfo.username in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+    name: not-the-controller-recycling
   name: workloads.validate.sandgate.io
   namespaceSelector:
     matchExpressions:
@@ -1632,7 +1641,9 @@ webhooks:
       || (oldObject == null ? object.metadata.?labels[?''sandgate.io/tenant-id''].hasValue()
       : object.metadata.?labels[?''sandgate.io/tenant-id''] != oldObject.metadata.?labels[?''sandgate.io/tenant-id''])
       || (oldObject == null ? object.metadata.?labels[?''sandgate.io/owner''].hasValue()
-      : object.metadata.?labels[?''sandgate.io/owner''] != oldObject.metadata.?labels[?''sandgate.io/owner''])'
+      : object.metadata.?labels[?''sandgate.io/owner''] != oldObject.metadata.?labels[?''sandgate.io/owner''])
+      || (oldObject == null ? object.metadata.?labels[?''sandgate.io/data-since''].hasValue()
+      : object.metadata.?labels[?''sandgate.io/data-since''] != oldObject.metadata.?labels[?''sandgate.io/data-since''])'
     name: relabels
   name: namespaces.validate.sandgate.io
   rules:

@@ -97,6 +97,9 @@ spec:
               keys:
                 items:
                   properties:
+                    createdBy:
+                      description: Who made it
+                      type: string
                     expires:
                       format: date-time
                       type: string
@@ -198,7 +201,13 @@ spec:
                     type: boolean
                   allow_privileged:
                     type: boolean
+                  allow_resource_claims:
+                    type: boolean
                   allow_service_account_token:
+                    type: boolean
+                  allow_tasks:
+                    type: boolean
+                  allow_templates:
                     type: boolean
                   allow_unconfined:
                     type: boolean
@@ -235,6 +244,11 @@ spec:
                     minimum: 0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
+                  pod_annotations:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   pod_security:
                     enum:
                     - baseline
@@ -253,6 +267,11 @@ spec:
                   runtime_class:
                     pattern: ^[-a-z0-9.]*$
                     type: string
+                  schedulers:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   secrets:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
@@ -264,6 +283,16 @@ spec:
                       type: string
                     type: array
                   storage_classes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  template_prefixes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  tolerations:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
                       type: string
@@ -288,6 +317,9 @@ spec:
                       - images
                       - storage
                       - resources
+                      - snapshots
+                      - tasks
+                      - templates
                       - fence
                       type: string
                     type: array
@@ -466,7 +498,13 @@ spec:
                     type: boolean
                   allow_privileged:
                     type: boolean
+                  allow_resource_claims:
+                    type: boolean
                   allow_service_account_token:
+                    type: boolean
+                  allow_tasks:
+                    type: boolean
+                  allow_templates:
                     type: boolean
                   allow_unconfined:
                     type: boolean
@@ -503,6 +541,11 @@ spec:
                     minimum: 0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
+                  pod_annotations:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   pod_security:
                     enum:
                     - baseline
@@ -521,6 +564,11 @@ spec:
                   runtime_class:
                     pattern: ^[-a-z0-9.]*$
                     type: string
+                  schedulers:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   secrets:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
@@ -532,6 +580,16 @@ spec:
                       type: string
                     type: array
                   storage_classes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  template_prefixes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  tolerations:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
                       type: string
@@ -556,6 +614,9 @@ spec:
                       - images
                       - storage
                       - resources
+                      - snapshots
+                      - tasks
+                      - templates
                       - fence
                       type: string
                     type: array
@@ -690,6 +751,9 @@ spec:
             type: object
           spec:
             properties:
+              expires:
+                format: date-time
+                type: string
               group:
                 description: With its source, as in corp:staff
                 maxLength: 512
@@ -906,7 +970,7 @@ data:
     state_secret = "sandgate-state"
 
     [provisioning]
-    file_tenants = false
+    file_tenants = true
     platform_namespaces = ["opensandbox-system", "sandgate-system"]
 
     [scan]
@@ -933,7 +997,7 @@ data:
     servers = ["system:serviceaccount:opensandbox-system:opensandbox-server"]
     unmanaged_namespaces = []
 ---
-# The server mounts this. With it, a create takes one webhook call and not two.
+# The server mounts this.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -944,31 +1008,10 @@ metadata:
 data:
   template.yaml: |
     {
-      "metadata": {
-        "labels": {
-          "opensandbox.io/sandgate-stamped": "true"
-        }
-      },
       "spec": {
         "replicas": 1,
         "template": {
           "spec": {
-            "affinity": {
-              "nodeAffinity": {
-                "requiredDuringSchedulingIgnoredDuringExecution": {
-                  "nodeSelectorTerms": [
-                    {
-                      "matchExpressions": [
-                        {
-                          "key": "node-restriction.kubernetes.io/sandgate-tenant",
-                          "operator": "DoesNotExist"
-                        }
-                      ]
-                    }
-                  ]
-                }
-              }
-            },
             "restartPolicy": "Never",
             "tolerations": [
               {
@@ -989,10 +1032,10 @@ metadata:
     app.kubernetes.io/name: sandgate
 rules:
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, pods]
     verbs: [list, watch]
   - apiGroups: [sandbox.opensandbox.io]
-    resources: [batchsandboxes]
+    resources: [batchsandboxes, sandboxsnapshots]
     verbs: [list, watch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -1045,7 +1088,7 @@ rules:
     resourceNames: [sandgate-tenant]
     verbs: [bind]
   - apiGroups: [sandbox.opensandbox.io]
-    resources: [pools, sandboxsnapshots]
+    resources: [pools]
     verbs: [list]
   - apiGroups: [wgpolicyk8s.io]
     resources: [policyreports]
@@ -1204,7 +1247,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "1f224103a5cdd73c"
+        sandgate.io/config: "eb9a30004e5aa41f"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:
@@ -1294,78 +1337,6 @@ webhooks:
       port: 9443
   failurePolicy: Fail
   name: mutate.sandgate.io
-  objectSelector:
-    matchExpressions:
-    - key: opensandbox.io/sandgate-stamped
-      operator: NotIn
-      values:
-      - "true"
-  reinvocationPolicy: IfNeeded
-  rules:
-  - apiGroups:
-    - sandbox.opensandbox.io
-    apiVersions:
-    - '*'
-    operations:
-    - CREATE
-    resources:
-    - batchsandboxes
-    - pools
-    - sandboxsnapshots
-  sideEffects: NoneOnDryRun
-  timeoutSeconds: 10
-- admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      name: sandgate
-      namespace: sandgate-system
-      path: /mutate
-      port: 9443
-  failurePolicy: Fail
-  name: unlabelled.mutate.sandgate.io
-  objectSelector:
-    matchExpressions:
-    - key: opensandbox.io/sandgate-stamped
-      operator: In
-      values:
-      - "true"
-    - key: opensandbox.io/tenant
-      operator: DoesNotExist
-  reinvocationPolicy: IfNeeded
-  rules:
-  - apiGroups:
-    - sandbox.opensandbox.io
-    apiVersions:
-    - '*'
-    operations:
-    - CREATE
-    resources:
-    - batchsandboxes
-    - pools
-    - sandboxsnapshots
-  sideEffects: NoneOnDryRun
-  timeoutSeconds: 10
-- admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      name: sandgate
-      namespace: sandgate-system
-      path: /mutate
-      port: 9443
-  failurePolicy: Fail
-  name: anyway.mutate.sandgate.io
-  objectSelector:
-    matchExpressions:
-    - key: opensandbox.io/sandgate-stamped
-      operator: In
-      values:
-      - "true"
-    - key: opensandbox.io/tenant
-      operator: Exists
-    - key: sandgate.io/stamp-anyway
-      operator: Exists
   reinvocationPolicy: IfNeeded
   rules:
   - apiGroups:
@@ -1394,6 +1365,9 @@ webhooks:
       || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
       != oldObject.metadata.?annotations'
     name: not-just-finalizing
+  - expression: '!(has(oldObject.metadata.deletionTimestamp) && request.userInfo.username
+      in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+    name: not-the-controller-cleaning-up
   name: updates.mutate.sandgate.io
   reinvocationPolicy: IfNeeded
   rules:
@@ -1423,6 +1397,9 @@ webhooks:
       object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
       != oldObject.metadata.?annotations
     name: changes
+  - expression: '!(request.operation == ''UPDATE'' && request.resource.resource ==
+      ''pods'' && request.userInfo.username in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+    name: not-the-controller-recycling
   name: workloads.mutate.sandgate.io
   namespaceSelector:
     matchExpressions:
@@ -1493,6 +1470,9 @@ webhooks:
       || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
       != oldObject.metadata.?annotations'
     name: not-just-finalizing
+  - expression: '!(has(oldObject.metadata.deletionTimestamp) && request.userInfo.username
+      in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+    name: not-the-controller-cleaning-up
   name: updates.validate.sandgate.io
   rules:
   - apiGroups:
@@ -1517,10 +1497,39 @@ webhooks:
       port: 9443
   failurePolicy: Fail
   matchConditions:
+  - expression: '!(request.userInfo.username in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+    name: not-the-controller
+  name: status.validate.sandgate.io
+  rules:
+  - apiGroups:
+    - sandbox.opensandbox.io
+    apiVersions:
+    - '*'
+    operations:
+    - UPDATE
+    resources:
+    - batchsandboxes/status
+    - pools/status
+    - sandboxsnapshots/status
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      path: /validate
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
   - expression: request.operation != 'UPDATE' || object.?spec != oldObject.?spec ||
       object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
       != oldObject.metadata.?annotations
     name: changes
+  - expression: '!(request.operation == ''UPDATE'' && request.resource.resource ==
+      ''pods'' && request.userInfo.username in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+    name: not-the-controller-recycling
   name: workloads.validate.sandgate.io
   namespaceSelector:
     matchExpressions:
@@ -1621,7 +1630,9 @@ webhooks:
       || (oldObject == null ? object.metadata.?labels[?''sandgate.io/tenant-id''].hasValue()
       : object.metadata.?labels[?''sandgate.io/tenant-id''] != oldObject.metadata.?labels[?''sandgate.io/tenant-id''])
       || (oldObject == null ? object.metadata.?labels[?''sandgate.io/owner''].hasValue()
-      : object.metadata.?labels[?''sandgate.io/owner''] != oldObject.metadata.?labels[?''sandgate.io/owner''])'
+      : object.metadata.?labels[?''sandgate.io/owner''] != oldObject.metadata.?labels[?''sandgate.io/owner''])
+      || (oldObject == null ? object.metadata.?labels[?''sandgate.io/data-since''].hasValue()
+      : object.metadata.?labels[?''sandgate.io/data-since''] != oldObject.metadata.?labels[?''sandgate.io/data-since''])'
     name: relabels
   name: namespaces.validate.sandgate.io
   rules:

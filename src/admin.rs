@@ -8,13 +8,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     audit::Audit,
-    cluster::{Namespaces, Sandboxes},
+    cluster::Namespaces,
     live::Live,
     metrics::METRICS,
     net::{
         Asked, Handler, Peer,
         body::{self, Body},
     },
+    rulebook::Rulebook,
 };
 
 pub struct Admin {
@@ -23,7 +24,7 @@ pub struct Admin {
     pub directory: Arc<Live<Directory>>,
     /// Present when sandgate needs to know them.
     pub namespaces: Option<Arc<Live<Namespaces>>>,
-    pub sandboxes: Option<Arc<Sandboxes>>,
+    pub rulebook: Option<Rulebook>,
 }
 
 impl Admin {
@@ -52,9 +53,10 @@ impl Handler for Admin {
             "/readyz" if syncing() => {
                 (StatusCode::SERVICE_UNAVAILABLE, "waiting for the cluster's namespaces\n")
             }
-            "/readyz" if self.sandboxes.as_ref().is_some_and(|it| !it.is_listed()) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "waiting for the cluster's sandboxes\n")
-            }
+            "/readyz" if self.rulebook.as_ref().is_some_and(|it| !it.is_listed()) => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "waiting for the cluster's sandboxes and snapshots\n",
+            ),
             "/healthz" | "/readyz" => (StatusCode::OK, "ok\n"),
             _ => (
                 StatusCode::NOT_FOUND,

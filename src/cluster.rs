@@ -1,9 +1,13 @@
 //! What sandgate watches in the cluster. While the API server is away, the last known state stands.
 
+mod collection;
+mod follow;
 mod mirror;
 mod namespaces;
+mod pods;
 mod sandbox;
 mod sandboxes;
+mod snapshots;
 
 use std::{fmt::Debug, pin::pin};
 
@@ -11,7 +15,7 @@ use anyhow::Context;
 use futures_util::StreamExt;
 use kube::{
     Api, Client, Resource,
-    api::{ApiResource, GroupVersionKind, ListParams},
+    api::{ApiResource, GroupVersionKind},
     config::KubeConfigOptions,
     runtime::{WatchStreamExt, watcher},
 };
@@ -21,10 +25,13 @@ use serde::de::DeserializeOwned;
 use tracing::warn;
 
 pub use self::{
+    collection::{Collection, Metadata},
     mirror::{Items, Mirror, Packed},
     namespaces::{Namespaces, watch_namespaces},
+    pods::{Pod, Pods},
     sandbox::{Address, Sandbox},
     sandboxes::Sandboxes,
+    snapshots::Snapshots,
 };
 use crate::config::Cluster;
 
@@ -53,32 +60,6 @@ pub fn resource(kind: Kind) -> ApiResource {
 /// `kind` is Tenant, Project or Membership.
 pub fn own_resource(kind: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(resources::GROUP, resources::VERSION, kind))
-}
-
-/// Visits every object, holding one page of them at a time.
-pub async fn each<K: Resource + Clone + DeserializeOwned + Debug>(
-    api: &Api<K>,
-    params: ListParams,
-    visit: impl FnMut(K),
-) -> kube::Result<()> {
-    list(api, params, visit).await.map(drop)
-}
-
-/// The same, and returns the version to watch from.
-async fn list<K: Resource + Clone + DeserializeOwned + Debug>(
-    api: &Api<K>,
-    params: ListParams,
-    mut visit: impl FnMut(K),
-) -> kube::Result<String> {
-    let mut params = params.limit(PAGE);
-    loop {
-        let page = api.list(&params).await?;
-        page.items.into_iter().for_each(&mut visit);
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(page.metadata.resource_version.unwrap_or_default());
-        }
-    }
 }
 
 /// Feeds `apply` for as long as the process runs.

@@ -37,7 +37,13 @@ static WORLD: LazyLock<(Directory, Settings)> = LazyLock::new(|| {
 });
 
 fn context() -> Context<'static> {
-    Context { directory: &WORLD.0, settings: &WORLD.1, ids: None, now: Timestamp::UNIX_EPOCH }
+    Context {
+        directory: &WORLD.0,
+        settings: &WORLD.1,
+        ids: None,
+        snapshots: None,
+        now: Timestamp::UNIX_EPOCH,
+    }
 }
 
 /// A method, a space and a URI.

@@ -8,7 +8,9 @@ mod answer;
 mod authenticate;
 mod authorize;
 mod caller;
+mod catalog;
 mod client;
+mod delegate;
 mod direct;
 mod edge;
 mod exchange;
@@ -17,12 +19,14 @@ mod forward;
 pub mod fuzz;
 mod headers;
 mod kubernetes;
+mod locate;
 mod outgoing;
 pub mod publish;
 mod rate;
 mod refusal;
 mod replica;
 mod route;
+mod screen;
 mod secret;
 mod self_service;
 mod server;
@@ -47,6 +51,7 @@ use self::{
     forward::{Call, Forwarder},
     headers::Envelope,
     kubernetes::{Kubernetes, path::What},
+    locate::Locator,
     refusal::Refusal,
     route::{Class, Effect},
     self_service::SelfService,
@@ -55,9 +60,7 @@ use self::{
     snapshot::Snapshot,
 };
 pub use self::{
-    direct::{HANDOVERS, private_ranges},
-    refusal::RULES,
-    secret::UpstreamSecret,
+    direct::private_ranges, locate::LOOKUP_REASONS, refusal::RULES, secret::UpstreamSecret,
     share::PerLane,
 };
 use crate::{
@@ -111,7 +114,7 @@ impl Gateway {
         let (tls, timeout, capacity) = (upstream.tls, upstream.request_timeout, upstream.capacity);
         let pool = Pool::new(config.max_connections / 8);
         let servers = Servers::new(server::Settings { tls: tls.into(), pool, timeout, capacity });
-        let direct = rulebook.sandboxes.clone().zip(config.pod_cidrs);
+        let watched = cluster.clone().zip(rulebook.sandboxes.clone());
         let snapshot =
             snapshot::follow(rulebook.directory.clone(), servers.clone(), upstream.shared, secret);
         // Only now does it know the servers to check first.
@@ -124,12 +127,13 @@ impl Gateway {
                 .clone()
                 .zip(views)
                 .map(|(client, views)| SelfService::new(client, views, client_timeout)),
-            authenticator: Authenticator::new(config.authentication, cluster)?,
+            authenticator: Authenticator::new(config.authentication, cluster.clone())?,
             forwarder: Forwarder {
                 rulebook,
                 snapshot: snapshot.clone(),
-                direct: direct
-                    .map(|(all, ranges)| Direct::new(all, ranges, config.max_connections)),
+                cluster,
+                locator: watched.map(|(client, sandboxes)| Locator::start(client, sandboxes)),
+                direct: config.pod_cidrs.map(|ranges| Direct::new(ranges, config.max_connections)),
                 drain,
                 max_body_bytes: config.max_body_bytes,
                 client_timeout,
@@ -246,7 +250,7 @@ impl Gateway {
         let seat = visit.caller.clone().and_then(|caller| {
             match target.as_ref().map_err(Clone::clone)? {
                 target if target.is_for_no_namespace() => {
-                    caller.seats.first().ok_or(Refusal::NoTenant)
+                    caller.default_seat().ok_or(Refusal::NoTenant)
                 }
                 target => caller.choose(request.headers(), target.picks(caller)),
             }
@@ -302,7 +306,7 @@ impl Gateway {
         kubernetes.serve(&target, caller, &grant, request, cut).await
     }
 
-    /// Counts the request against its tenant. One that has none counts against the caller's first,
+    /// Counts the request against its tenant. One that has none counts against the caller's default one,
     /// or against its address.
     fn limit(
         &self,
@@ -311,7 +315,8 @@ impl Gateway {
         public: bool,
     ) -> Result<(InFlight, Arc<Usage>), Refusal> {
         let seats = visit.caller.as_ref().map_or(&[][..], |caller| &caller.seats);
-        let tenant = seat.or(seats.first()).map(|seat| &seat.tenant);
+        let tenant =
+            seat.or_else(|| visit.caller.as_ref().ok()?.default_seat()).map(|seat| &seat.tenant);
         if let Some(tenant) = tenant
             .filter(|it| seat.is_some() || seats.iter().all(|seat| seat.tenant.name == it.name))
         {

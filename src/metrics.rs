@@ -61,7 +61,7 @@ pub struct Metrics {
     durations: Family<Call, Histogram>,
     verdicts: Family<[(&'static str, &'static str); 2], Counter>,
     pub limits_hit: Family<One, Counter>,
-    pub handed_over: Family<One, Counter>,
+    pub sandbox_lookups: Family<One, Counter>,
     pub reloads: Family<One, Counter>,
     pub tenants_file_valid: Gauge,
     pub tenants: Gauge,
@@ -89,7 +89,11 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         requests: add(to, "requests", "Gateway requests and webhook calls"),
         verdicts: add(to, "rule_verdicts", "Denials and warnings, by rule"),
         limits_hit: add(to, "limits_hit", "Requests and connections refused by a limit"),
-        handed_over: add(to, "handed_over", "Sandbox requests that could not go direct"),
+        sandbox_lookups: add(
+            to,
+            "sandbox_lookups",
+            "Requests for which the watches showed no live pod",
+        ),
         reloads: add(to, "reloads", "Reloads of the tenants file"),
         tenants_file_valid: add(to, "tenants_file_valid", "Whether the last reload worked"),
         tenants: add(to, "tenants", "Entries in the directory"),
@@ -113,8 +117,8 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     ] {
         let _ = metrics.limits_hit.get_or_create(&[("limit", limit)]);
     }
-    for reason in gateway::HANDOVERS {
-        let _ = metrics.handed_over.get_or_create(&[("reason", reason)]);
+    for reason in gateway::LOOKUP_REASONS {
+        let _ = metrics.sandbox_lookups.get_or_create(&[("reason", reason)]);
     }
     for result in ["ok", "error"] {
         let _ = metrics.reloads.get_or_create(&[("result", result)]);

@@ -3,20 +3,24 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
+use jiff::Timestamp;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client,
-    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams},
 };
 use sandgate_tenancy::{
     KeyDigest,
     access::Who,
-    resources::{GROUP, KeySpec, MembershipSpec, Object, ProjectSpec, TenantSpec, VERSION},
+    resources::{
+        GROUP, KeySpec, MembershipSpec, Object, ProjectSpec, Provenance, TenantSpec, VERSION,
+    },
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::{self, own_resource};
+use crate::cluster::{Collection, own_resource};
 
 /// Reasons that time will not mend.
 const FINAL: [&str; 8] = [
@@ -64,8 +68,9 @@ impl Registry {
         kind: &str,
     ) -> anyhow::Result<Vec<Arc<Object<Spec>>>> {
         let mut found = Vec::new();
-        let listed =
-            cluster::each(&self.api(kind), ListParams::default(), |it| found.push(json!(it))).await;
+        let listed = Collection::new(&self.0, &own_resource(kind), None)
+            .each(|it: Value| found.push(it))
+            .await;
         listed.with_context(|| format!("cannot list {kind}s; is `sandgate crds` applied?"))?;
         found.into_iter().map(|it| Ok(Arc::new(serde_json::from_value(it)?))).collect()
     }
@@ -85,14 +90,37 @@ impl Registry {
         exists.then_some(()).context("the tenant has no such project")
     }
 
-    /// Makes the object, or sets these fields of it and leaves the others.
-    pub async fn put(&self, kind: &str, name: &str, spec: Value) -> kube::Result<()> {
+    /// The Kubernetes user that this client is.
+    pub async fn user(&self) -> anyhow::Result<String> {
+        let (reviews, params) =
+            (Api::<SelfSubjectReview>::all(self.0.clone()), PostParams::default());
+        let review = reviews.create(&params, &SelfSubjectReview::default()).await?;
+        let user = review.status.and_then(|status| status.user_info?.username);
+        user.context("the API server does not say who this is")
+    }
+
+    /// Makes the object in the name of `maker`, or sets these fields of it and leaves the others. A
+    /// field that the installed definition lacks is an error: it may be an expiry.
+    pub async fn put(&self, kind: &str, name: &str, spec: Value, maker: &str) -> kube::Result<()> {
         let api = self.api(kind);
-        let object = DynamicObject::new(name, &own_resource(kind)).data(json!({ "spec": spec }));
-        let params = PatchParams::default().validation_strict();
-        match api.create(&PostParams::default(), &object).await {
+        let annotations = Provenance {
+            created_by: Some(maker.into()),
+            created_at: Some(Timestamp::now().to_string()),
+        };
+        let mut object = json!({
+            "apiVersion": format!("{GROUP}/{VERSION}"),
+            "kind": kind,
+            "metadata": { "name": name, "annotations": annotations },
+        });
+        let fields = json!({ "spec": spec });
+        json_patch::merge(&mut object, &fields);
+        let create = http::Request::post(format!("{}?fieldValidation=Strict", api.resource_url()))
+            .header(http::header::CONTENT_TYPE, "application/json")
+            .body(object.to_string().into_bytes());
+        match self.0.request(create.map_err(kube::Error::HttpError)?).await {
             Err(kube::Error::Api(status)) if status.code == 409 => {
-                api.patch(name, &params, &Patch::Merge(&object.data)).await
+                api.patch(name, &PatchParams::default().validation_strict(), &Patch::Merge(fields))
+                    .await
             }
             created => created,
         }

@@ -4,24 +4,36 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use sandgate_tenancy::Directory;
-use sandgate_webhook::{Context, SandboxIds, Settings};
+use sandgate_webhook::{Context, SandboxIds, Settings, SnapshotImages};
 
-use crate::{cluster::Sandboxes, live::Live};
+use crate::{
+    cluster::{Sandboxes, Snapshots},
+    live::Live,
+};
 
 #[derive(Clone)]
 pub struct Rulebook {
     pub directory: Arc<Live<Directory>>,
     pub settings: Arc<Settings>,
+    /// These two are absent with no cluster.
     pub sandboxes: Option<Arc<Sandboxes>>,
+    pub snapshots: Option<Arc<Snapshots>>,
 }
 
 impl Rulebook {
+    /// Whether the first lists from the cluster have arrived, if there are to be any.
+    pub fn is_listed(&self) -> bool {
+        self.sandboxes.as_ref().is_none_or(|it| it.freshness.is_listed())
+            && self.snapshots.as_ref().is_none_or(|it| it.freshness.is_listed())
+    }
+
     /// Calls `judge` with the state of this moment.
     pub fn now<T>(&self, judge: impl FnOnce(Context) -> T) -> T {
         judge(Context {
             directory: &self.directory.get(),
             settings: &self.settings,
             ids: self.sandboxes.as_deref().map(|sandboxes| sandboxes as &dyn SandboxIds),
+            snapshots: self.snapshots.as_deref().map(|snapshots| snapshots as &dyn SnapshotImages),
             now: Timestamp::now(),
         })
     }

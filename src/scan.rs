@@ -6,17 +6,17 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use json_patch::Patch;
-use kube::{
-    Api, Client,
-    api::{DynamicObject, ListParams},
-};
+use kube::Client;
 use sandgate_tenancy::TenantName;
 use sandgate_webhook::{Inspection, Kind, Violation, inspect};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::Value;
 
 pub use self::policy_report::keep_reporting;
-use crate::{cluster, rulebook::Rulebook};
+use crate::{
+    cluster::{self, Collection},
+    rulebook::Rulebook,
+};
 
 #[derive(Default)]
 pub struct Scan {
@@ -52,13 +52,12 @@ pub struct Finding {
 pub async fn scan(client: &Client, rulebook: &Rulebook) -> anyhow::Result<Scan> {
     let mut scan = Scan::default();
     for kind in Kind::ALL {
-        let api = Api::<DynamicObject>::all_with(client.clone(), &cluster::resource(kind));
         let visit = |object| tokio::task::block_in_place(|| scan.add(kind, object, rulebook));
-        match cluster::each(&api, ListParams::default(), visit).await {
+        match Collection::new(client, &cluster::resource(kind), None).each(visit).await {
             // Early releases of OpenSandbox have no snapshots.
             Err(kube::Error::Api(status))
                 if status.code == 404 && kind == Kind::SandboxSnapshot => {}
-            listed => listed.with_context(|| format!("cannot list {}", kind.plural()))?,
+            listed => drop(listed.with_context(|| format!("cannot list {}", kind.plural()))?),
         }
     }
     Ok(scan)
@@ -69,10 +68,10 @@ impl Scan {
         self.clean_by_namespace.values().sum::<u64>() + self.offenders.len() as u64
     }
 
-    fn add(&mut self, kind: Kind, object: DynamicObject, rulebook: &Rulebook) {
-        let json = json!(object);
-        let metadata = object.metadata;
-        let namespace = metadata.namespace.unwrap_or_default();
+    fn add(&mut self, kind: Kind, json: Value, rulebook: &Rulebook) {
+        let metadata =
+            |field: &str| json["metadata"][field].as_str().unwrap_or_default().to_owned();
+        let namespace = metadata("namespace");
         rulebook.now(|context| {
             let Inspection { violations, labels, excused_images } = inspect(kind, &json, context);
             for image in excused_images {
@@ -91,11 +90,11 @@ impl Scan {
                 kind,
                 tenant: tenant.map(|tenant| tenant.name.clone()),
                 namespace,
-                name: metadata.name.unwrap_or_default(),
-                uid: metadata.uid.unwrap_or_default(),
+                name: metadata("name"),
+                uid: metadata("uid"),
                 findings: violations.into_iter().map(finding).collect(),
                 missing_labels: labels,
-                resource_version: metadata.resource_version.unwrap_or_default(),
+                resource_version: metadata("resourceVersion"),
             });
         });
     }

@@ -68,15 +68,16 @@ metricsNamespaces: [monitoring]
 # Reads Tenant, Project and Membership resources, and provisions their namespaces.
 tenantResources:
   enabled: true
-  # Provisions the namespaces of the tenants file too.
-  fileTenants: false
+  # Provisions the namespaces of the tenants file too. Without it, their pods can reach each other.
+  fileTenants: true
   # Lets projects inherit Secrets and ConfigMaps. sandgate can then give itself access to Secrets.
   inherit: false
 
 # Serves /k8s, and /pools for the shared server.
 kubernetesApi:
   enabled: true
-  # Spares you a RoleBinding in each tenant's namespace. sandgate's account can then read every pod.
+  # Spares you a RoleBinding in each namespace that is not provisioned. sandgate's account can then
+  # read every pod's log.
   allNamespaces: false
 
 # Merged into sandgate.toml, as in `upstream: { proxy_capacity: 300 }`.

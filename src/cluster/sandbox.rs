@@ -2,27 +2,37 @@
 
 use std::net::IpAddr;
 
-use kube::api::ObjectMeta;
 use sandgate_tenancy::{KeyDigest, TENANT_LABEL};
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
+
+use super::{Metadata, Pod};
 
 const ENDPOINTS: &str = "sandbox.opensandbox.io/endpoints";
 const TOKEN: &str = "opensandbox.io/secure-access-token";
-const COUNTS_ACCESS: [&str; 2] =
-    ["opensandbox.io/access-renew-extend-seconds", "sandbox.opensandbox.io/idle-policy"];
+const RENEW_SECONDS: &str = "opensandbox.io/access-renew-extend-seconds";
+const ALLOCATED: &str = "sandbox.opensandbox.io/alloc-status";
+const RELEASED: [&str; 2] =
+    ["sandbox.opensandbox.io/alloc-release", "sandbox.opensandbox.io/alloc-released"];
 
 pub struct Sandbox {
     pub uid: Uuid,
     pub tenant: Option<Box<str>>,
+    /// Only a claim: the controller leaves a finished pod's address there. See [`Self::has`].
     pub address: Address,
     pub deleted: bool,
     /// What `OpenSandbox-Secure-Access` must be.
     pub token: Option<KeyDigest>,
-    /// Its life depends on the requests that the server sees.
-    pub counts_access: bool,
+    /// How long after each access it is to live.
+    pub renew_seconds: Option<u32>,
+    /// The pod that a pool has lent it first, unless it has given that back.
+    pooled_pod: Option<Box<str>>,
+    /// Cancelled once the watch shows it gone, or done with this address. A pool's pod lives on.
+    pub moved: CancellationToken,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Address {
     /// Starting or paused.
     Pending,
@@ -31,28 +41,48 @@ pub enum Address {
     Unreadable,
 }
 
+#[derive(Default, Deserialize)]
+struct Allocation {
+    pods: Vec<Box<str>>,
+}
+
 impl Sandbox {
-    pub fn of(uid: Uuid, metadata: &ObjectMeta) -> Self {
-        let annotation = |key| metadata.annotations.as_ref()?.get(key).filter(|it| !it.is_empty());
+    pub fn of(metadata: &Metadata) -> Self {
+        let annotation = |key| metadata.annotations.get(key).filter(|it| !it.is_empty());
         let endpoints = annotation(ENDPOINTS).map(|json| serde_json::from_str::<Vec<String>>(json));
         let address = match endpoints.transpose().map(|all| all?.into_iter().next()) {
-            Ok(Some(first)) if !first.is_empty() => match first.parse() {
-                Ok(address) => Address::Ip(address),
-                Err(_) => Address::Unreadable,
-            },
+            Ok(Some(first)) if !first.is_empty() => first
+                .parse()
+                .map_or(Address::Unreadable, |it: IpAddr| Address::Ip(it.to_canonical())),
             Ok(_) => Address::Pending,
             Err(_) => Address::Unreadable,
         };
+        let pods = |key| {
+            let allocation = annotation(key).and_then(|json| serde_json::from_str(json).ok());
+            allocation.unwrap_or_else(Allocation::default).pods
+        };
+        let released: std::collections::HashSet<_> = RELEASED.into_iter().flat_map(pods).collect();
         Self {
-            uid,
-            tenant: metadata
-                .labels
-                .as_ref()
-                .and_then(|it| Some(it.get(TENANT_LABEL)?.as_str().into())),
+            uid: metadata.uid,
+            tenant: metadata.labels.get(TENANT_LABEL).map(|label| label.as_str().into()),
             address,
             deleted: metadata.deletion_timestamp.is_some(),
             token: annotation(TOKEN).map(|token| KeyDigest::of(token.as_bytes())),
-            counts_access: COUNTS_ACCESS.into_iter().any(|key| annotation(key).is_some()),
+            renew_seconds: annotation(RENEW_SECONDS)
+                .and_then(|seconds| seconds.trim().parse().ok()),
+            pooled_pod: pods(ALLOCATED).into_iter().find(|name| !released.contains(name)),
+            moved: CancellationToken::new(),
         }
+    }
+
+    /// Whether `pod`, which is in this sandbox's namespace, is one of its own.
+    pub fn has(&self, pod: &Pod) -> bool {
+        pod.sandbox == Some(self.uid)
+            || (self.pooled_pod.is_some() && self.pooled_pod == pod.name_in_pool)
+    }
+
+    pub(super) fn is_at_same_pod(&self, earlier: &Self) -> bool {
+        (self.address, self.deleted, &self.pooled_pod)
+            == (earlier.address, earlier.deleted, &earlier.pooled_pod)
     }
 }

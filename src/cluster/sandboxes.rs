@@ -1,35 +1,24 @@
-//! Which namespace has which sandbox id, and where its pod is, from a watch of metadata alone.
+//! Which namespace has which sandbox id, and where its pod is said to be, from a watch of metadata alone.
 
-mod follow;
-
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::sync::Arc;
 
 use dashmap::DashMap;
-use kube::{
-    Api, Client,
-    api::{DynamicObject, ListParams, ObjectMeta},
-    core::PartialObjectMeta,
-    runtime::watcher::Event,
-};
+use kube::Client;
 use sandgate_webhook::{ID_LABEL, Kind, SandboxIds, server_id};
+use serde::de::IgnoredAny;
 use uuid::Uuid;
 
-use super::Sandbox;
-
-type Metadata = PartialObjectMeta<DynamicObject>;
+use super::{
+    Collection, Sandbox,
+    collection::Object,
+    follow::{Freshness, Index, Writer},
+};
 
 #[derive(Default)]
 pub struct Sandboxes {
     /// One holder each, unless there were duplicates before sandgate came.
     holders: DashMap<Uuid, Vec<Holder>>,
-    listed: AtomicBool,
-    current: AtomicBool,
+    pub freshness: Freshness,
 }
 
 struct Holder {
@@ -42,27 +31,24 @@ struct Holder {
 impl SandboxIds for Sandboxes {
     fn is_elsewhere(&self, id: Uuid, namespace: &str) -> Option<bool> {
         let elsewhere = |holder: &Holder| *holder.namespace != *namespace;
-        self.is_listed().then(|| self.holders.get(&id).is_some_and(|it| it.iter().any(elsewhere)))
+        let found = || self.holders.get(&id).is_some_and(|it| it.iter().any(elsewhere));
+        self.freshness.is_listed().then(found)
     }
 }
 
 impl Sandboxes {
-    pub fn watch(client: Client) -> Arc<Self> {
-        let index = Index::default();
-        let sandboxes = index.sandboxes.clone();
-        tokio::spawn(follow::follow(Self::api(client), index));
-        sandboxes
+    pub fn watch(client: &Client) -> Arc<Self> {
+        Writer::follow(Self::collection(client))
     }
 
-    /// Fills the index once, from pages, for a command that must not wait on a failing watch.
     pub async fn list(client: &Client) -> kube::Result<Arc<Self>> {
-        let mut index = Index::default();
-        index.list(&Self::api(client.clone())).await?;
-        Ok(index.sandboxes)
+        Writer::once(Self::collection(client)).await
     }
 
-    fn api(client: Client) -> Api<Metadata> {
-        Api::all_with(client, &super::resource(Kind::BatchSandbox))
+    fn collection(client: &Client) -> Collection {
+        Collection::new(client, &super::resource(Kind::BatchSandbox), None)
+            .metadata_only()
+            .labels(ID_LABEL)
     }
 
     /// The namespace that has this id, unless `namespace` has it too.
@@ -76,74 +62,45 @@ impl Sandboxes {
         let holders = self.holders.get(&exact_id(id)?)?;
         holders.iter().filter(|it| *it.namespace == *namespace).find_map(|it| it.sandbox.clone())
     }
-
-    /// Whether the API server was heard from within the last few seconds, with nothing missed.
-    pub fn is_current(&self) -> bool {
-        self.current.load(Ordering::Acquire)
-    }
-
-    pub fn is_listed(&self) -> bool {
-        self.listed.load(Ordering::Acquire)
-    }
 }
 
-/// The writing side.
-#[derive(Default)]
-struct Index {
-    sandboxes: Arc<Sandboxes>,
-    /// The id that each object was last seen with, by its uid.
-    ids: HashMap<Uuid, Uuid>,
-    /// During a new list, the objects that it has not brought yet.
-    unseen: HashSet<Uuid>,
-}
+impl Index for Sandboxes {
+    const KIND: &str = "BatchSandboxes";
+    type Spec = IgnoredAny;
+    type Status = IgnoredAny;
+    type Key = Uuid;
 
-impl Index {
-    async fn list(&mut self, api: &Api<Metadata>) -> kube::Result<String> {
-        self.apply(Event::Init);
-        let labelled = ListParams::default().labels(ID_LABEL);
-        let version = super::list(api, labelled, |it| self.apply(Event::InitApply(it))).await?;
-        self.apply(Event::InitDone);
-        Ok(version)
-    }
-
-    fn apply(&mut self, event: Event<Metadata>) {
-        match event {
-            Event::Init => self.unseen = self.ids.keys().copied().collect(),
-            Event::InitApply(object) | Event::Apply(object) => drop(self.insert(object.metadata)),
-            Event::Delete(object) => {
-                uid(&object.metadata).into_iter().for_each(|it| self.remove(it))
+    fn insert(&self, Object { metadata, .. }: Object) -> Option<Vec<Uuid>> {
+        let (uid, id) = (metadata.uid, server_id(metadata.labels.get(ID_LABEL)?)?);
+        let mut sandbox = (exact_id(&metadata.name) == Some(id)).then(|| Sandbox::of(&metadata));
+        let mut holders = self.holders.entry(id).or_insert_with(|| Vec::with_capacity(1));
+        let earlier = holders.extract_if(.., |holder| holder.uid == uid).find_map(|it| it.sandbox);
+        match (earlier, &mut sandbox) {
+            (Some(earlier), Some(now)) if now.is_at_same_pod(&earlier) => {
+                now.moved = earlier.moved.clone()
             }
-            Event::InitDone => {
-                std::mem::take(&mut self.unseen).into_iter().for_each(|uid| self.remove(uid));
-                self.sandboxes.listed.store(true, Ordering::Release);
-            }
+            (Some(earlier), _) => earlier.moved.cancel(),
+            (None, _) => {}
         }
+        holders.push(Holder {
+            uid,
+            namespace: metadata.namespace.into(),
+            sandbox: sandbox.map(Arc::new),
+        });
+        Some(vec![id])
     }
 
-    fn insert(&mut self, metadata: ObjectMeta) -> Option<()> {
-        let uid = uid(&metadata)?;
-        let id = metadata.labels.as_ref().and_then(|labels| server_id(labels.get(ID_LABEL)?));
-        self.unseen.remove(&uid);
-        if self.ids.get(&uid) != id.as_ref() {
-            self.remove(uid);
-        }
-        let named = metadata.name.as_deref().and_then(exact_id) == id;
-        let sandbox = named.then(|| Arc::new(Sandbox::of(uid, &metadata)));
-        let holder = Holder { uid, namespace: metadata.namespace?.into(), sandbox };
-        let mut holders =
-            self.sandboxes.holders.entry(id?).or_insert_with(|| Vec::with_capacity(1));
-        holders.retain(|holder| holder.uid != uid);
-        holders.push(holder);
-        self.ids.insert(uid, id?);
-        Some(())
-    }
-
-    fn remove(&mut self, uid: Uuid) {
-        let Some(id) = self.ids.remove(&uid) else { return };
-        self.sandboxes.holders.remove_if_mut(&id, |_, holders| {
-            holders.retain(|holder| holder.uid != uid);
+    fn remove(&self, uid: Uuid, id: &Uuid) {
+        self.holders.remove_if_mut(id, |_, holders| {
+            let gone =
+                holders.extract_if(.., |holder| holder.uid == uid).filter_map(|it| it.sandbox);
+            gone.for_each(|sandbox| sandbox.moved.cancel());
             holders.is_empty()
         });
+    }
+
+    fn freshness(&self) -> &Freshness {
+        &self.freshness
     }
 }
 
@@ -152,37 +109,50 @@ fn exact_id(name: &str) -> Option<Uuid> {
     server_id(name).filter(|_| !name.bytes().any(|byte| byte.is_ascii_uppercase()))
 }
 
-fn uid(metadata: &ObjectMeta) -> Option<Uuid> {
-    metadata.uid.as_ref()?.parse().ok()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
 
+    fn object(id: Uuid, address: &str) -> Object {
+        let annotations =
+            json!({ "sandbox.opensandbox.io/endpoints": json!([address]).to_string() });
+        let metadata = json!({
+            "uid": Uuid::max(), "name": id, "namespace": "ns-b", "labels": { ID_LABEL: id },
+            "annotations": annotations, "managedFields": [{ "time": "9999-12-31T23:59:59Z" }],
+        });
+        serde_json::from_value(json!({ "metadata": metadata })).unwrap()
+    }
+
     #[test]
-    fn follows_changes_and_a_new_list() {
-        let [uid, first, second] = [1, 2, 3].map(Uuid::from_u128);
-        let object = |id: Uuid| {
-            let metadata = json!({ "uid": uid, "namespace": "ns-b", "labels": { ID_LABEL: id } });
-            serde_json::from_value(json!({ "metadata": metadata })).unwrap()
+    fn follows_a_changed_id_and_a_deletion() {
+        let [first, second] = [2, 3].map(Uuid::from_u128);
+        let mut writer = Writer::<Sandboxes>::new();
+        let held = |writer: &Writer<Sandboxes>| {
+            [first, second].map(|id| writer.index.only_outside(id, "ns-a").is_some())
         };
-        let mut index = Index::default();
-        for (event, expected) in [
-            (Event::InitApply(object(first)), [None, None]),
-            (Event::InitDone, [Some(true), Some(false)]),
-            (Event::Apply(object(second)), [Some(false), Some(true)]),
-            (Event::Init, [Some(false), Some(true)]),
-            (Event::InitDone, [Some(false), Some(false)]),
-        ] {
-            index.apply(event);
-            assert_eq!(
-                [first, second].map(|id| index.sandboxes.is_elsewhere(id, "ns-a")),
-                expected
-            );
-        }
-        assert!(index.sandboxes.holders.is_empty());
+        writer.apply(object(first, ""));
+        assert_eq!(
+            (held(&writer), writer.index.is_elsewhere(first, "ns-a")),
+            ([true, false], None)
+        );
+        writer.apply(object(second, ""));
+        assert_eq!(held(&writer), [false, true]);
+        writer.delete(Uuid::max());
+        assert!(writer.index.holders.is_empty());
+    }
+
+    #[test]
+    fn a_sandbox_has_moved_once_its_address_changes_or_it_is_gone() {
+        let (id, mut writer) = (Uuid::from_u128(2), Writer::<Sandboxes>::new());
+        let mut at = |address| {
+            writer.apply(object(id, address));
+            writer.index.find("ns-b", &id.to_string()).unwrap()
+        };
+        let seen = [at("10.0.0.1"), at("10.0.0.2"), at("10.0.0.2")];
+        assert_eq!(seen.each_ref().map(|it| it.moved.is_cancelled()), [true, false, false]);
+        writer.delete(Uuid::max());
+        assert!(seen.iter().all(|it| it.moved.is_cancelled()));
     }
 }

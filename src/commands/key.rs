@@ -77,8 +77,14 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
     let (key, sha256) = new_key()?;
     if let Some(tenant) = tenant {
         let expires = expires.map(|time| time.to_string());
-        let spec =
-            KeySpec { name: name.clone(), sha256, role: *role, expires, project: project.clone() };
+        let spec = KeySpec {
+            name: name.clone(),
+            sha256,
+            role: *role,
+            expires,
+            project: project.clone(),
+            created_by: None,
+        };
         Runtime::new()?.block_on(add(access, tenant.as_str(), spec))?;
         match output {
             Output::Json => {
@@ -109,8 +115,9 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn add(access: &Access, name: &str, key: KeySpec) -> anyhow::Result<()> {
+async fn add(access: &Access, name: &str, mut key: KeySpec) -> anyhow::Result<()> {
     let registry = access.registry().await?;
+    key.created_by = Some(registry.user().await?);
     if let Some(project) = &key.project {
         registry.require_project(name, project).await?;
     }

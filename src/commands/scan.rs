@@ -15,7 +15,7 @@ use tokio::runtime::Runtime;
 
 use super::{ConfigArg, Output};
 use crate::{
-    cluster::{self, Sandboxes},
+    cluster::{self, Sandboxes, Snapshots},
     config,
     live::Live,
     rulebook::Rulebook,
@@ -42,12 +42,18 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (found, fixed) = Runtime::new()?.block_on(async {
         let client = cluster::client(cluster).await.context("cannot use `[kubernetes]`")?;
         let sandboxes = Sandboxes::list(&client).await.context("cannot list batchsandboxes")?;
+        let snapshots = Snapshots::list(&client).await.context("cannot list sandboxsnapshots")?;
         let directory = Live::new(if rules.resources {
             file.load_with_resources(&client).await?
         } else {
             file.load()?.directory
         });
-        let rulebook = Rulebook { directory, settings: rules.settings, sandboxes: Some(sandboxes) };
+        let rulebook = Rulebook {
+            directory,
+            settings: rules.settings,
+            sandboxes: Some(sandboxes),
+            snapshots: Some(snapshots),
+        };
         let found = scan(&client, &rulebook).await?;
         let fixed = if args.fix { fix(&client, &found).await } else { 0 };
         anyhow::Ok((if fixed > 0 { scan(&client, &rulebook).await? } else { found }, fixed))

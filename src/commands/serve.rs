@@ -27,7 +27,7 @@ use crate::{
     admission::Admission,
     audit::Audit,
     certs,
-    cluster::{self, Sandboxes},
+    cluster::{self, Sandboxes, Snapshots},
     config::{self, Config, Tls},
     controller::{Controller, Demand},
     gateway::{Gateway, publish},
@@ -108,15 +108,20 @@ async fn serve(
                 .run(),
         );
     }
-    let sandboxes = shared.client.clone().map(Sandboxes::watch);
-    let rulebook =
-        Rulebook { directory: directory.clone(), settings: config.rules.settings, sandboxes };
+    let sandboxes = shared.client.as_ref().map(Sandboxes::watch);
+    let snapshots = shared.client.as_ref().map(Snapshots::watch);
+    let rulebook = Rulebook {
+        directory: directory.clone(),
+        settings: config.rules.settings,
+        sandboxes,
+        snapshots,
+    };
     let mut admin = Admin {
         stopping: stopping.clone(),
         audit: audit.clone(),
         directory: directory.clone(),
         namespaces: None,
-        sandboxes: None,
+        rulebook: None,
     };
     let (gateway_tasks, webhook_tasks) = (Drain::default(), Drain::default());
     // A gateway connection may have a second one to a server, and the other ports need some too.
@@ -131,9 +136,11 @@ async fn serve(
         ));
     }
     if let Some(webhook) = config.webhook {
-        admin.sandboxes = rulebook.sandboxes.clone();
+        admin.rulebook = Some(rulebook.clone());
         if shared.client.is_none() {
-            warn!("the rule duplicate-id is off; add `[kubernetes]` to turn it on");
+            warn!(
+                "without `[kubernetes]`, the rule duplicate-id is off and no snapshot image may run"
+            );
         }
         let most = (descriptors / 10).min(4096);
         let port = Port {

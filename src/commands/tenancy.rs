@@ -207,7 +207,7 @@ impl Access {
             registry.require_project(tenant, project).await?;
         }
         registry
-            .put(kind, name, spec)
+            .put(kind, name, spec, &registry.user().await?)
             .await
             .with_context(|| format!("cannot write {kind} {name}"))?;
         let namespace = registry.wait(kind, name, self.patience()).await?.status.namespace;
@@ -254,6 +254,7 @@ impl Member {
             tenant: self.tenant.to_string(),
             project: self.project.clone(),
             invited: false,
+            expires: None,
             member,
         }
     }

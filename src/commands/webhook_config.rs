@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
+    sync::Arc,
 };
 
 use anyhow::{Context, ensure};
@@ -34,10 +35,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    // For a Service, as in the manifests, the objects do not depend on the configuration.
-    let mut fence = args.fence;
+    let (mut fence, path) = (args.fence, &args.config.path);
+    // For a Service, as in the manifests, there need be no configuration.
+    let settings = if path.exists() { config::load_rules(path)?.settings } else { Arc::default() };
     if args.url.is_some() {
-        let path = &args.config.path;
         let config = config::load(path)?;
         fence |= config.provisioning.is_some();
         let webhook = config.webhook.with_context(|| {
@@ -51,7 +52,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let ca = |file: &PathBuf| ca_bundle(file).with_context(|| file.display().to_string());
     let ca = args.ca_file.as_ref().map(ca).transpose()?;
     let address = args.url.as_ref().or(args.service.as_ref()).context("pass --url or --service")?;
-    let objects = sandgate_webhook::configurations(address, ca.as_deref(), fence);
+    let objects =
+        sandgate_webhook::configurations(address, ca.as_deref(), fence, &settings.controllers);
     args.output.print(&objects)
 }
 

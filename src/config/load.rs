@@ -165,9 +165,10 @@ impl Loader<'_> {
         });
         // With no admin port nobody probes, and so nobody would notice the delay.
         let delay = root.shutdown.delay_seconds.unwrap_or(if root.admin.is_some() { 5 } else { 0 });
-        let provisioning = root.provisioning.map(Spanned::into_inner).unwrap_or_default();
+        let written = root.provisioning.map(Spanned::into_inner);
+        let provisions = rules.resources || written.as_ref().is_some_and(|it| it.file_tenants);
         Ok(Config {
-            provisioning: (rules.resources || provisioning.file_tenants).then_some(provisioning),
+            provisioning: provisions.then(|| written.unwrap_or_default()),
             sharing,
             stop_delay: Duration::from_secs(delay.into()),
             rules,

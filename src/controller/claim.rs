@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use jiff::Timestamp;
 use sandgate_tenancy::{
     Directory, Namespace,
     file::Reserved,
-    resources::{OWNER_LABEL, Objects, Site, TENANT_ID_LABEL, Trouble},
+    resources::{DATA_SINCE_LABEL, OWNER_LABEL, Objects, Site, TENANT_ID_LABEL, Trouble},
 };
 use serde_json::Value;
 
@@ -124,6 +125,22 @@ pub fn choose(site: &Site, namespaces: &Namespaces, others: &Others) -> Result<N
     check(&plain)
         .or_else(|_| check(&suffixed(&format!("{}/{project}", site.tenant))))
         .or_else(|_| check(&suffixed(&site.uid)))
+}
+
+/// The value of [`DATA_SINCE_LABEL`] for the namespace with this `metadata`, which is null if it is yet
+/// to be made. One that a resource adopts keeps whatever the server has under its name.
+pub fn data_since(site: &Site, metadata: &Value, now: Timestamp) -> String {
+    let noted = ["labels", "annotations"]
+        .into_iter()
+        .find_map(|it| metadata[it][DATA_SINCE_LABEL].as_str());
+    let since = match metadata["creationTimestamp"].as_str().and_then(|time| time.parse().ok()) {
+        None => now,
+        Some(_) if site.space.adopt_namespace && !site.uid.starts_with(FILE_PREFIX) => {
+            Timestamp::UNIX_EPOCH
+        }
+        Some(created) => created,
+    };
+    noted.map_or_else(|| since.as_second().to_string(), str::to_owned)
 }
 
 /// Labels can be lost. The annotation tells that from a namespace which somebody else made anew.

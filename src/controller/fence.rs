@@ -37,7 +37,7 @@ impl Default for Provisioning {
             serde_json::from_value(json!({ "cpu": cpu, "memory": memory })).unwrap_or_default()
         };
         Self {
-            file_tenants: false,
+            file_tenants: true,
             platform_namespaces: ["opensandbox-system", "sandgate-system"]
                 .iter()
                 .flat_map(|it| it.parse())

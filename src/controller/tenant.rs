@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, hash::Hash};
 
 use anyhow::Context;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kube::{
     Api,
@@ -11,7 +12,8 @@ use kube::{
 use sandgate_tenancy::{
     Namespace, TENANT_LABEL,
     resources::{
-        DeletionPolicy, GROUP, OWNER_LABEL, PROVISIONED, Site, TENANT_ID_LABEL, Trouble, VERSION,
+        DATA_SINCE_LABEL, DeletionPolicy, GROUP, OWNER_LABEL, PROVISIONED, Site, TENANT_ID_LABEL,
+        Trouble, VERSION,
     },
 };
 use serde_json::{Value, json};
@@ -20,7 +22,7 @@ use tracing::warn;
 use super::{
     Controller, Seen,
     allot::Quota,
-    claim::FILE_PREFIX,
+    claim::{FILE_PREFIX, data_since},
     fence::{Part, is_same},
 };
 use crate::cluster::explain;
@@ -176,7 +178,9 @@ impl Controller {
             let kind = if site.project.is_some() { "Project" } else { "Tenant" };
             wanted.push(json!({ "apiVersion": api_version, "kind": kind, "name": site.object_name, "uid": site.uid }));
         }
+        let since = data_since(site, metadata, Timestamp::now());
         let labels = [
+            (DATA_SINCE_LABEL, &*since),
             (TENANT_LABEL, site.tenant.as_str()),
             (TENANT_ID_LABEL, &site.tenant_uid),
             (OWNER_LABEL, &site.uid),
@@ -189,7 +193,7 @@ impl Controller {
             "name": name,
             "resourceVersion": metadata["resourceVersion"],
             "labels": BTreeMap::from(labels),
-            "annotations": { OWNER_LABEL: site.uid },
+            "annotations": { OWNER_LABEL: site.uid, DATA_SINCE_LABEL: since },
             "ownerReferences": wanted,
         } });
         let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);

@@ -1,8 +1,8 @@
 //! The admission rules, as a caller of the lifecycle API meets them.
 
-use sandgate_tenancy::Tenant;
+use sandgate_tenancy::{Policy, Tenant};
 use sandgate_webhook::{
-    Census, GROUP, Request as Review, Rule, VERSION, Violation, claim_class, messages, rehearse,
+    Census, GROUP, Request as Review, VERSION, Violation, claim_class, messages, rehearse,
     server_id,
 };
 use serde::Deserialize;
@@ -34,12 +34,8 @@ pub fn parse<'a, T: Deserialize<'a>>(create: &'a [u8]) -> Result<T, Refusal> {
 }
 
 /// The server creates a sandbox's volume claims itself, and the BatchSandbox shows only their
-/// names. So their classes are judged here. Returns whether a rule in warn mode was broken.
-pub fn claims(body: &[u8], tenant: &Tenant, rulebook: &Rulebook) -> Result<bool, Refusal> {
-    if tenant.policy.storage_classes.is_any() {
-        return Ok(false);
-    }
-    let request: Value = parse(body)?;
+/// names. So their classes are judged here.
+pub fn claims(request: &Value, policy: &Policy) -> Vec<Violation> {
     let volumes = request["volumes"].as_array().into_iter().flatten().enumerate();
     let found = volumes.filter_map(|(index, volume)| {
         let claim = volume["pvc"].as_object()?;
@@ -49,13 +45,20 @@ pub fn claims(body: &[u8], tenant: &Tenant, rulebook: &Rulebook) -> Result<bool,
             return None;
         }
         let class = field(["storageClass", "storage_class"]).and_then(Value::as_str);
-        claim_class(format!("volumes[{index}].pvc.storageClass"), class, &tenant.policy)
+        claim_class(format!("volumes[{index}].pvc.storageClass"), class, policy)
     });
-    match found.collect::<Vec<_>>() {
-        found if found.is_empty() => Ok(false),
-        found if rulebook.settings.enforces(Rule::Storage, &tenant.policy) => Err(denied(&found)),
-        _ => Ok(true),
-    }
+    found.collect()
+}
+
+/// Refuses for the violations of rules that are enforced, and returns the others.
+pub fn enforce(
+    found: Vec<Violation>,
+    tenant: &Tenant,
+    rulebook: &Rulebook,
+) -> Result<Vec<Violation>, Refusal> {
+    let (denials, warnings): (Vec<_>, _) =
+        found.into_iter().partition(|it| rulebook.settings.enforces(it.rule, &tenant.policy));
+    if denials.is_empty() { Ok(warnings) } else { Err(denied(&denials)) }
 }
 
 impl ServerError {

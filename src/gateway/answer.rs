@@ -84,6 +84,10 @@ async fn read(body: Body, time: Duration) -> Result<Bytes, Refusal> {
     })
 }
 
+pub async fn read_json(body: Body, time: Duration) -> Result<Value, Refusal> {
+    serde_json::from_slice(&read(body, time).await?).map_err(|_| Refusal::ServerFailed)
+}
+
 /// The caller's key is good, so such a 401 means that the server has not read its file yet. On a
 /// proxy route a sandbox may use the same code for keys of its own, so the words must match too.
 fn rejects_our_key(body: &[u8], class: Class) -> bool {

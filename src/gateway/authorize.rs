@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue};
+use jiff::Timestamp;
 use sandgate_tenancy::{
     Seat, Tenant,
     access::{Basis, Principal, Role},
@@ -34,6 +35,8 @@ pub struct Grant {
     pub tenant: Arc<Tenant>,
     pub role: Role,
     pub principal: Principal,
+    /// When the principal loses this role, as far as was known at the time.
+    pub expires: Option<Timestamp>,
     _sealed: (),
 }
 
@@ -43,11 +46,17 @@ impl Grant {
             return Err(Refusal::Role(needs));
         }
         let principal = caller.identity.principal.clone();
-        Ok(Self { tenant: seat.tenant.clone(), role: seat.role, principal, _sealed: () })
+        Ok(Self {
+            tenant: seat.tenant.clone(),
+            role: seat.role,
+            principal,
+            expires: seat.expires,
+            _sealed: (),
+        })
     }
 }
 
-/// Leave to send one request to one server. Only [`authorize`] makes one.
+/// Leave to send one request to one server. Only [`authorize`] makes one, or a [`Delegation`] of one.
 pub struct Permit<'a> {
     pub target: Target<'a>,
     pub server: Arc<Server>,
@@ -134,7 +143,27 @@ fn issuers(snapshot: &Snapshot) -> Value {
     json!({ "issuers": issuers })
 }
 
+/// A permit without its route, for the requests that the gateway itself makes for a caller.
+#[derive(Clone)]
+pub struct Delegation {
+    server: Arc<Server>,
+    grant: Option<Grant>,
+    server_key: Option<HeaderValue>,
+}
+
+impl Delegation {
+    pub fn permit<'a>(&self, target: Target<'a>) -> Permit<'a> {
+        let Self { server, grant, server_key } = self.clone();
+        Permit { target, server, grant, server_key }
+    }
+}
+
 impl Permit<'_> {
+    pub fn delegate(&self) -> Delegation {
+        let Self { server, grant, server_key, .. } = self;
+        Delegation { server: server.clone(), grant: grant.clone(), server_key: server_key.clone() }
+    }
+
     /// The key to send, given where the server was seen to require one. This is the only way to
     /// get at the key, so no tenant's request can skip that check.
     pub fn server_key(&self, seen: KeyUse) -> Result<Option<&HeaderValue>, Refusal> {

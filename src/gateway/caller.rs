@@ -24,6 +24,12 @@ impl Caller {
         Self { seats: directory.seats(&identity.principal, now), identity }
     }
 
+    /// For a request that is for no namespace in particular: where the caller's calls land by default,
+    /// or else its oldest seat.
+    pub fn default_seat(&self) -> Option<&Seat> {
+        self.choose(&HeaderMap::new(), None).ok().or_else(|| oldest(self.seats.iter()))
+    }
+
     pub fn has(&self, namespace: &str) -> bool {
         self.seats.iter().any(|seat| seat.tenant.namespace.as_str() == namespace)
     }
@@ -44,9 +50,9 @@ impl Caller {
                 && in_path.is_none_or(|namespace| namespace == tenant.namespace.as_str())
         };
         let mut fitting: Vec<_> = self.seats.iter().filter(fits).collect();
-        // Or a tenant could make another's calls ambiguous, by inviting its users.
-        if fitting.iter().any(|seat| !seat.invited) {
-            fitting.retain(|seat| !seat.invited);
+        // Any tenant's admin can invite anybody, so an invitation must not move calls that work already.
+        if let Some(Seat { invited: first, .. }) = oldest(fitting.iter().copied()) {
+            fitting.retain(|seat| seat.invited == *first);
         }
         // A tenant's own namespace goes before its projects.
         let is_project_of = |seat: &Seat, home: &Seat| {
@@ -82,5 +88,94 @@ impl Caller {
         });
         let Identity { principal, auth } = &self.identity;
         json!({ "subject": *principal.subject, "auth": auth, "groups": principal.groups, "tenants": tenants.collect::<Vec<_>>() })
+    }
+}
+
+fn oldest<'a>(seats: impl Iterator<Item = &'a Seat>) -> Option<&'a Seat> {
+    seats.min_by_key(|seat| seat.invited)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use sandgate_tenancy::{
+        access::{Basis, Principal, Role},
+        resources::{Object, Objects, resolve},
+    };
+    use serde::de::DeserializeOwned;
+
+    use super::*;
+    use crate::audit::Auth;
+
+    fn object<Spec: DeserializeOwned>(name: &str, second: usize, spec: Value) -> Arc<Object<Spec>> {
+        let annotations =
+            json!({ "sandgate.io/created-at": format!("2026-01-01T00:00:00.{second}Z") });
+        let metadata = json!({ "name": name, "uid": name, "annotations": annotations });
+        let object = json!({ "metadata": metadata, "spec": spec, "status": { "namespace": name } });
+        Arc::new(serde_json::from_value(object).unwrap())
+    }
+
+    /// Tenants `a` and `z`, and `z`'s project `web`. The memberships are made in this order.
+    fn ann(memberships: &[Value]) -> Caller {
+        let membership = |(index, spec): (usize, &Value)| {
+            let mut all = json!({ "user": "corp:ann", "role": "edit" });
+            json_patch::merge(&mut all, spec);
+            object(&format!("m{index}"), index, all)
+        };
+        let objects = Objects {
+            tenants: vec![object("a", 0, json!({})), object("z", 0, json!({}))],
+            projects: vec![object("z-web", 0, json!({ "tenant": "z", "name": "web" }))],
+            memberships: memberships.iter().enumerate().map(membership).collect(),
+        };
+        let resolved =
+            resolve(&Directory::default(), &objects, &Default::default(), &Default::default());
+        let principal = Principal {
+            subject: "corp:ann".into(),
+            groups: Vec::new(),
+            basis: Basis::Configuration,
+        };
+        let now = "2026-06-01T00:00:00Z".parse().unwrap();
+        Caller::new(Identity { principal, auth: Auth::Certificate }, &resolved.directory, now)
+    }
+
+    #[test]
+    fn an_invitation_moves_no_call() {
+        let invited = |tenant| json!({ "tenant": tenant, "invited": true, "role": "admin" });
+        let in_web = |invited| json!({ "tenant": "z", "project": "web", "invited": invited });
+        for (before, expected) in [
+            (invited("z"), "z"),
+            (json!({ "tenant": "z" }), "z"),
+            (in_web(true), "z-web"),
+            (in_web(false), "z-web"),
+        ] {
+            let caller = ann(&[before, invited("a"), invited("z")]);
+            let landing = caller.choose(&HeaderMap::new(), None).unwrap();
+            assert_eq!(landing.tenant.namespace.as_str(), expected);
+            assert_eq!(caller.default_seat().unwrap().tenant.namespace.as_str(), expected);
+            assert_eq!(caller.choose(&HeaderMap::new(), Some("a")).unwrap().role, Role::Admin);
+        }
+        let granted_both = ann(&[json!({ "tenant": "a" }), json!({ "tenant": "z" })]);
+        assert!(matches!(granted_both.choose(&HeaderMap::new(), None), Err(Refusal::Ambiguous(_))));
+    }
+
+    #[test]
+    fn a_role_lasts_as_long_as_its_longest_membership() {
+        let admin = |until| json!({ "tenant": "a", "role": "admin", "expires": until });
+        let seat = |memberships: &[Value]| {
+            ann(memberships)
+                .seats
+                .first()
+                .map(|it| (it.role, it.expires.map(|end| end.to_string())))
+        };
+        let (past, soon, late) =
+            ("2026-05-01T00:00:00Z", "2026-07-01T00:00:00Z", "2026-08-01T00:00:00Z");
+        let editor = json!({ "tenant": "a" });
+        assert_eq!(seat(&[admin(past)]), None);
+        assert_eq!(seat(&[admin(past), editor.clone()]), Some((Role::Edit, None)));
+        assert_eq!(
+            seat(&[admin(soon), admin(late), editor]),
+            Some((Role::Admin, Some(late.into())))
+        );
     }
 }

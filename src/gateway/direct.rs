@@ -1,6 +1,7 @@
 //! Sandbox traffic that goes straight to the pod, and not through the server's proxy.
 
-mod way;
+mod range;
+mod renew;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -9,19 +10,21 @@ use http::{
     header::{LOCATION, SERVER},
 };
 use ipnet::IpNet;
+use sandgate_tenancy::KeyDigest;
+use uuid::Uuid;
 
-pub use self::way::{HANDOVERS, private_ranges};
-use self::way::{Sight, Way, way};
+pub use self::range::private_ranges;
+use self::renew::Renewals;
 use super::{
     answer,
-    authorize::Grant,
     client::{Client, Destination, Pool},
     forward::Call,
+    locate::{Location, Running},
     outgoing::Outgoing,
     refusal::{Limit, Refusal},
     share::{Held, Thing, Usage},
 };
-use crate::{cluster::Sandboxes, metrics::METRICS, net::body::Body};
+use crate::net::body::Body;
 
 const SECURE_ACCESS: HeaderName = HeaderName::from_static("opensandbox-secure-access");
 
@@ -30,8 +33,8 @@ const FOR_THE_PROXY: [&str; 3] =
     ["opensandbox-secure-access", "opensandbox-access-renew", "opensandbox-skip-activity"];
 
 pub struct Direct {
-    sandboxes: Arc<Sandboxes>,
     ranges: Vec<IpNet>,
+    renewals: Renewals,
     pool: Arc<Pool>,
     /// One HTTP/2 connection can ask for many to pods, so those are rationed by themselves.
     in_use: Arc<Usage>,
@@ -39,25 +42,18 @@ pub struct Direct {
 }
 
 impl Direct {
-    pub fn new(sandboxes: Arc<Sandboxes>, ranges: Vec<IpNet>, capacity: u32) -> Self {
-        Self { sandboxes, ranges, pool: Pool::new(capacity / 8), in_use: Arc::default(), capacity }
+    pub fn new(ranges: Vec<IpNet>, capacity: u32) -> Self {
+        let (pool, renewals) = (Pool::new(capacity / 8), Renewals::default());
+        Self { ranges, renewals, pool, in_use: Arc::default(), capacity }
     }
 
-    /// The pod to call, or `None` if the request is for the server.
-    pub fn find(&self, call: &Call, grant: &Grant) -> Result<Option<Destination>, Refusal> {
-        let (id, port) = call.permit.target.sandbox_and_port().ok_or(Refusal::UnknownRoute)?;
-        let sight = match self.sandboxes.is_current() {
-            true => self.sandboxes.find(grant.tenant.namespace.as_str(), id).into(),
-            false => Sight::Stale,
-        };
-        let token = call.headers.get(SECURE_ACCESS).map(HeaderValue::as_bytes);
-        Ok(match way(&sight, grant.tenant.name.as_str(), token, &self.ranges)? {
-            Way::Pod(owner, ip) => Some(Destination { address: SocketAddr::new(ip, port), owner }),
-            Way::Server(reason) => {
-                METRICS.handed_over.get_or_create(&[("reason", reason)]).inc();
-                None
+    pub fn check_range(&self, location: &Location) -> Result<(), Refusal> {
+        match location {
+            Location::Found(sandbox, _) if range::is_outside(sandbox.address, &self.ranges) => {
+                Err(Refusal::NotAPod)
             }
-        })
+            _ => Ok(()),
+        }
     }
 
     /// The places must be held for as long as the answer streams.
@@ -65,8 +61,17 @@ impl Direct {
         &self,
         call: &Call<'_>,
         outgoing: &mut Outgoing,
-        destination: Destination,
+        Running { sandbox, pod }: &Running,
     ) -> Result<(Response<Body>, [Held; 2]), Refusal> {
+        let (id, port) = call.permit.target.sandbox_and_port().ok_or(Refusal::UnknownRoute)?;
+        let token = || Some(KeyDigest::of(call.headers.get(SECURE_ACCESS)?.as_bytes()));
+        if sandbox.token.is_some_and(|needed| token() != Some(needed)) {
+            return Err(Refusal::SecureAccess);
+        }
+        self.renewals.note_access(call, id, sandbox);
+        // A sandbox gets a new pod when it resumes, and a pool's pod serves one sandbox after another.
+        let owner = Uuid::from_u128(sandbox.uid.as_u128() ^ pod.uid.as_u128());
+        let destination = Destination { address: SocketAddr::new(pod.address, port), owner };
         let places = call.usage.share_of(&self.in_use, Thing::Connection, self.capacity);
         let places = places.ok_or(Refusal::Limited(Limit::PodShare))?;
         let host = HeaderValue::try_from(destination.address.to_string());

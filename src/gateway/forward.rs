@@ -1,6 +1,6 @@
 //! Sends an authorized request to its server or its sandbox, and relays the answer.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -8,15 +8,17 @@ use http::{
     header::{ACCEPT_ENCODING, HOST},
 };
 use hyper::body::Body as _;
-use sandgate_webhook::{Rule, Verdict};
+use sandgate_webhook::Verdict;
 
 use super::{
     admit, answer,
     authorize::{Grant, Permit},
+    catalog::Table,
     client::{Connection, Head},
     direct::Direct,
     exchange,
     headers::{self, Envelope},
+    locate::{Locator, Running},
     outgoing::{Outgoing, Payload},
     refusal::Refusal,
     route::Class,
@@ -37,6 +39,9 @@ use crate::{
 pub struct Forwarder {
     pub rulebook: Rulebook,
     pub snapshot: Arc<Live<Snapshot>>,
+    /// These two are absent with no cluster.
+    pub cluster: Option<kube::Client>,
+    pub locator: Option<Locator>,
     pub direct: Option<Direct>,
     pub drain: Drain,
     pub max_body_bytes: usize,
@@ -75,7 +80,7 @@ impl<'a> Call<'a> {
         Self { permit, usage, envelope, host, uri, headers, websocket }
     }
 
-    fn outgoing(&self, method: Method, payload: Payload, limit: Duration) -> Outgoing {
+    pub fn outgoing(&self, method: Method, payload: Payload, limit: Duration) -> Outgoing {
         let connection = if self.websocket { Connection::WebSocket } else { Connection::Pooled };
         Outgoing { method, payload, connection, limit }
     }
@@ -143,14 +148,12 @@ impl Forwarder {
         }
         let body = body::read(body, self.max_body_bytes, self.client_timeout).await;
         let body = body.map_err(|error| Refusal::of_callers_body(error, self.max_body_bytes))?;
-        let warned = match tenant {
-            Some(tenant) if route.creates_sandbox() => {
-                admit::claims(&body, tenant, &self.rulebook)?
-            }
-            _ => false,
+        let warnings = match tenant {
+            Some(tenant) => Box::pin(self.screen(call, tenant, &body)).await?,
+            None => Vec::new(),
         };
-        record.decision = if warned { Verdict::Warn } else { Verdict::Allow };
-        record.rules.extend(warned.then_some(Rule::Storage.id()));
+        record.decision = if warnings.is_empty() { Verdict::Allow } else { Verdict::Warn };
+        record.rules.extend(warnings.iter().map(|it| it.rule.id()).collect::<BTreeSet<_>>());
 
         let limit =
             if route.class == Class::Long { self.long_timeout } else { self.request_timeout };
@@ -166,6 +169,20 @@ impl Forwarder {
             admit::quoted_denial(&error).or_else(pool).map_or(Ok(answer), Err)
         };
         let response = answer::of_server(call, response, self.request_timeout, inspect).await?;
+        let response =
+            match tenant.zip(Table::of(route).filter(|_| call.permit.target.name.is_none())) {
+                Some((tenant, table)) => {
+                    let query = call.uri.query().unwrap_or_default();
+                    let page = async {
+                        self.catalog(call, tenant)
+                            .await?
+                            .page(table, query, response, self.request_timeout)
+                            .await
+                    };
+                    Box::pin(page).await?
+                }
+                None => response,
+            };
         let limited = |body| body::relay(body, |it| it.stall_limit(self.request_timeout));
         Ok(response.map(|body| body::holding(limited(body), (in_flight, places))))
     }
@@ -183,33 +200,64 @@ impl Forwarder {
         let method = request.method().clone();
         let payload = self.payload(request, grant).await?;
         // Only now, as the address must not be older than a slow body.
-        let pod = match &self.direct {
-            Some(direct) => direct.find(call, grant)?.map(|pod| (direct, pod)),
-            None => None,
+        let running = self.running(call, grant).await?;
+        let ended = || {
+            let ended =
+                self.locator.as_ref().zip(running.clone()).map(|(locator, it)| locator.ended(it));
+            async {
+                match ended {
+                    Some(ended) => ended.await,
+                    None => std::future::pending().await,
+                }
+            }
         };
-        record.direct = pod.is_some();
         let mut outgoing = call.outgoing(method, payload, self.long_timeout);
-        let (mut response, places) = match pod {
-            Some((direct, pod)) => direct.exchange(call, &mut outgoing, pod).await?,
-            None => exchange::with_server(call, &mut outgoing).await?,
+        record.direct = self.direct.is_some();
+        let exchange = async {
+            match (&self.direct, &running) {
+                (Some(direct), Some(running)) => {
+                    direct.exchange(call, &mut outgoing, running).await
+                }
+                (Some(_), None) => Err(Refusal::NotDirect),
+                (None, _) => exchange::with_server(call, &mut outgoing).await,
+            }
+        };
+        // A pod's network goes without a word, and a connection still being made could reach the next.
+        let (mut response, places) = tokio::select! {
+            biased;
+            answered = exchange => answered?,
+            () = ended() => return Err(Refusal::SandboxFailed),
         };
 
         let cut = || {
-            let revoked = self.revoked(grant);
+            let (revoked, ended) = (self.revoked(grant), ended());
             async move {
                 let _held = (in_flight, places);
-                revoked.await;
+                tokio::select! {
+                    () = revoked => {}
+                    () = ended => {}
+                }
             }
         };
         let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         if let Some(handshake) = handshake.take_if(|_| upgrades) {
             return Ok(handshake.open(response, cut(), &self.drain));
         }
-        match pod {
+        match self.direct {
             Some(_) => headers::for_caller(response.headers_mut()),
             None => response = answer::of_server(call, response, self.long_timeout, Ok).await?,
         }
         Ok(response.map(|body| body::relay(body, |it| it.until(cut()))))
+    }
+
+    /// `None` with no cluster to ask, or for a sandbox that has no pod to find.
+    async fn running(&self, call: &Call<'_>, grant: &Grant) -> Result<Option<Running>, Refusal> {
+        let Some((locator, id)) = self.locator.as_ref().zip(call.permit.target.name) else {
+            return Ok(None);
+        };
+        let location = locator.locate(&grant.tenant, id, call.usage).await?;
+        self.direct.iter().try_for_each(|direct| direct.check_range(&location))?;
+        location.running(id)
     }
 
     /// A sandbox call's body. A large one is passed on as it arrives.

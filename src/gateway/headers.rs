@@ -21,6 +21,7 @@ const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// What the gateway itself knows about a request.
+#[derive(Clone)]
 pub struct Envelope {
     pub peer: Arc<Peer>,
     pub secure: bool,

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Every rule that a gateway record can name.
-pub const RULES: [&str; 18] = [
+pub const RULES: [&str; 19] = [
     "admission",
     "not-ready",
     "ambiguous",
@@ -31,6 +31,7 @@ pub const RULES: [&str; 18] = [
     "foreign-sandbox",
     "key-check",
     "limit",
+    "live-pod",
     "malformed",
     "no-upstream",
     "pod-range",
@@ -39,7 +40,7 @@ pub const RULES: [&str; 18] = [
     "shared-pools",
 ];
 
-/// The messages name no server, and only a rule's quotes anything from the request.
+/// The messages name no server, and quote nothing from the request but an id or what a rule found.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("No API key was sent. Send it in OPEN-SANDBOX-API-KEY or as a bearer token.")]
@@ -113,6 +114,16 @@ pub enum Refusal {
     SecureAccess,
     #[error("The sandbox's address is outside the gateway's `pod_cidrs`. Ask the operator.")]
     NotAPod,
+    #[error("Sandbox '{0}' not found")]
+    NoSuchSandbox(String),
+    #[error("Pod IP is not yet available. The Pod may still be starting.")]
+    NoAddress,
+    #[error("The sandbox has no running pod. Its entrypoint may have exited.")]
+    NoLivePod,
+    #[error("This sandbox has no pod for the gateway to call. Use its endpoint at the ingress.")]
+    NotDirect,
+    #[error("The Kubernetes API server cannot be asked at the moment. The request was not sent.")]
+    LookupFailed,
     #[error("Nothing answers on this port of the sandbox. The request was not sent.")]
     SandboxDown,
     #[error("The sandbox gave no usable answer. The request may have taken effect.")]
@@ -176,6 +187,9 @@ impl Refusal {
         match self {
             Self::SecureAccess | Self::NoWebSocket => Some(1008),
             Self::SandboxDown | Self::SandboxFailed | Self::SandboxTooSlow => Some(1011),
+            Self::NoSuchSandbox(_) | Self::NoAddress | Self::NoLivePod | Self::NotDirect => {
+                Some(1011)
+            }
             _ => None,
         }
     }
@@ -231,6 +245,14 @@ impl Refusal {
                 (S::UNAUTHORIZED, "MISSING_OR_INVALID_SECURE_ACCESS", Some("secure-access"))
             }
             Self::NotAPod => (S::BAD_GATEWAY, "ADDRESS_NOT_ALLOWED", Some("pod-range")),
+            Self::NoSuchSandbox(_) => (S::NOT_FOUND, "KUBERNETES::SANDBOX_NOT_FOUND", None),
+            Self::NoAddress | Self::NotDirect => {
+                (S::NOT_FOUND, "KUBERNETES::POD_IP_NOT_AVAILABLE", None)
+            }
+            Self::NoLivePod => (S::NOT_FOUND, "KUBERNETES::POD_IP_NOT_AVAILABLE", Some("live-pod")),
+            Self::LookupFailed => {
+                (S::SERVICE_UNAVAILABLE, "CLUSTER_UNAVAILABLE", Some("not-ready"))
+            }
             Self::SandboxDown => (S::BAD_GATEWAY, "BACKEND_CONNECTION_FAILED", None),
             Self::SandboxFailed | Self::NoWebSocket => {
                 (S::BAD_GATEWAY, "BACKEND_RESPONSE_FAILED", None)
@@ -272,7 +294,7 @@ impl Refusal {
             Self::WrongMethod(allowed) => allowed.parse().ok().map(|value| (ALLOW, value)),
             Self::Limited(_) => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
             // The server reads its tenants file every two seconds.
-            Self::TenantNotReady | Self::Loading => {
+            Self::TenantNotReady | Self::Loading | Self::LookupFailed => {
                 Some((RETRY_AFTER, HeaderValue::from_static("2")))
             }
             Self::UnsafeServer | Self::AuditDown | Self::CannotVerify => {

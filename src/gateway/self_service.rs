@@ -2,10 +2,12 @@
 //!
 //! Each object is built here from a few fields, under a name that starts with the tenant's. So a
 //! caller cannot reach its policy, its quota, a namespace of its choice, or another tenant's objects.
+//! No key or member outlasts the caller that made it, and each object names its maker.
 
 use std::time::Duration;
 
 use http::{Response, StatusCode};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kube::{Api, Client, api::ListParams};
 use sandgate_tenancy::{
@@ -60,6 +62,7 @@ struct NewProject {
 #[derive(Deserialize)]
 struct NewMember {
     project: Option<String>,
+    expires: Option<Timestamp>,
     #[serde(flatten)]
     member: MemberSpec,
     #[serde(flatten)]
@@ -71,7 +74,7 @@ struct NewMember {
 struct NewKey {
     name: TenantName,
     role: Role,
-    expires: Option<jiff::Timestamp>,
+    expires: Option<Timestamp>,
     project: Option<String>,
 }
 
@@ -133,7 +136,7 @@ impl SelfService {
                 return Ok(list(projects.map(|it| describe_project(&it.spec.name, it))));
             }
             "member.list" => {
-                return Ok(list(members.map(|it| describe_member(&it.metadata.name, &it.spec))));
+                return Ok(list(members.map(|it| describe_member(it))));
             }
             "key.list" => return Ok(list(tenant.spec.keys.iter().map(describe_key))),
             "project.delete" => {
@@ -152,12 +155,12 @@ impl SelfService {
                     .await;
             }
             "key.delete" => return self.delete_key(name, id).await,
-            "project.create" => self.create_project(tenant, parse(&body)?).await?,
+            "project.create" => self.create_project(tenant, parse(&body)?, grant).await?,
             "member.grant" if members.count() >= MAX_MEMBERS => {
                 return Err(refuse(StatusCode::CONFLICT, "The tenant has 500 members already."));
             }
-            "member.grant" => self.grant(name, parse(&body)?, view).await?,
-            _ => self.create_key(name, parse(&body)?, view).await?,
+            "member.grant" => self.grant(name, parse(&body)?, grant, view).await?,
+            _ => self.create_key(name, parse(&body)?, grant, view).await?,
         };
         // For a member this is who was let in. A key's own text is in another field.
         let named = ["user", "group", "serviceAccount", "name"]
@@ -171,6 +174,7 @@ impl SelfService {
         &self,
         tenant: &Object<TenantSpec>,
         new: NewProject,
+        maker: &Grant,
     ) -> Result<Value, Refusal> {
         let object = project_name(&tenant.metadata.name, new.name.as_str());
         let spec = json!({
@@ -213,7 +217,10 @@ impl SelfService {
                 "The tenant is at its maxProjects, with the namespaces that deleted ones left.",
             ));
         }
-        self.registry.put("Project", &object, spec).await.map_err(failed)?;
+        self.registry
+            .put("Project", &object, spec, &maker.principal.subject)
+            .await
+            .map_err(failed)?;
         drop(turn);
         // The answer says how far it has come.
         let _ = self.registry.wait("Project", &object, PATIENCE).await;
@@ -221,11 +228,17 @@ impl SelfService {
         Ok(describe_project(new.name.as_str(), &project.ok_or(Refusal::ClusterFailed)?))
     }
 
-    async fn grant(&self, tenant: &str, new: NewMember, view: &View) -> Result<Value, Refusal> {
+    async fn grant(
+        &self,
+        tenant: &str,
+        new: NewMember,
+        maker: &Grant,
+        view: &View,
+    ) -> Result<Value, Refusal> {
         if !new.unknown.is_empty() {
             return Err(refuse(
                 StatusCode::BAD_REQUEST,
-                "A member has a role, a project, and a user, a group or a serviceAccount.",
+                "A member has a role, a project, an expiry, and a user, a group or a serviceAccount.",
             ));
         }
         has_project(view, tenant, new.project.as_deref())?;
@@ -233,26 +246,45 @@ impl SelfService {
             tenant: tenant.into(),
             project: new.project,
             invited: true,
+            expires: expiry(new.expires, maker.expires, Timestamp::now())?,
             member: new.member,
         };
         let name = membership_name(&spec)
             .map_err(|error| refuse(StatusCode::BAD_REQUEST, error.to_string()))?;
-        spec.invited = view
-            .objects
-            .memberships
-            .iter()
-            .find(|it| it.metadata.name == name)
-            .is_none_or(|it| it.spec.invited);
-        self.registry.put("Membership", &name, json!(spec)).await.map_err(failed)?;
+        let stored =
+            self.registry.get::<MembershipSpec>("Membership", &name).await.map_err(failed)?;
+        if let Some(Object { spec: stored, .. }) = stored {
+            spec.invited = stored.invited;
+            // Granting it again must neither cut it short unasked, nor give it more for longer.
+            let outlasts =
+                maker.expires.is_some_and(|end| stored.expires.is_none_or(|own| own > end));
+            if outlasts && new.expires.is_none() {
+                if spec.member.role > stored.member.role {
+                    let message = "This membership outlasts your own access, so you cannot raise its role. \
+                                   Give `expires` to shorten it.";
+                    return Err(refuse(StatusCode::CONFLICT, message));
+                }
+                spec.expires = stored.expires;
+            }
+        }
+        self.registry
+            .put("Membership", &name, json!(spec), &maker.principal.subject)
+            .await
+            .map_err(failed)?;
         let _ = self.registry.wait("Membership", &name, PATIENCE).await;
-        Ok(describe_member(&name, &spec))
+        let member = self.registry.get("Membership", &name).await.map_err(failed)?;
+        Ok(describe_member(&member.ok_or(Refusal::ClusterFailed)?))
     }
 
-    async fn create_key(&self, name: &str, new: NewKey, view: &View) -> Result<Value, Refusal> {
+    async fn create_key(
+        &self,
+        name: &str,
+        new: NewKey,
+        maker: &Grant,
+        view: &View,
+    ) -> Result<Value, Refusal> {
         has_project(view, name, new.project.as_deref())?;
-        if new.expires.is_some_and(|end| end <= jiff::Timestamp::now()) {
-            return Err(refuse(StatusCode::BAD_REQUEST, "`expires` is in the past."));
-        }
+        let expires = expiry(new.expires, maker.expires, Timestamp::now())?;
         let (key, sha256) = new_key().map_err(failed)?;
         let (tenant, mut keys) = self.keys(name).await?;
         if keys.len() >= MAX_KEYS || keys.iter().any(|it| it.name == new.name) {
@@ -265,8 +297,9 @@ impl SelfService {
             name: new.name,
             sha256,
             role: new.role,
-            expires: new.expires.map(|it| it.to_string()),
+            expires: expires.map(|it| it.to_string()),
             project: new.project,
+            created_by: Some(maker.principal.subject.to_string()),
         };
         let mut answer = describe_key(&spec);
         keys.push(spec);
@@ -299,6 +332,18 @@ impl SelfService {
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
     serde_json::from_slice(body)
         .map_err(|error| refuse(StatusCode::BAD_REQUEST, format!("The body is not valid: {error}")))
+}
+
+/// What was asked for, or the maker's own expiry if that comes first.
+fn expiry(
+    asked: Option<Timestamp>,
+    makers: Option<Timestamp>,
+    now: Timestamp,
+) -> Result<Option<Timestamp>, Refusal> {
+    if asked.is_some_and(|end| end <= now) {
+        return Err(refuse(StatusCode::BAD_REQUEST, "`expires` is in the past."));
+    }
+    Ok(asked.into_iter().chain(makers).min())
 }
 
 fn has_project(view: &View, tenant: &str, project: Option<&str>) -> Result<(), Refusal> {
@@ -334,15 +379,18 @@ fn describe_project<Spec>(name: &str, project: &Object<Spec>) -> Value {
         "namespace": project.status.namespace,
         "ready": ready.is_some_and(|it| it.status == "True"),
         "message": ready.map(|it| &it.message),
+        "createdBy": project.metadata.annotations.created_by,
     })
 }
 
-fn describe_member(name: &str, spec: &MembershipSpec) -> Value {
+fn describe_member(Object { metadata, spec, .. }: &Object<MembershipSpec>) -> Value {
     let mut member = json!(spec.member);
-    (member["name"], member["project"]) = (json!(name), json!(spec.project));
+    (member["name"], member["project"]) = (json!(metadata.name), json!(spec.project));
+    member["expires"] = json!(spec.expires);
+    member["createdBy"] = json!(metadata.annotations.created_by);
     member
 }
 
 fn describe_key(key: &KeySpec) -> Value {
-    json!({ "name": key.name, "role": key.role, "expires": key.expires, "project": key.project })
+    json!({ "name": key.name, "role": key.role, "expires": key.expires, "project": key.project, "createdBy": key.created_by })
 }

@@ -32,11 +32,9 @@ pub enum Lane {
 
 impl Lane {
     pub fn of(route: &Route, websocket: bool) -> Self {
-        // The server answers these by calling the sandbox's sidecar.
-        let sidecar = ["vault.", "networkpolicy."].iter().any(|it| route.operation.starts_with(it));
         match route.class {
             Class::Proxy if websocket => Self::WebSocket,
-            class if class == Class::Proxy || sidecar => Self::Proxy,
+            class if class == Class::Proxy || route.calls_sidecar() => Self::Proxy,
             _ => Self::Api,
         }
     }
@@ -100,7 +98,7 @@ pub struct InFlight {
     pub of_project: Option<Box<InFlight>>,
 }
 
-/// What a tenant has in use, or all tenants together. It fits one cache line.
+/// What a tenant has in use, or all tenants together.
 #[derive(Default)]
 pub struct Usage {
     rate: Rate,
@@ -108,6 +106,8 @@ pub struct Usage {
     requests: AtomicU32,
     large_bodies: AtomicU32,
     connections: AtomicU32,
+    /// Held while the gateway asks the API server something for one of the tenant's requests.
+    pub lookups: tokio::sync::Mutex<()>,
 }
 
 impl Usage {

@@ -5,10 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use http::HeaderValue;
 use jiff::Timestamp;
-use sandgate_tenancy::{
-    Directory, Limits, Namespace, Origin, Seat, Tenant,
-    access::{Basis, Role},
-};
+use sandgate_tenancy::{Directory, Limits, Namespace, Origin, Seat, Tenant, access::Role};
 use secrecy::ExposeSecret;
 use tokio::time::timeout;
 
@@ -107,7 +104,8 @@ pub fn follow(
     snapshot
 }
 
-/// Completes once the principal no longer has that role in that namespace, or its key expires.
+/// Completes once the principal no longer has that role in that namespace, as when its key or
+/// membership expires.
 /// A token's expiry ends nothing: tokens are short-lived by design, and terminals are not.
 pub async fn revoked(snapshot: Arc<Live<Snapshot>>, grant: Grant) {
     let mut changes = snapshot.subscribe();
@@ -117,13 +115,8 @@ pub async fn revoked(snapshot: Arc<Live<Snapshot>>, grant: Grant) {
     };
     loop {
         let (directory, now) = (snapshot.get().directory.clone(), Timestamp::now());
-        if !directory.seats(&grant.principal, now).iter().any(holds) {
-            return;
-        }
-        let expires = match &grant.principal.basis {
-            Basis::Key(digest) => directory.credential(digest).and_then(|it| it.key.expires),
-            _ => None,
-        };
+        let seat = directory.seats(&grant.principal, now).into_iter().find(holds);
+        let Some(expires) = seat.map(|seat| seat.expires) else { return };
         drop(directory);
         match expires {
             Some(end) => {

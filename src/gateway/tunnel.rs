@@ -56,7 +56,7 @@ impl Handshake {
         drain.spawn(async {
             tokio::select! {
                 ended = relay => debug!(?ended, "a WebSocket ended"),
-                () = cut => debug!("closed a WebSocket whose key was revoked"),
+                () = cut => debug!("closed a WebSocket whose key was revoked or whose pod ended"),
             }
         });
         headers::for_caller(response.headers_mut());

@@ -6,9 +6,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use kube::{
     Api, Client,
-    api::{
-        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
-    },
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
 use sandgate_webhook::{GROUP, VERSION};
 use serde_json::{Value, json};
@@ -16,7 +14,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::{Finding, Offender, Scan, scan};
-use crate::{cluster, leader::Leader, rulebook::Rulebook};
+use crate::{cluster::Collection, leader::Leader, rulebook::Rulebook};
 
 const NAME: &str = "sandgate";
 
@@ -29,9 +27,8 @@ pub async fn keep_reporting(
     leader: Leader,
     interval: Duration,
 ) {
-    let listed = || rulebook.sandboxes.as_ref().is_none_or(|sandboxes| sandboxes.is_listed());
     loop {
-        while !leader.is_leader() || !listed() || rulebook.directory.get().partial {
+        while !leader.is_leader() || !rulebook.is_listed() || rulebook.directory.get().partial {
             sleep(Duration::from_millis(200)).await;
         }
         if let Err(error) = scan_and_publish(&client, &rulebook).await {
@@ -49,14 +46,14 @@ async fn scan_and_publish(client: &Client, rulebook: &Rulebook) -> anyhow::Resul
     let resource = ApiResource::from_gvk(&kind);
     let reports = reports(&scan, Timestamp::now());
     let mut stale = Vec::new();
-    let ours = ListParams::default().fields(&format!("metadata.name={NAME}"));
+    let ours = Collection::new(client, &resource, None).fields(&format!("metadata.name={NAME}"));
     let note = |old: DynamicObject| stale.extend(old.metadata.namespace);
-    match cluster::each(&Api::all_with(client.clone(), &resource), ours, note).await {
+    match ours.each(note).await {
         Err(kube::Error::Api(status)) if status.code == 404 => {
             info!("the cluster has no PolicyReport kind; run `sandgate scan` for the findings");
             return Ok(());
         }
-        listed => listed.context("cannot list PolicyReports")?,
+        listed => drop(listed.context("cannot list PolicyReports")?),
     }
     let api =
         |namespace| Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);

@@ -105,7 +105,16 @@ impl Who {
 pub struct Member {
     pub who: Who,
     pub role: Role,
-    pub invited: bool,
+    /// When the tenant's own admin let it in. Absent if the operator did.
+    pub invited: Option<Timestamp>,
+    pub expires: Option<Timestamp>,
+}
+
+impl Member {
+    /// One that the operator has listed in the tenant's own entry.
+    pub fn listed(who: Who, role: Role) -> Self {
+        Self { who, role, invited: None, expires: None }
+    }
 }
 
 /// An OpenID Connect provider whose tokens are believed.

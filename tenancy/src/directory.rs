@@ -52,8 +52,11 @@ pub struct Credential {
 pub struct Seat {
     pub tenant: Arc<Tenant>,
     pub role: Role,
-    /// Granted by the tenant's own admin, who may add anyone without asking.
-    pub invited: bool,
+    /// When the tenant's own admin, who may add anyone without asking, first let the principal in.
+    /// Absent if the operator did. So the least of these is the access that the principal had first.
+    pub invited: Option<Timestamp>,
+    /// When the principal loses this role.
+    pub expires: Option<Timestamp>,
 }
 
 /// A namespace has at most one tenant, and a key belongs to exactly one. Look-ups take the same
@@ -81,11 +84,12 @@ impl Directory {
         for key in keys {
             self.by_key.insert(key.digest, Credential { tenant: tenant.clone(), key });
         }
-        for Member { who, role, invited } in members {
+        for Member { who, role, invited, expires } in members {
             self.by_member.entry(who).or_default().push(Seat {
                 tenant: tenant.clone(),
                 role,
                 invited,
+                expires,
             });
         }
         if let Some(project) = &tenant.project {
@@ -146,12 +150,11 @@ impl Directory {
         let mut seats = Vec::new();
         match &principal.basis {
             Basis::Key(digest) => {
-                let live =
-                    self.credential(digest).filter(|it| it.key.expires.is_none_or(|end| now < end));
-                seats.extend(live.map(|it| Seat {
+                seats.extend(self.credential(digest).map(|it| Seat {
                     tenant: it.tenant.clone(),
                     role: it.key.role,
-                    invited: false,
+                    invited: None,
+                    expires: it.key.expires,
                 }));
             }
             Basis::Issuer(issuer) if !self.issuers_at(&issuer.url).contains(issuer) => {}
@@ -161,6 +164,7 @@ impl Directory {
                 seats.extend(names.filter_map(|who| self.by_member.get(&who)).flatten().cloned());
             }
         }
+        seats.retain(|seat| seat.expires.is_none_or(|end| now < end));
         if let Basis::Issuer(issuer) = &principal.basis {
             seats
                 .retain(|seat| issuer.tenant.as_ref().is_none_or(|only| *only == seat.tenant.name));
@@ -171,10 +175,17 @@ impl Directory {
             seats.extend(projects.map(|it| Seat { tenant: it.clone(), ..home }));
         }
         fn order(seat: &Seat) -> impl Ord + '_ {
-            (&seat.tenant.name, &seat.tenant.namespace, std::cmp::Reverse(seat.role), seat.invited)
+            let best = (seat.role, seat.expires.unwrap_or(Timestamp::MAX));
+            (&seat.tenant.name, &seat.tenant.namespace, std::cmp::Reverse(best))
         }
         seats.sort_by(|one, other| order(one).cmp(&order(other)));
-        seats.dedup_by(|one, other| one.tenant.namespace == other.tenant.namespace);
+        seats.dedup_by(|lesser, kept| {
+            let is_same = lesser.tenant.namespace == kept.tenant.namespace;
+            if is_same {
+                kept.invited = kept.invited.min(lesser.invited);
+            }
+            is_same
+        });
         seats
     }
 }

@@ -32,6 +32,11 @@ pub const TENANT_ID_LABEL: &str = "sandgate.io/tenant-id";
 /// On a provisioned namespace, the uid of the Tenant or Project that has it.
 pub const OWNER_LABEL: &str = "sandgate.io/owner";
 
+/// On a namespace, the Unix time at which its data begins. The server's database may hold older
+/// snapshots and templates under the same name, and those are an earlier namespace's. Unlike
+/// `creationTimestamp`, it survives a restore from a backup.
+pub const DATA_SINCE_LABEL: &str = "sandgate.io/data-since";
+
 /// The name of everything that is provisioned in a namespace.
 pub const PROVISIONED: &str = "sandgate";
 
@@ -53,6 +58,25 @@ pub struct Metadata {
     pub creation_timestamp: Timestamp,
     pub deletion_timestamp: Option<Timestamp>,
     pub owner_references: Vec<Owner>,
+    pub annotations: Provenance,
+}
+
+/// The annotations that say who made an object, and when.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Provenance {
+    /// A subject of the gateway's, or a Kubernetes user.
+    #[serde(rename = "sandgate.io/created-by")]
+    pub created_by: Option<String>,
+    /// Finer than `creationTimestamp`, and a restore from a backup keeps it.
+    #[serde(rename = "sandgate.io/created-at")]
+    pub created_at: Option<String>,
+}
+
+impl Metadata {
+    pub fn created_at(&self) -> Timestamp {
+        let noted = self.annotations.created_at.as_ref().and_then(|time| time.parse().ok());
+        noted.unwrap_or(self.creation_timestamp)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -164,6 +188,8 @@ pub struct KeySpec {
     pub expires: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
+    #[serde(rename = "createdBy", skip_serializing_if = "Option::is_none")]
+    pub created_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -207,6 +233,7 @@ pub struct MembershipSpec {
     pub project: Option<String>,
     #[serde(default)]
     pub invited: bool,
+    pub expires: Option<Timestamp>,
     #[serde(flatten)]
     pub member: MemberSpec,
 }

@@ -45,7 +45,12 @@ impl Default for Settings {
 
 impl Settings {
     pub fn enforces(&self, rule: Rule, policy: &Policy) -> bool {
-        self.mode == Mode::Enforce && !policy.warn.contains(rule)
+        !rule.can_warn() || (self.mode == Mode::Enforce && !policy.warn.contains(rule))
+    }
+
+    pub fn is_administrator(&self, user: &UserInfo) -> bool {
+        let mut names = user.groups.iter().chain([&user.username]);
+        user.username == self.own_user || names.any(|name| self.administrators.contains(name))
     }
 }
 
@@ -55,6 +60,13 @@ pub trait SandboxIds {
     fn is_elsewhere(&self, id: Uuid, namespace: &str) -> Option<bool>;
 }
 
+/// The images of the cluster's finished snapshots.
+pub trait SnapshotImages {
+    /// The namespaces with a snapshot that has this key among its [`crate::snapshot_keys`]; `None`
+    /// while that is not known.
+    fn namespaces(&self, key: &str) -> Option<Vec<String>>;
+}
+
 /// The world outside the review.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
@@ -62,6 +74,8 @@ pub struct Context<'a> {
     pub settings: &'a Settings,
     /// Absent with no cluster to watch, which turns `duplicate-id` off.
     pub ids: Option<&'a dyn SandboxIds>,
+    /// Absent likewise. No snapshot image can then be shown to be the tenant's own.
+    pub snapshots: Option<&'a dyn SnapshotImages>,
     pub now: Timestamp,
 }
 
@@ -85,6 +99,10 @@ impl Case<'_> {
 
     pub fn by_controller(&self) -> bool {
         self.context.settings.controllers.contains(&self.user.username)
+    }
+
+    pub fn by_administrator(&self) -> bool {
+        self.context.settings.is_administrator(self.user)
     }
 
     pub fn is_unmanaged(&self) -> bool {

@@ -4,8 +4,8 @@ use json_patch::Patch;
 use serde_json::Value;
 
 use crate::{
-    Context, ID_LABEL, Kind, Rule, UserInfo, Violation, case::Case, helper::Helper, label::Place,
-    object::Object, pod, rules, server_id, stamp,
+    Context, ID_LABEL, Kind, Rule, SnapshotImages, UserInfo, Violation, case::Case, helper::Helper,
+    label::Place, object::Object, pod, rules, server_id, stamp,
 };
 
 #[derive(Debug, Default)]
@@ -25,7 +25,9 @@ pub fn inspect(kind: Kind, json: &Value, context: Context) -> Inspection {
     let server = context.settings.servers.first().filter(|_| looks_server_made(metadata));
     let user = UserInfo { username: server.cloned().unwrap_or_default(), ..UserInfo::default() };
     let created = metadata["creationTimestamp"].as_str().and_then(|time| time.parse().ok());
-    let context = Context { now: created.unwrap_or(context.now), ..context };
+    let snapshots = OwnUnlessKnown { known: context.snapshots, namespace };
+    let context =
+        Context { now: created.unwrap_or(context.now), snapshots: Some(&snapshots), ..context };
     let object = Object { kind, json };
     let case = Case { object, old: None, namespace, tenant, policy, user: &user, context };
 
@@ -36,6 +38,7 @@ pub fn inspect(kind: Kind, json: &Value, context: Context) -> Inspection {
     let legitimate = |Violation { rule, field, .. }: &Violation| match rule {
         // These are about who writes, which is not stored.
         Rule::CallerTenant | Rule::ControllerFields => true,
+        Rule::Snapshots => field == "metadata.name",
         Rule::Images => resumed && field.starts_with("spec.template.spec.containers["),
         Rule::PodSecurity => resumed && field.ends_with(".imagePullSecrets"),
         // A pod from before the stamp does no harm while no node is dedicated.
@@ -60,9 +63,21 @@ pub fn inspect(kind: Kind, json: &Value, context: Context) -> Inspection {
 
 /// A server names a sandbox after the id that it makes for it.
 fn looks_server_made(metadata: &Value) -> bool {
-    let (name, id) = (metadata["name"].as_str(), metadata["labels"][ID_LABEL].as_str());
-    let name = name.map(|name| name.strip_prefix("sandbox-").unwrap_or(name));
-    name == id && id.and_then(server_id).is_some()
+    let id = metadata["labels"][ID_LABEL].as_str().and_then(server_id);
+    id.is_some() && metadata["name"].as_str().and_then(rules::id_in_name) == id
+}
+
+/// A sandbox outlives the snapshot that it came from, so only an image known to be another's counts.
+struct OwnUnlessKnown<'a> {
+    known: Option<&'a dyn SnapshotImages>,
+    namespace: &'a str,
+}
+
+impl SnapshotImages for OwnUnlessKnown<'_> {
+    fn namespaces(&self, key: &str) -> Option<Vec<String>> {
+        let known = self.known.and_then(|known| known.namespaces(key));
+        known.filter(|all| !all.is_empty()).or_else(|| Some(vec![self.namespace.to_owned()]))
+    }
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ mod case;
 mod census;
 mod decide;
 mod evidence;
+mod go;
 mod helper;
 mod inspect;
 mod label;
@@ -20,7 +21,7 @@ mod stamp;
 mod testing;
 mod violation;
 
-pub use case::{Context, Mode, SandboxIds, Settings};
+pub use case::{Context, Mode, SandboxIds, Settings, SnapshotImages};
 pub use census::Census;
 pub use decide::{Decision, Stage, Verdict, decide, rehearse};
 pub use inspect::{Inspection, inspect};
@@ -29,6 +30,7 @@ pub use registration::{Address, CONFIGURATION_NAME, configurations};
 pub use review::{Answer, MAX_REVIEW_BYTES, Malformed, Operation, Request, UserInfo, messages};
 pub use rules::{
     GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA, claim_class, fence::openings, server_id,
+    snapshot_keys, templates,
 };
 pub use sandgate_tenancy::policy::Rule;
 pub use violation::Violation;

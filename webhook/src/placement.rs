@@ -1,10 +1,12 @@
 //! How pods are kept to the right nodes.
 //!
-//! Taints cannot do it, because the stock template tolerates them all. So every pod carries a
-//! required node affinity, which the scheduler and the kubelet both enforce.
+//! Every pod carries a required node affinity, which the scheduler and the kubelet both enforce, and
+//! tolerates only the taints that its tenant may.
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
-use sandgate_tenancy::TenantName;
+use std::collections::HashSet;
+
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+use sandgate_tenancy::{Policy, TenantName, policy::Quantity};
 
 use crate::{case::Case, pod::items};
 
@@ -23,6 +25,31 @@ pub fn requirement(dedicated_to: Option<&TenantName>) -> NodeSelectorRequirement
 /// Such a term matches no node. Adding a requirement would make it match nearly all.
 pub fn is_empty(term: &NodeSelectorTerm) -> bool {
     items(&term.match_expressions).is_empty() && items(&term.match_fields).is_empty()
+}
+
+/// Admission adds the first three to pods. The affinity decides who runs on a node with the last.
+const ALWAYS_TOLERATED: [&str; 4] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/memory-pressure",
+    NODE_LABEL,
+];
+
+/// Tells whether this pod may tolerate the taint of a key.
+pub fn may_tolerate<'a>(spec: &'a PodSpec, policy: &'a Policy) -> impl Fn(&str) -> bool + 'a {
+    let keys: HashSet<_> = extended_resources(spec).chain(ALWAYS_TOLERATED).collect();
+    move |key| keys.contains(key) || policy.tolerations.contains(key)
+}
+
+/// Such as `nvidia.com/gpu`. Nodes that have one are by convention tainted with its name, to keep
+/// them for the pods that ask for it.
+pub fn extended_resources(spec: &PodSpec) -> impl Iterator<Item = &str> {
+    let containers = spec.containers.iter().chain(items(&spec.init_containers));
+    let limits = containers.filter_map(|it| it.resources.as_ref()?.limits.as_ref()).flatten();
+    let is_positive = |amount: &str| amount.parse().is_ok_and(|it: Quantity| it.thousandths > 0);
+    limits
+        .filter(move |(name, amount)| name.contains('/') && is_positive(&amount.0))
+        .map(|(name, _)| &**name)
 }
 
 impl Case<'_> {

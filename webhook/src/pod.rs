@@ -13,7 +13,7 @@ use k8s_openapi::{
 use serde_json::Value;
 
 pub use self::{
-    decode::unclear,
+    decode::{MAX_ITEMS_IN_ALL, count_items, unclear},
     resulting::{OVERRIDES_FIELD, label_overrides, shards, template},
 };
 use crate::{evidence::Evidence, violation::step};
@@ -44,6 +44,14 @@ pub struct Member<'a> {
     pub list: List,
     pub index: usize,
     pub container: &'a Container,
+}
+
+pub struct Image<'a> {
+    pub field: String,
+    pub reference: &'a str,
+    pub pull_policy: Option<&'a str>,
+    /// Absent for an image volume.
+    pub member: Option<Member<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +110,26 @@ impl Pod {
             .iter()
             .zip(&self.volumes)
             .map(|(typed, json)| Volume { typed, json })
+    }
+
+    /// Each image that the pod would pull.
+    pub fn images(&self) -> impl Iterator<Item = Image<'_>> {
+        let of_containers = self.members().map(|member| Image {
+            field: member.field("image"),
+            reference: member.container.image.as_deref().unwrap_or_default(),
+            pull_policy: text(&member.container.image_pull_policy),
+            member: Some(member),
+        });
+        let of_volumes = self.volumes().filter_map(|volume| {
+            let source = volume.typed.image.as_ref()?;
+            Some(Image {
+                field: volume_field(volume, "image.reference"),
+                reference: source.reference.as_deref().unwrap_or_default(),
+                pull_policy: text(&source.pull_policy),
+                member: None,
+            })
+        });
+        of_containers.chain(of_volumes)
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {

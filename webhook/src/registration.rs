@@ -46,7 +46,14 @@ const NOT_YET_RETAINED: &str = "oldObject.spec.deletionPolicy == 'Retain' \
 
 /// The mutating and the validating configuration. With no `ca_pem`, the bundle is left to sandgate
 /// or cert-manager. `fence` adds the webhooks for provisioned namespaces.
-pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [Value; 2] {
+pub fn configurations(
+    address: &Address,
+    ca_pem: Option<&str>,
+    fence: bool,
+    controllers: &[String],
+) -> [Value; 2] {
+    // The chart replaces this list with its own.
+    let by_controller = format!("request.userInfo.username in {}", json!(controllers));
     [("MutatingWebhookConfiguration", "mutate"), ("ValidatingWebhookConfiguration", "validate")].map(|(kind, stage)| {
         let mut client = match address {
             Address::Url(base) => json!({ "url": format!("{}/{stage}", base.trim_end_matches('/')) }),
@@ -58,9 +65,9 @@ pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [
         if let Some(pem) = ca_pem {
             client["caBundle"] = json!(STANDARD.encode(pem));
         }
-        let mut webhooks = sandboxes(stage);
+        let mut webhooks = sandboxes(stage, &by_controller);
         if fence {
-            webhooks.extend(provisioned(stage));
+            webhooks.extend(provisioned(stage, &by_controller));
         }
         for webhook in &mut webhooks {
             let mut common = json!({
@@ -87,29 +94,52 @@ pub fn configurations(address: &Address, ca_pem: Option<&str>, fence: bool) -> [
 
 /// No namespace is exempt, and none needs to be: neither the cluster nor sandgate needs one of
 /// OpenSandbox's kinds to start. Creates are apart, since a match condition costs the API server time.
-fn sandboxes(stage: &str) -> Vec<Value> {
+fn sandboxes(stage: &str, by_controller: &str) -> Vec<Value> {
     let rules = |operation| [rule(GROUP, &Kind::ALL.map(Kind::plural), &[operation])];
     let creates = json!({ "name": format!("{stage}.sandgate.io"), "rules": rules("CREATE") });
+    // The controller changes more than the finalizers as it cleans up: it notes a pool's pods as
+    // released, and writes the whole object back as Go serialises it.
+    let not_cleaning_up =
+        format!("!(has(oldObject.metadata.deletionTimestamp) && {by_controller})");
     let updates = json!({
         "name": format!("updates.{stage}.sandgate.io"),
-        "matchConditions": [{ "name": "not-just-finalizing", "expression": NOT_JUST_FINALIZING }],
+        "matchConditions": [
+            { "name": "not-just-finalizing", "expression": NOT_JUST_FINALIZING },
+            { "name": "not-the-controller-cleaning-up", "expression": not_cleaning_up },
+        ],
         "rules": rules("UPDATE"),
     });
-    vec![creates, updates]
+    if stage == "mutate" {
+        return vec![creates, updates];
+    }
+    let statuses = Kind::ALL.map(|kind| format!("{}/status", kind.plural()));
+    let statuses = json!({
+        "name": "status.validate.sandgate.io",
+        "matchConditions": [{ "name": "not-the-controller", "expression": format!("!({by_controller})") }],
+        "rules": [rule(GROUP, &statuses.each_ref().map(String::as_str), &["UPDATE"])],
+    });
+    vec![creates, updates, statuses]
 }
 
 /// These see only provisioned namespaces, and writes that would make one.
-fn provisioned(stage: &str) -> Vec<Value> {
+fn provisioned(stage: &str, by_controller: &str) -> Vec<Value> {
     let selector =
         json!({ "matchExpressions": [{ "key": TENANT_ID_LABEL, "operator": "Exists" }] });
     let (writes, all) = (&["CREATE", "UPDATE"][..], &["CREATE", "UPDATE", "DELETE"][..]);
     let mutates = stage == "mutate";
     let pods = ["pods", "pods/ephemeralcontainers", "pods/resize", "persistentvolumeclaims"];
     let [pods, operations] = if mutates { [&pods[..1], &writes[..1]] } else { [&pods[..], writes] };
+    // No rule judges the controller's pods, and it annotates one as it takes it back into a pool.
+    let not_recycling = format!(
+        "!(request.operation == 'UPDATE' && request.resource.resource == 'pods' && {by_controller})"
+    );
     let workloads = json!({
         "name": format!("workloads.{stage}.sandgate.io"),
         "namespaceSelector": selector,
-        "matchConditions": [{ "name": "changes", "expression": CHANGES_WHAT_RULES_READ }],
+        "matchConditions": [
+            { "name": "changes", "expression": CHANGES_WHAT_RULES_READ },
+            { "name": "not-the-controller-recycling", "expression": not_recycling },
+        ],
         "rules": [rule("", pods, operations), rule("batch", &["jobs"], operations)],
     });
     if mutates {

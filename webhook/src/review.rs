@@ -87,6 +87,13 @@ pub struct UserInfo {
     pub extra: BTreeMap<String, Vec<String>>,
 }
 
+impl UserInfo {
+    /// The namespace of a service account.
+    pub fn account_namespace(&self) -> Option<&str> {
+        Some(self.username.strip_prefix("system:serviceaccount:")?.split_once(':')?.0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Operation {

@@ -8,7 +8,11 @@ mod images;
 mod pod_security;
 mod resources;
 mod scheduling;
+mod shared_controller;
+pub mod snapshots;
 mod storage;
+mod tasks;
+pub mod templates;
 mod tenant_label;
 mod unowned_namespace;
 
@@ -18,32 +22,43 @@ use serde_json::Value;
 
 pub use self::{
     caller_tenant::{GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA},
-    duplicate_id::server_id,
+    duplicate_id::{id_in_name, server_id},
+    snapshots::images::snapshot_keys,
     storage::claim_class,
 };
 use crate::{
-    Violation,
+    Rule, Violation,
     case::Case,
     object::{Kind, Object},
     pod::{self, Pod},
 };
 
 /// Rules about a write: who makes it, and what it changes.
-const OF_THE_WRITE: [fn(&Case) -> Vec<Violation>; 3] =
-    [caller_tenant::check, controller_fields::check, resources::check_growth];
+const OF_THE_WRITE: [fn(&Case) -> Vec<Violation>; 4] = [
+    caller_tenant::check,
+    controller_fields::check,
+    resources::check_growth,
+    snapshots::check_write,
+];
 
 /// Rules about the object's own fields.
-const OF_THE_OBJECT: [fn(&Case) -> Vec<Violation>; 3] =
-    [tenant_label::check, unowned_namespace::check, duplicate_id::check];
+const OF_THE_OBJECT: [fn(&Case) -> Vec<Violation>; 5] = [
+    tenant_label::check,
+    unowned_namespace::check,
+    duplicate_id::check,
+    snapshots::check,
+    tasks::check,
+];
 
 /// Rules about each pod that would result.
-const OF_EACH_POD: [fn(&Pod, &Case) -> Vec<Violation>; 6] = [
+const OF_EACH_POD: [fn(&Pod, &Case) -> Vec<Violation>; 7] = [
     pod_security::check,
     scheduling::check,
     images::check,
     storage::check,
     resources::check,
     duplicate_id::check_pod,
+    snapshots::check_pod,
 ];
 
 /// Bounds the time and memory that the shards of one object can take.
@@ -65,6 +80,12 @@ pub fn new_violations(case: &Case) -> Vec<Violation> {
         let before: HashSet<_> = before.into_iter().collect();
         found.retain(|violation| !before.contains(violation));
     }
+    let fatal = shared_controller::check(case);
+    // A value of the wrong type is reported once, by the rule that warn mode cannot lift.
+    found.retain(|it| {
+        it.rule != Rule::UnclearPod || fatal.iter().all(|fatal| fatal.field != it.field)
+    });
+    found.extend(fatal);
     found.extend(OF_THE_WRITE.iter().flat_map(|check| check(case)));
     found
 }
@@ -134,7 +155,9 @@ fn with_controllers_work<'a>(old: Object<'a>, case: &Case) -> Cow<'a, Value> {
         let containers = spec.get_mut("containers").and_then(Value::as_array_mut);
         for (index, container) in containers.into_iter().flatten().enumerate() {
             if let Some(image) = container.get_mut("image") {
-                *image = new["spec"]["containers"][index]["image"].clone();
+                let resumed = &new["spec"]["containers"][index];
+                *image = resumed["image"].clone();
+                container["imagePullPolicy"] = resumed["imagePullPolicy"].clone();
             }
         }
     }

@@ -1,6 +1,8 @@
 //! The mutation: fills in what a writer left out.
 //!
-//! It never replaces a wrong value. That is evidence, and validation refuses and records it.
+//! It never replaces a wrong value. That is evidence, and validation refuses and records it. The
+//! exceptions are what OpenSandbox itself writes: its template's toleration of every taint, and the
+//! pull policy of a resumed container.
 
 mod pod;
 

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
-    Context, Decision, GROUP, Operation, Request, SandboxIds, Settings, Stage, Violation, placement,
+    Context, Decision, GROUP, Operation, Request, SandboxIds, Settings, SnapshotImages, Stage,
+    Violation, placement,
 };
 
 pub const SERVER: &str = "system:serviceaccount:opensandbox-system:opensandbox-server";
@@ -18,6 +19,7 @@ pub struct World {
     pub directory: Directory,
     pub settings: Settings,
     pub listed: bool,
+    pub snapshot_keys_in_ns_b: Vec<String>,
 }
 
 impl Default for World {
@@ -29,6 +31,13 @@ impl Default for World {
 impl SandboxIds for World {
     fn is_elsewhere(&self, id: Uuid, namespace: &str) -> Option<bool> {
         self.listed.then(|| id.to_string() == ID_IN_NS_B && namespace != "ns-b")
+    }
+}
+
+impl SnapshotImages for World {
+    fn namespaces(&self, key: &str) -> Option<Vec<String>> {
+        let found = self.snapshot_keys_in_ns_b.iter().filter(|known| *known == key);
+        self.listed.then(|| found.map(|_| "ns-b".to_owned()).collect())
     }
 }
 
@@ -44,12 +53,23 @@ impl World {
         let parsed = file::parse(&Source::new("tenants.toml", &text), &file::Reserved::default());
         let unmanaged_namespaces = vec!["legacy".parse().unwrap()];
         let settings = Settings { unmanaged_namespaces, ..Settings::default() };
-        Self { directory: parsed.unwrap().directory, settings, listed: true }
+        Self {
+            directory: parsed.unwrap().directory,
+            settings,
+            listed: true,
+            snapshot_keys_in_ns_b: Vec::new(),
+        }
     }
 
     pub fn context(&self) -> Context<'_> {
         let now = "2026-01-01T12:00:00Z".parse().unwrap();
-        Context { directory: &self.directory, settings: &self.settings, ids: Some(self), now }
+        Context {
+            directory: &self.directory,
+            settings: &self.settings,
+            ids: Some(self),
+            snapshots: Some(self),
+            now,
+        }
     }
 
     pub fn decide(&self, stage: Stage, request: &Request) -> Decision {
@@ -110,6 +130,14 @@ pub fn create(namespace: &str, object: Value) -> Request {
 
 pub fn update(namespace: &str, old: Value, new: Value) -> Request {
     Request { operation: Operation::Update, old_object: Some(old), ..create(namespace, new) }
+}
+
+pub fn of_kind(kind: &str, mut request: Request) -> Request {
+    request.kind.kind = kind.into();
+    if kind == "Pod" {
+        (request.kind.group, request.kind.version) = (String::new(), "v1".into());
+    }
+    request
 }
 
 pub fn by(user: &str, mut request: Request) -> Request {

@@ -95,6 +95,9 @@ spec:
               keys:
                 items:
                   properties:
+                    createdBy:
+                      description: Who made it
+                      type: string
                     expires:
                       format: date-time
                       type: string
@@ -196,7 +199,13 @@ spec:
                     type: boolean
                   allow_privileged:
                     type: boolean
+                  allow_resource_claims:
+                    type: boolean
                   allow_service_account_token:
+                    type: boolean
+                  allow_tasks:
+                    type: boolean
+                  allow_templates:
                     type: boolean
                   allow_unconfined:
                     type: boolean
@@ -233,6 +242,11 @@ spec:
                     minimum: 0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
+                  pod_annotations:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   pod_security:
                     enum:
                     - baseline
@@ -251,6 +265,11 @@ spec:
                   runtime_class:
                     pattern: ^[-a-z0-9.]*$
                     type: string
+                  schedulers:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   secrets:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
@@ -262,6 +281,16 @@ spec:
                       type: string
                     type: array
                   storage_classes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  template_prefixes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  tolerations:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
                       type: string
@@ -286,6 +315,9 @@ spec:
                       - images
                       - storage
                       - resources
+                      - snapshots
+                      - tasks
+                      - templates
                       - fence
                       type: string
                     type: array
@@ -464,7 +496,13 @@ spec:
                     type: boolean
                   allow_privileged:
                     type: boolean
+                  allow_resource_claims:
+                    type: boolean
                   allow_service_account_token:
+                    type: boolean
+                  allow_tasks:
+                    type: boolean
+                  allow_templates:
                     type: boolean
                   allow_unconfined:
                     type: boolean
@@ -501,6 +539,11 @@ spec:
                     minimum: 0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
+                  pod_annotations:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   pod_security:
                     enum:
                     - baseline
@@ -519,6 +562,11 @@ spec:
                   runtime_class:
                     pattern: ^[-a-z0-9.]*$
                     type: string
+                  schedulers:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
                   secrets:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
@@ -530,6 +578,16 @@ spec:
                       type: string
                     type: array
                   storage_classes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  template_prefixes:
+                    items:
+                      pattern: ^([-\w./:@+\[\]]+\*?|\*)$
+                      type: string
+                    type: array
+                  tolerations:
                     items:
                       pattern: ^([-\w./:@+\[\]]+\*?|\*)$
                       type: string
@@ -554,6 +612,9 @@ spec:
                       - images
                       - storage
                       - resources
+                      - snapshots
+                      - tasks
+                      - templates
                       - fence
                       type: string
                     type: array
@@ -688,6 +749,9 @@ spec:
             type: object
           spec:
             properties:
+              expires:
+                format: date-time
+                type: string
               group:
                 description: With its source, as in corp:staff
                 maxLength: 512

@@ -98,8 +98,12 @@ shutdown:
 {{- end }}
 {{- end }}
 
+{{- define "sandgate.settings" -}}
+{{ mergeOverwrite (include "sandgate.defaults" . | fromYaml) .Values.config | toYaml }}
+{{- end }}
+
 {{- define "sandgate.config" -}}
-{{- range $table, $keys := mergeOverwrite (include "sandgate.defaults" . | fromYaml) .Values.config -}}
+{{- range $table, $keys := include "sandgate.settings" . | fromYaml -}}
 [{{ $table }}]
 {{- range $key, $value := $keys }}
 {{ $key }} = {{ include "sandgate.toml" $value }}

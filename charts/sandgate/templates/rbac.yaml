@@ -12,10 +12,10 @@ metadata:
   labels: {{- include "sandgate.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, pods]
     verbs: [list, watch]
   - apiGroups: [sandbox.opensandbox.io]
-    resources: [batchsandboxes]
+    resources: [batchsandboxes, sandboxsnapshots]
     verbs: [list, watch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -61,7 +61,7 @@ rules:
   {{- end }}
   {{- if .Values.scan.enabled }}
   - apiGroups: [sandbox.opensandbox.io]
-    resources: [pools, sandboxsnapshots]
+    resources: [pools]
     verbs: [list]
   - apiGroups: [wgpolicyk8s.io]
     resources: [policyreports]

@@ -1,9 +1,16 @@
+{{- $stock := toJson (list "system:serviceaccount:opensandbox-system:opensandbox-controller-manager") }}
+{{- $controllers := toJson (include "sandgate.settings" . | fromYaml).webhook.controllers }}
 {{- range .Files.Get "files/webhooks.json" | replace "sandgate-system" .Release.Namespace | fromJson | dig "items" list }}
 {{- $_ := set .metadata "labels" (include "sandgate.labels" $ | fromYaml) }}
+{{- range .webhooks }}
+{{- range .matchConditions }}
+{{- $_ := set . "expression" (replace $stock $controllers .expression) }}
+{{- end }}
+{{- end }}
 {{- if not $.Values.tenantResources.enabled }}
 {{- $kept := list }}
 {{- range .webhooks }}
-{{- if has "batchsandboxes" (first .rules).resources }}
+{{- if has "sandbox.opensandbox.io" (first .rules).apiGroups }}
 {{- $kept = append $kept . }}
 {{- end }}
 {{- end }}

@@ -60,6 +60,19 @@ impl Route {
         self.operation == "sandbox.create"
     }
 
+    pub fn renews_sandbox(&self) -> bool {
+        self.operation == "sandbox.renew"
+    }
+
+    pub fn builds_template(&self) -> bool {
+        self.operation == "template.create"
+    }
+
+    /// Whether the server answers by calling the sandbox's sidecar.
+    pub fn calls_sidecar(&self) -> bool {
+        ["vault.", "networkpolicy."].iter().any(|start| self.operation.starts_with(start))
+    }
+
     const fn only(self, mount: Mount) -> Self {
         Self { mount, ..self }
     }

@@ -139,7 +139,7 @@ impl File<'_> {
         let who = Who::of(kind, self.reader.string(value, kind)?, tenant);
         let who = who.map_err(|fix| self.reader.error(value.span().start, fix)).ok()?;
         self.sources.push((who.source().to_owned(), value.span().start));
-        Some(Member { who, role: role?, invited: false })
+        Some(Member::listed(who, role?))
     }
 
     pub(super) fn issuers(&mut self, entry: Table, tenant: &TenantName) {

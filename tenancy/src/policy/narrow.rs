@@ -17,11 +17,15 @@ impl Policy {
             host_paths: self.host_paths.narrowed(&own.host_paths),
             service_accounts: self.service_accounts.narrowed(&own.service_accounts),
             secrets: self.secrets.narrowed(&own.secrets),
+            pod_annotations: self.pod_annotations.narrowed(&own.pod_annotations),
             priority_classes: self.priority_classes.narrowed(&own.priority_classes),
             runtime_class: if self.runtime_class.is_empty() { own } else { self }
                 .runtime_class
                 .clone(),
             dedicated_nodes: self.dedicated_nodes,
+            tolerations: self.tolerations.narrowed(&own.tolerations),
+            schedulers: self.schedulers.narrowed(&own.schedulers),
+            allow_resource_claims: self.allow_resource_claims && own.allow_resource_claims,
             registries: self.registries.narrowed(&own.registries),
             storage_classes: self.storage_classes.narrowed(&own.storage_classes),
             allow_default_storage_class: (self.allow_default_storage_class
@@ -37,6 +41,10 @@ impl Policy {
                 &own.max_lifetime_seconds,
                 |it| *it,
             ),
+            allow_tasks: self.allow_tasks && own.allow_tasks,
+            allow_templates: self.allow_templates && own.allow_templates,
+            // An empty list does not mean "nowhere", so an overlap could allow more.
+            template_prefixes: self.template_prefixes.clone(),
             warn: self.warn.narrowed(&own.warn),
         }
     }

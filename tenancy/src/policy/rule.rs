@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
     NotUnderstood,
+    SharedController,
     UnclearPod,
     TenantLabel,
     UnownedNamespace,
@@ -17,12 +18,16 @@ pub enum Rule {
     Images,
     Storage,
     Resources,
+    Snapshots,
+    Tasks,
+    Templates,
     Fence,
 }
 
 impl Rule {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 17] = [
         Self::NotUnderstood,
+        Self::SharedController,
         Self::UnclearPod,
         Self::TenantLabel,
         Self::UnownedNamespace,
@@ -34,12 +39,16 @@ impl Rule {
         Self::Images,
         Self::Storage,
         Self::Resources,
+        Self::Snapshots,
+        Self::Tasks,
+        Self::Templates,
         Self::Fence,
     ];
 
     pub fn id(self) -> &'static str {
         match self {
             Self::NotUnderstood => "not-understood",
+            Self::SharedController => "shared-controller",
             Self::UnclearPod => "unclear-pod",
             Self::TenantLabel => "tenant-label",
             Self::UnownedNamespace => "unowned-namespace",
@@ -51,8 +60,17 @@ impl Rule {
             Self::Images => "images",
             Self::Storage => "storage",
             Self::Resources => "resources",
+            Self::Snapshots => "snapshots",
+            Self::Tasks => "tasks",
+            Self::Templates => "templates",
             Self::Fence => "fence",
         }
+    }
+
+    /// Whether warn mode applies. What was not understood was not judged, and what stops the
+    /// controller leaves nobody to read a warning.
+    pub fn can_warn(self) -> bool {
+        !matches!(self, Self::NotUnderstood | Self::SharedController)
     }
 }
 
@@ -75,10 +93,7 @@ impl TryFrom<Vec<String>> for Rules {
     type Error = &'static str;
 
     fn try_from(ids: Vec<String>) -> Result<Self, Self::Error> {
-        // What was not understood was not judged, so there is nothing to warn about.
-        let names = |id: &String, rule: &Rule| {
-            *rule != Rule::NotUnderstood && (id == "*" || id == rule.id())
-        };
+        let names = |id: &String, rule: &Rule| rule.can_warn() && (id == "*" || id == rule.id());
         if !ids.iter().all(|id| Rule::ALL.iter().any(|rule| names(id, rule))) {
             return Err("no such rule");
         }

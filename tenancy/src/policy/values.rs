@@ -40,6 +40,11 @@ impl Names {
         Self(super::narrow::overlap(&self.0, &own.0, covers))
     }
 
+    /// The entries that have no `*`.
+    pub fn exact(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str).filter(|entry| !entry.ends_with('*'))
+    }
+
     pub fn is_any(&self) -> bool {
         self.0.iter().any(|entry| entry == "*")
     }

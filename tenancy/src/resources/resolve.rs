@@ -124,7 +124,13 @@ pub fn resolve(
             resolver.parent(metadata, &spec.tenant, spec.project.as_deref()).and_then(|index| {
                 let entry = &mut resolver.entries[index];
                 let who = spec.member.who(&entry.site.tenant).map_err(invalid)?;
-                entry.members.push(Member { who, role: spec.member.role, invited: spec.invited });
+                let invited = spec.invited.then(|| metadata.created_at());
+                entry.members.push(Member {
+                    who,
+                    role: spec.member.role,
+                    invited,
+                    expires: spec.expires,
+                });
                 Ok(())
             });
         resolver.note(metadata, outcome);
@@ -380,9 +386,9 @@ impl<'a> Resolver<'a> {
         }
         for member in &spec.members {
             let who = member.who(&tenant).map_err(|fix| invalid(format!("members: {fix}")));
-            outcomes.push(who.map(|who| {
-                self.entries[home].members.push(Member { who, role: member.role, invited: false })
-            }));
+            outcomes.push(
+                who.map(|who| self.entries[home].members.push(Member::listed(who, member.role))),
+            );
         }
         for issuer in &spec.issuers {
             let issuer = Issuer { tenant: Some(tenant.clone()), ..issuer.clone() };

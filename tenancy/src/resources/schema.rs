@@ -22,6 +22,7 @@ pub fn definitions() -> [Value; 3] {
             "role": role(),
             "expires": { "type": "string", "format": "date-time" },
             "project": pattern("The one project that the key is for", DNS_LABEL),
+            "createdBy": text("Who made it"),
         }),
     );
     let issuer = object(
@@ -57,6 +58,7 @@ pub fn definitions() -> [Value; 3] {
             "tenant": of_tenant,
             "project": fixed(pattern("The one project that it is for", DNS_LABEL)),
             "invited": { "type": "boolean", "description": "Made by the tenant's own admin" },
+            "expires": { "type": "string", "format": "date-time" },
         }),
     );
     [
@@ -192,9 +194,10 @@ fn settings(defaults: &impl Serialize) -> Value {
     let list = |item: Value| json!({ "type": "array", "items": item });
     let form = |name: &str, default: &Value| match (name, default) {
         ("pod_security", _) => json!({ "type": "string", "enum": ["baseline", "restricted"] }),
-        ("warn", _) => list(
-            json!({ "type": "string", "enum": ([&["*"], &Rule::ALL.map(Rule::id)[1..]].concat()) }),
-        ),
+        ("warn", _) => {
+            let ids = Rule::ALL.into_iter().filter(|rule| rule.can_warn()).map(Rule::id);
+            list(json!({ "type": "string", "enum": Vec::from_iter(["*"].into_iter().chain(ids)) }))
+        }
         ("registries", _) | (_, Value::Array(_)) => {
             list(json!({ "type": "string", "pattern": r"^([-\w./:@+\[\]]+\*?|\*)$" }))
         }

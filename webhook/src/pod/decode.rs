@@ -3,17 +3,15 @@
 use std::cell::OnceCell;
 
 use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use sandgate_tenancy::policy::Quantity;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use serde_path_to_error::Segment;
 
 use super::Pod;
-use crate::{Rule, Violation, violation::step};
+use crate::{Rule, Violation, go, violation::step};
 
 /// An item of three bytes, `{},`, takes kilobytes once it is read, and can break several rules.
 const MAX_ITEMS: usize = 128;
-const MAX_ITEMS_IN_ALL: usize = 10_000;
+pub const MAX_ITEMS_IN_ALL: usize = 10_000;
 
 /// The spec takes kilobytes, which would be copied at each return.
 #[derive(Deserialize)]
@@ -45,14 +43,7 @@ pub fn decode(json: &Value) -> Result<Pod, Violation> {
     if count_items(json) > MAX_ITEMS_IN_ALL {
         return Err(unclear("", "has more than 10,000 list items in all", "use fewer"));
     }
-    if !json.is_object() {
-        return Err(unclear("", "has a value of the wrong type", "see `kubectl explain pod`"));
-    }
     let template: Template = typed(json)?;
-    if let Some(field) = bad_quantity(spec_json) {
-        let fix = r#"write it like "500m" or "4Gi""#;
-        return Err(unclear(format!("spec{field}"), "is not a quantity", fix));
-    }
     let spec = template.spec.unwrap_or_default();
     // Judged as it stands, a volume of an unknown type would pass for an empty directory.
     let written = spec_json["volumes"].as_array().into_iter().flatten();
@@ -81,44 +72,8 @@ impl Pod {
     }
 }
 
-/// Serde's own message is left out: it quotes the value, which may be a credential.
 fn typed<T: DeserializeOwned>(json: &Value) -> Result<T, Violation> {
-    T::deserialize(json).or_else(|_| serde_path_to_error::deserialize(json)).map_err(|error| {
-        let steps = error.path().iter().map(|segment| match segment {
-            Segment::Seq { index } => format!("[{index}]"),
-            other => format!(".{}", step(&other.to_string())),
-        });
-        let field = steps.collect::<String>();
-        let fix = "see `kubectl explain pod`";
-        unclear(field.trim_start_matches('.'), "has a value of the wrong type", fix)
+    go::decode(json).map_err(|go::Undecodable { path, what }| {
+        unclear(path.trim_start_matches('.'), what, "see `kubectl explain pod`")
     })
-}
-
-/// The path of the first malformed quantity. The typed pod holds quantities as unchecked text.
-fn bad_quantity(json: &Value) -> Option<String> {
-    let is_bad = |value: &Value| match value {
-        Value::String(text) => text.parse::<Quantity>().is_err(),
-        _ => !value.is_null() && Quantity::deserialize(value).is_err(),
-    };
-    match json {
-        Value::Array(items) => {
-            let mut items = items.iter().enumerate();
-            items.find_map(|(index, item)| Some(format!("[{index}]{}", bad_quantity(item)?)))
-        }
-        Value::Object(fields) => fields.iter().find_map(|(name, value)| {
-            let rest = match name.as_str() {
-                // The keys of these maps are free text.
-                "labels" | "annotations" | "nodeSelector" | "matchLabels" | "volumeAttributes"
-                | "options" => None,
-                "sizeLimit" | "divisor" => is_bad(value).then(String::new),
-                "limits" | "requests" | "overhead" => {
-                    let (resource, _) = value.as_object()?.iter().find(|(_, it)| is_bad(it))?;
-                    Some(format!(".{}", step(resource)))
-                }
-                _ => bad_quantity(value),
-            }?;
-            Some(format!(".{}{rest}", step(name)))
-        }),
-        _ => None,
-    }
 }

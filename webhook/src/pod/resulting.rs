@@ -106,13 +106,18 @@ mod tests {
     #[test]
     fn a_template_of_the_wrong_shape_is_denied() {
         let limits = json!({ "name": "main", "resources": { "limits": { "cpu": "lots" } } });
-        for (spec, field) in [
-            (json!({ "hostPID": "true" }), "spec.hostPID"),
-            (json!({ "containers": [{ "name": 1 }] }), "spec.containers[0].name"),
-            (json!({ "containers": [limits] }), "spec.containers[0].resources.limits.cpu"),
-            (json!({ "volumes": [{ "name": "v", "newfs": {} }] }), "spec.volumes[0].newfs"),
+        let (fatal, unclear) = ("shared-controller", "unclear-pod");
+        for (spec, rule, field) in [
+            (json!({ "hostPID": "true" }), fatal, "spec.hostPID"),
+            (json!({ "containers": [{ "name": 1 }] }), fatal, "spec.containers[0].name"),
+            (json!({ "containers": [limits] }), fatal, "spec.containers[0].resources.limits.cpu"),
+            (
+                json!({ "volumes": [{ "name": "v", "newfs": {} }] }),
+                unclear,
+                "spec.volumes[0].newfs",
+            ),
         ] {
-            let expected = format!("[unclear-pod] spec.template.{field}: ");
+            let expected = format!("[{rule}] spec.template.{field}: ");
             World::default().expect(create("ns-a", pod(spec)), &[&expected]);
         }
         let odd = json!({ "HOSTPID": true, "nodeSelector": { "divisor": "x" } });

@@ -22,9 +22,8 @@ pub fn check(case: &Case) -> Vec<Violation> {
         let message = "is the gateway's user with no tenant; write through the gateway";
         return vec![Violation::new(Rule::CallerTenant, "request.userInfo", message)];
     }
-    let account = case.user.username.strip_prefix("system:serviceaccount:");
-    let home = account.and_then(|account| account.split_once(':')).map(|(namespace, _)| namespace);
-    let of_account = home.and_then(|home| case.context.directory.owner(home));
+    let of_account =
+        case.user.account_namespace().and_then(|home| case.context.directory.owner(home));
     let named = case.user.extra.get(TENANT_EXTRA).into_iter().flatten().map(String::as_str);
     let mut tenants = of_account.map(|tenant| tenant.name.as_str()).into_iter().chain(named);
 

@@ -1,10 +1,11 @@
 //! `controller-fields`: only the controller says which pods a sandbox has, and where they are.
 //!
-//! Restricts the annotations below. The server's proxy dials whatever `endpoints` holds.
+//! Restricts the annotations below, and `status`. The server's proxy dials whatever `endpoints` holds,
+//! and a snapshot's status says which images are its own and what a resumed sandbox runs.
 
 use serde_json::Value;
 
-use crate::{Rule, Violation, case::Case};
+use crate::{Rule, Violation, case::Case, object::Kind};
 
 const ANNOTATIONS: [&str; 3] = [
     "sandbox.opensandbox.io/endpoints",
@@ -19,12 +20,19 @@ pub fn check(case: &Case) -> Vec<Violation> {
     let changes = |key: &&str| {
         case.object.annotation(key) != case.old.map_or(&Value::Null, |old| old.annotation(key))
     };
-    let violation = |key| {
+    let violation = |field| {
         let message = "only the users in `[webhook] controllers` may set, change or remove it; \
                        leave it to the controller";
-        Violation::new(Rule::ControllerFields, format!("metadata.annotations[{key}]"), message)
+        Violation::new(Rule::ControllerFields, field, message)
     };
-    ANNOTATIONS.into_iter().filter(changes).map(violation).collect()
+    let annotations = ANNOTATIONS.into_iter().filter(changes);
+    // An administrator restores backups.
+    let writes_status =
+        case.old.is_some_and(|old| old.json["status"] != case.object.json["status"])
+            && case.object.kind != Kind::Pod
+            && !case.by_administrator();
+    let fields = annotations.map(|key| format!("metadata.annotations[{key}]"));
+    fields.chain(writes_status.then(|| "status".to_owned())).map(violation).collect()
 }
 
 #[cfg(test)]
@@ -35,10 +43,20 @@ mod tests {
     use crate::testing::*;
 
     #[test]
+    fn only_the_controller_writes_a_status() {
+        let write = update("ns-a", json!({}), json!({ "status": { "phase": "Succeed" } }));
+        World::default().expect(by(CONTROLLER, write.clone()), &[]);
+        World::default().expect(write, &["[controller-fields] status"]);
+    }
+
+    #[test]
     fn only_the_controller_writes_them() {
         let world = World::default();
         for key in ANNOTATIONS {
-            let with = |value| json!({ "metadata": { "annotations": { key: value } }, "spec": {} });
+            let with = |pod: &str| {
+                let value = json!({ "pods": [pod] }).to_string();
+                json!({ "metadata": { "annotations": { key: value } }, "spec": {} })
+            };
             world.expect(update("ns-a", with("x"), with("x")), &[]);
             for write in [
                 create("ns-a", with("x")),

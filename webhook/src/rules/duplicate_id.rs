@@ -19,26 +19,29 @@ pub fn server_id(text: &str) -> Option<Uuid> {
     text.parse::<uuid::fmt::Hyphenated>().ok().map(Uuid::from)
 }
 
+/// The id in a BatchSandbox's name. Early servers put a prefix before it, and later ones still look for that.
+pub fn id_in_name(name: &str) -> Option<Uuid> {
+    server_id(name.strip_prefix("sandbox-").unwrap_or(name))
+}
+
 pub fn check(case: &Case) -> Vec<Violation> {
     let metadata = &case.object.json["metadata"];
-    // Early servers put this before the id, and later ones still look for it.
-    let name = metadata["name"].as_str().map(|name| name.strip_prefix("sandbox-").unwrap_or(name));
     let overrides = pod::label_overrides(case.object).unwrap_or_default();
     let ids = [
-        ("metadata.name", name),
-        (LABEL_FIELD, metadata["labels"][ID_LABEL].as_str()),
-        (OVERRIDES_FIELD, overrides.get(ID_LABEL).and_then(Option::as_deref)),
+        ("metadata.name", metadata["name"].as_str().and_then(id_in_name)),
+        (LABEL_FIELD, metadata["labels"][ID_LABEL].as_str().and_then(server_id)),
+        (OVERRIDES_FIELD, overrides.get(ID_LABEL).and_then(|id| server_id(id.as_ref()?))),
     ];
     ids.into_iter().filter_map(|(field, id)| is_free(field, id?, case)).collect()
 }
 
 pub fn check_pod(pod: &Pod, case: &Case) -> Vec<Violation> {
-    Vec::from_iter(pod.label(ID_LABEL).and_then(|id| is_free(LABEL_FIELD, id, case)))
+    Vec::from_iter(pod.label(ID_LABEL).and_then(|id| is_free(LABEL_FIELD, server_id(id)?, case)))
 }
 
-fn is_free(field: &str, id: &str, case: &Case) -> Option<Violation> {
+fn is_free(field: &str, id: Uuid, case: &Case) -> Option<Violation> {
     let ids = case.context.ids.filter(|_| !case.is_unmanaged())?;
-    let message = match ids.is_elsewhere(server_id(id)?, case.namespace) {
+    let message = match ids.is_elsewhere(id, case.namespace) {
         Some(false) => return None,
         Some(true) => "is an id that is in use; choose another",
         None => "cannot be checked until sandgate has listed the sandboxes; try again shortly",
@@ -63,8 +66,9 @@ mod tests {
             json!({ "metadata": labels }),
             sharded(pod(json!({})), json!({ "metadata": labels })),
         ] {
-            World::default().expect(create("ns-a", object.clone()), &["[duplicate-id]"]);
-            World::default().expect(create("ns-b", object.clone()), &[]);
+            World::default()
+                .expect(by(SERVER, create("ns-a", object.clone())), &["[duplicate-id]"]);
+            World::default().expect(by(SERVER, create("ns-b", object.clone())), &[]);
             World::default().expect(update("ns-a", object.clone(), object), &[]);
         }
     }
@@ -73,7 +77,8 @@ mod tests {
     fn before_the_first_list_a_new_id_is_denied_and_an_old_one_is_kept() {
         let world = World { listed: false, ..World::default() };
         let object = json!({ "metadata": { "name": Uuid::from_u128(7) } });
-        world.expect(create("ns-a", object.clone()), &["[duplicate-id] metadata.name: cannot be"]);
+        let new = by(SERVER, create("ns-a", object.clone()));
+        world.expect(new, &["[duplicate-id] metadata.name: cannot be"]);
         world.expect(update("ns-a", object.clone(), object), &[]);
     }
 }

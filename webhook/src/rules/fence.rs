@@ -1,19 +1,21 @@
 //! `fence`: what was provisioned for a tenant stays as it is.
 //!
 //! Restricts a namespace's tenant labels, the objects named `sandgate` in it, further
-//! NetworkPolicies, a Service's `externalIPs`, a claim's `volumeName`, and the mark of the OpenSandbox controller's Jobs. Claims get the rule `storage`.
+//! NetworkPolicies, a Service's `externalIPs`, a claim's choice of volume, and the mark of the
+//! OpenSandbox controller's Jobs. Claims get the rule `storage`.
 
 use json_patch::Patch;
 use sandgate_tenancy::{
     Policy, TENANT_LABEL,
-    resources::{GROUP, OWNER_LABEL, PROVISIONED, TENANT_ID_LABEL},
+    resources::{DATA_SINCE_LABEL, GROUP, OWNER_LABEL, PROVISIONED, TENANT_ID_LABEL},
 };
 use serde_json::{Value, json};
 
-use super::storage::{CLASS_ANNOTATION, claim_class};
+use super::storage::{CLASS_ANNOTATION, chosen_volumes, claim_class};
 use crate::{Context, Request, Rule, Violation, review::GroupVersionKind, stamp::add};
 
-pub const NAMESPACE_LABELS: [&str; 3] = [TENANT_LABEL, TENANT_ID_LABEL, OWNER_LABEL];
+pub const NAMESPACE_LABELS: [&str; 4] =
+    [TENANT_LABEL, TENANT_ID_LABEL, OWNER_LABEL, DATA_SINCE_LABEL];
 
 /// On the pod template of a Job that the OpenSandbox controller made. Kubernetes makes the pod, so
 /// nothing else tells a snapshot's pod, which mounts the node's runtime, from a tenant's.
@@ -90,13 +92,7 @@ pub fn check(
 ) -> Vec<Violation> {
     let [old, new] =
         [&request.old_object, &request.object].map(|it| it.as_ref().unwrap_or(&Value::Null));
-    let (user, settings) = (&request.user_info, context.settings);
-    let trusted = user.username == settings.own_user
-        || user
-            .groups
-            .iter()
-            .chain([&user.username])
-            .any(|name| settings.administrators.contains(name));
+    let trusted = context.settings.is_administrator(&request.user_info);
     let violation = |field: &str, what: &str| {
         Violation::new(Rule::Fence, field, format!("{what}; ask one of `[webhook] administrators`"))
     };
@@ -115,11 +111,10 @@ pub fn check(
             let is_new = old.is_null() || (before.is_some() && before != class);
             let class =
                 claim_class("spec.storageClassName".into(), class, policy).filter(|_| is_new);
-            // Later, Kubernetes fills it in.
-            let named = old.is_null() && !trusted && new["spec"]["volumeName"].is_string();
-            let volume =
-                named.then(|| violation("spec.volumeName", "could name another tenant's volume"));
-            class.into_iter().chain(volume).collect()
+            // Only Kubernetes can change these later, by filling in the volume.
+            let chosen = chosen_volumes(new).filter(|_| old.is_null() && !trusted);
+            let chosen = chosen.map(|field| violation(field, "could name another tenant's volume"));
+            class.into_iter().chain(chosen).collect()
         }
         Guarded::Owner => {
             let policies = ["spec", "status"].map(|part| old[part]["deletionPolicy"].as_str());

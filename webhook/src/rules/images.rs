@@ -3,33 +3,25 @@
 //! Restricts each container's `image`, and `volumes[*].image.reference`. The images of the server's
 //! own containers are the operator's choice, and exempt.
 
-use crate::{
-    Rule, Violation,
-    case::Case,
-    pod::{Pod, volume_field},
-    violation::quoted,
-};
+use sandgate_tenancy::Policy;
+
+use crate::{Rule, Violation, case::Case, pod::Pod, violation::quoted};
 
 pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
-    let registries = &case.policy.registries;
-    let violation = |field, image: &str| {
+    let callers =
+        pod.images().filter(|image| image.member.and_then(|it| case.helper(it)).is_none());
+    callers.filter_map(|image| registry(image.field, image.reference, case.policy)).collect()
+}
+
+pub fn registry(
+    field: String,
+    image: &str,
+    Policy { registries, .. }: &Policy,
+) -> Option<Violation> {
+    (!registries.allow(image)).then(|| {
         let message = format!("{} is not allowed; use an image from {registries}", quoted(image));
         Violation::new(Rule::Images, field, message).because_of(image)
-    };
-    let mut found = Vec::new();
-    for member in pod.members().filter(|member| case.helper(*member).is_none()) {
-        let image = member.container.image.as_deref().unwrap_or_default();
-        if !registries.allow(image) {
-            found.push(violation(member.field("image"), image));
-        }
-    }
-    for volume in pod.volumes() {
-        let image = volume.image.as_ref().map(|it| it.reference.as_deref().unwrap_or_default());
-        if let Some(image) = image.filter(|image| !registries.allow(image)) {
-            found.push(violation(volume_field(volume, "image.reference"), image));
-        }
-    }
-    found
+    })
 }
 
 #[cfg(test)]

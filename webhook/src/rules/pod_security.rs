@@ -1,5 +1,6 @@
 //! `pod-security`: Kubernetes' Pod Security Standards, and no credentials of the cluster's.
 
+mod annotations;
 mod baseline;
 mod credentials;
 mod frozen;
@@ -30,6 +31,7 @@ pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
         found = found.into_iter().map(|violation| violation.because_of(work)).collect();
     }
     found.extend(credentials::pull_secrets(pod, case));
+    found.extend(annotations::check(pod, case));
     found.extend(volumes::check(pod, case));
     for member in pod.members() {
         found.extend(of_container(pod, member, case));

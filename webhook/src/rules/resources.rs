@@ -4,7 +4,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ResourceRequirements;
-use sandgate_tenancy::policy::Quantity;
+use sandgate_tenancy::{Policy, policy::Quantity};
 
 use crate::{
     Rule, Violation,
@@ -63,41 +63,52 @@ pub fn check_growth(case: &Case) -> Vec<Violation> {
     [replicas(case), lifetime(case)].into_iter().flatten().collect()
 }
 
+/// Where an object says how many pods it may have.
+pub fn replicas_pointer(kind: Kind) -> Option<&'static str> {
+    match kind {
+        Kind::BatchSandbox => Some("/spec/replicas"),
+        Kind::Pool => Some("/spec/capacitySpec/poolMax"),
+        Kind::SandboxSnapshot | Kind::Pod => None,
+    }
+}
+
 fn replicas(case: &Case) -> Option<Violation> {
-    let ceiling = case.policy.max_replicas.0?;
-    let pointer = match case.object.kind {
-        Kind::BatchSandbox => "/spec/replicas",
-        Kind::Pool => "/spec/capacitySpec/poolMax",
-        Kind::SandboxSnapshot | Kind::Pod => return None,
-    };
+    let (ceiling, pointer) = (case.policy.max_replicas.0?, replicas_pointer(case.object.kind)?);
     let count = |object: Object| match object.json.pointer(pointer) {
         Some(count) if !count.is_null() => count.as_i64().unwrap_or(i64::MAX),
         _ => 1,
     };
     (count(case.object) > i64::from(ceiling).max(case.old.map_or(0, count))).then(|| {
-        let message = format!("is above the tenant's ceiling; set it to at most {ceiling}");
+        let message = format!("is above the tenant's `max_replicas`; set it to at most {ceiling}");
         Violation::new(Rule::Resources, pointer[1..].replace('/', "."), message)
     })
 }
 
-/// Counted from creation, or renewals would make the ceiling meaningless.
 fn lifetime(case: &Case) -> Option<Violation> {
-    let seconds = case.policy.max_lifetime_seconds.0;
-    let seconds = seconds.filter(|_| case.object.kind == Kind::BatchSandbox)?;
     let time = |object: Object, pointer| object.json.pointer(pointer)?.as_str()?.parse().ok();
     let end = |object| time(object, "/spec/expireTime").unwrap_or(Timestamp::MAX);
     let created = case.old.and_then(|old| time(old, "/metadata/creationTimestamp"));
-    let latest = created
-        .unwrap_or(case.context.now)
-        .checked_add(SignedDuration::from_secs(seconds.into()))
-        .ok()?;
-    let tolerated = latest.checked_add(CLOCK_SKEW).ok()?;
-    (end(case.object) > case.old.map_or(tolerated, end).max(tolerated)).then(|| {
-        let message = format!(
-            "is missing or more than {seconds} s after creation; set a timeout within that"
-        );
-        Violation::new(Rule::Resources, "spec.expireTime", message)
-    })
+    let grows = case.old.is_none_or(|old| end(case.object) > end(old));
+    outlives("spec.expireTime", created.unwrap_or(case.context.now), end(case.object), case.policy)
+        .filter(|_| grows && case.object.kind == Kind::BatchSandbox)
+}
+
+/// Counted from creation, or renewals would make the ceiling meaningless.
+pub fn outlives(
+    field: &str,
+    created: Timestamp,
+    end: Timestamp,
+    policy: &Policy,
+) -> Option<Violation> {
+    let seconds = policy.max_lifetime_seconds.0?;
+    (end.duration_since(created) > SignedDuration::from_secs(seconds.into()) + CLOCK_SKEW).then(
+        || {
+            let message = format!(
+                "is missing or more than {seconds} s after creation; set a timeout within that"
+            );
+            Violation::new(Rule::Resources, field, message)
+        },
+    )
 }
 
 /// The server works out `expireTime` on its own clock, and a timeout of exactly the ceiling is fine.
@@ -139,6 +150,13 @@ mod tests {
         expect("max_replicas = 3", create("ns-a", sized(4)), false);
         expect("max_replicas = 3", update("ns-a", sized(9), sized(5)), true);
         expect("max_replicas = 3", update("ns-a", sized(5), sized(9)), false);
+    }
+
+    #[test]
+    fn a_thousand_replicas_are_the_default_ceiling() {
+        let sized = |replicas| create("ns-a", json!({ "spec": { "replicas": replicas } }));
+        expect("", sized(1000), true);
+        expect("", sized(1001), false);
     }
 
     #[test]

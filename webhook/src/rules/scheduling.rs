@@ -1,9 +1,11 @@
-//! `scheduling`: a pod runs on the tenant's nodes, in its runtime, and evicts nobody.
+//! `scheduling`: a pod runs on the tenant's nodes, in its runtime, and keeps nobody out.
 //!
-//! Restricts `nodeName`, `priorityClassName`, `runtimeClassName`, `nodeSelector` and the required
-//! node affinity.
+//! Restricts `nodeName`, `priorityClassName`, `runtimeClassName`, `nodeSelector`, the required node
+//! affinity, the namespaces of pod affinity terms, `tolerations`, `schedulerName` and `resourceClaims`.
 
-use k8s_openapi::api::core::v1::{NodeSelectorTerm, PodSpec};
+use k8s_openapi::api::core::v1::{
+    NodeSelectorTerm, PodAffinityTerm, PodSpec, WeightedPodAffinityTerm,
+};
 use serde_json::json;
 
 use crate::{
@@ -16,7 +18,14 @@ use crate::{
 
 pub fn check(Pod { spec, .. }: &Pod, case: &Case) -> Vec<Violation> {
     let checks = [node_name, priority_class, runtime_class, node_selector, node_affinity];
-    checks.iter().filter_map(|check| check(spec, case)).collect()
+    let mut found: Vec<_> = checks.iter().filter_map(|check| check(spec, case)).collect();
+    found.extend(pod_affinity(spec, case));
+    found.extend(tolerations(spec, case));
+    // A caller cannot set these through a server, so they are from the operator's template.
+    if !case.server_vouches() {
+        found.extend([scheduler(spec, case), resource_claims(spec, case)].into_iter().flatten());
+    }
+    found
 }
 
 fn violation(field: &str, message: impl Into<String>) -> Violation {
@@ -80,6 +89,70 @@ fn node_affinity(spec: &PodSpec, case: &Case) -> Option<Violation> {
     })
 }
 
+/// The scheduler keeps other pods away from a pod's anti-affinity, too. And whether a pod is scheduled
+/// tells where the pods that it selects are.
+fn pod_affinity(spec: &PodSpec, case: &Case) -> Vec<Violation> {
+    let Some(affinity) = &spec.affinity else { return Vec::new() };
+    let reach = |field: &str,
+                 required: &Option<Vec<PodAffinityTerm>>,
+                 preferred: &Option<Vec<WeightedPodAffinityTerm>>| {
+        let terms =
+            items(required).iter().chain(items(preferred).iter().map(|it| &it.pod_affinity_term));
+        let is_beyond = |term: &&PodAffinityTerm| {
+            term.namespace_selector.is_some()
+                || items(&term.namespaces).iter().any(|it| it != case.namespace)
+        };
+        let beyond: Vec<_> = terms.filter(is_beyond).collect();
+        let message =
+            "reaches pods in other namespaces; remove `namespaces` and `namespaceSelector`";
+        (!beyond.is_empty()).then(|| violation(field, message).because_of(beyond))
+    };
+    let near = affinity.pod_affinity.as_ref().and_then(|it| {
+        reach(
+            "affinity.podAffinity",
+            &it.required_during_scheduling_ignored_during_execution,
+            &it.preferred_during_scheduling_ignored_during_execution,
+        )
+    });
+    let apart = affinity.pod_anti_affinity.as_ref().and_then(|it| {
+        reach(
+            "affinity.podAntiAffinity",
+            &it.required_during_scheduling_ignored_during_execution,
+            &it.preferred_during_scheduling_ignored_during_execution,
+        )
+    });
+    near.into_iter().chain(apart).collect()
+}
+
+fn tolerations(spec: &PodSpec, case: &Case) -> Vec<Violation> {
+    let may_tolerate = placement::may_tolerate(spec, case.policy);
+    let found = items(&spec.tolerations).iter().filter_map(|toleration| {
+        let what = match text(&toleration.key) {
+            None if case.policy.tolerations.is_any() => return None,
+            None => "tolerates every taint, the control plane's too".to_owned(),
+            Some(key) if case.server_vouches() || may_tolerate(key) => return None,
+            Some(key) => format!("{} is not among `tolerations`", quoted(key)),
+        };
+        Some(violation("tolerations", format!("{what}; remove it")).because_of(toleration))
+    });
+    found.collect()
+}
+
+/// Another scheduler need not honour affinities or taints, and may evict to make room.
+fn scheduler(spec: &PodSpec, case: &Case) -> Option<Violation> {
+    let name = text(&spec.scheduler_name).filter(|name| *name != "default-scheduler")?;
+    let message = format!("{} is not among `schedulers`; remove it", quoted(name));
+    (!case.policy.schedulers.contains(name)).then(|| violation("schedulerName", message))
+}
+
+/// A claimed device can be a network interface, or administrative access to one that others use.
+fn resource_claims(spec: &PodSpec, case: &Case) -> Option<Violation> {
+    let claims = items(&spec.resource_claims);
+    let message = "claims devices without `allow_resource_claims`; remove it";
+    (!claims.is_empty() && !case.policy.allow_resource_claims)
+        .then(|| violation("resourceClaims", message).because_of(claims))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -93,7 +166,41 @@ mod tests {
         let select = |tenant| json!({ "nodeSelector": { NODE_LABEL: tenant } });
         let priority = |class| json!({ "priorityClassName": class });
         let runtime = |class| json!({ "runtimeClassName": class });
+        let tolerate = |key| json!({ "tolerations": [{ "key": key, "operator": "Exists" }] });
+        let scheduler = |name| json!({ "schedulerName": name });
+        let apart = |mut term: serde_json::Value| {
+            term["topologyKey"] = json!("kubernetes.io/hostname");
+            let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": [term] });
+            json!({ "affinity": { "podAntiAffinity": required } })
+        };
+        let near = |namespace| {
+            let term = json!({ "weight": 1, "podAffinityTerm": { "namespaces": [namespace] } });
+            let preferred = json!({ "preferredDuringSchedulingIgnoredDuringExecution": [term] });
+            json!({ "affinity": { "podAffinity": preferred } })
+        };
+        let gpus = |count| {
+            let mut spec = tolerate("nvidia.com/gpu");
+            spec["containers"] =
+                json!([{ "resources": { "limits": { "nvidia.com/gpu": count } } }]);
+            spec
+        };
         for (policy, allowed, denied) in [
+            ("", apart(json!({})), apart(json!({ "namespaceSelector": {} }))),
+            (
+                "",
+                apart(json!({ "namespaces": ["ns-a"] })),
+                apart(json!({ "namespaces": ["ns-b"] })),
+            ),
+            ("", near("ns-a"), near("ns-b")),
+            (
+                "",
+                tolerate("node.kubernetes.io/not-ready"),
+                tolerate("node-role.kubernetes.io/control-plane"),
+            ),
+            ("tolerations = ['spot']", tolerate("spot"), tolerate("reserved")),
+            ("", gpus(1), gpus(0)),
+            ("", scheduler("default-scheduler"), scheduler("volcano")),
+            ("schedulers = ['volcano']", scheduler("volcano"), scheduler("other")),
             ("", json!({ "nodeName": "" }), json!({ "nodeName": "n" })),
             ("priority_classes = ['low']", priority("low"), priority("high")),
             ("priority_classes = ['*']", priority("high"), priority("system-node-critical")),
@@ -104,6 +211,17 @@ mod tests {
         ] {
             World::with(policy).expect(create("ns-a", pod(allowed)), &[]);
             World::with(policy).expect(create("ns-a", pod(denied)), &["[scheduling]"]);
+        }
+    }
+
+    #[test]
+    fn a_device_claim_needs_the_policy_and_a_patch_cannot_tolerate_everything() {
+        let world = World::with("allow_resource_claims = true\ntolerations = ['*']");
+        let claim = pod(json!({ "resourceClaims": [{ "name": "gpu", "resourceClaimName": "c" }] }));
+        let patch = json!({ "spec": { "tolerations": [{ "operator": "Exists" }] } });
+        for object in [claim, sharded(pod(json!({})), patch)] {
+            world.expect(create("ns-a", object.clone()), &[]);
+            world.expect(create("ns-b", object), &["[scheduling]"]);
         }
     }
 }

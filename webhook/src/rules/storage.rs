@@ -1,8 +1,10 @@
 //! `storage`: a pod reaches no storage that tenants share.
 //!
-//! Restricts each volume's type, `csi.driver`, and the class of an `ephemeral` volume's claim.
+//! Restricts each volume's type, `csi.driver`, and the class and choice of volume of an `ephemeral`
+//! volume's claim.
 
 use sandgate_tenancy::Policy;
+use serde_json::Value;
 
 use crate::{
     Rule, Violation,
@@ -30,7 +32,12 @@ pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
     let mut found = Vec::new();
     for volume in pod.volumes() {
         let types = volume.types();
-        let own: Vec<_> = types.filter_map(|name| source(volume, name, case.policy)).collect();
+        let mut own: Vec<_> = types.filter_map(|name| source(volume, name, case.policy)).collect();
+        let claim = &volume.json["ephemeral"]["volumeClaimTemplate"];
+        own.extend(chosen_volumes(claim).map(|field| {
+            let field = volume_field(volume, &format!("ephemeral.volumeClaimTemplate.{field}"));
+            Violation::new(Rule::Storage, field, "could name another tenant's volume; remove it")
+        }));
         if !own.is_empty() {
             let evidence = pod.use_of(volume);
             found.extend(own.into_iter().map(|violation| violation.because_of(evidence)));
@@ -62,6 +69,15 @@ fn source(volume: Volume, name: &str, policy: &Policy) -> Option<Violation> {
             (!policy.volume_types.contains(name)).then(|| violation(name, message.into()))
         }
     }
+}
+
+/// The fields with which a claim picks data that exists already, and need not be its namespace's.
+pub fn chosen_volumes(claim: &Value) -> impl Iterator<Item = &'static str> {
+    let fields = ["spec.volumeName", "spec.selector", "spec.dataSourceRef.namespace"];
+    fields.into_iter().filter(move |field| {
+        let value = field.split('.').fold(claim, |json, step| &json[step]);
+        !value.is_null() && value != ""
+    })
 }
 
 /// A claim with no class gets the cluster's default, which may not be on the list.
@@ -101,6 +117,26 @@ mod tests {
         let csi = json!({ "csi": { "driver": "one.example" } });
         expect("volume_types = ['csi']\ncsi_drivers = ['other.example']", csi.clone(), false);
         expect("csi_drivers = ['one.example']", csi, true);
+    }
+
+    #[test]
+    fn a_claim_picks_no_volume() {
+        for (spec, allowed) in [
+            (json!({ "dataSourceRef": { "kind": "VolumeSnapshot", "name": "own" } }), true),
+            (
+                json!({ "dataSourceRef": { "kind": "VolumeSnapshot", "name": "s", "namespace": "ns-b" } }),
+                false,
+            ),
+            (json!({ "selector": { "matchLabels": { "for": "b" } } }), false),
+            (json!({ "selector": {} }), false),
+            (json!({ "volumeName": "of-b" }), false),
+        ] {
+            expect(
+                "",
+                json!({ "ephemeral": { "volumeClaimTemplate": { "spec": spec } } }),
+                allowed,
+            );
+        }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! What is stamped into a template's pod spec.
 
+use std::collections::BTreeSet;
+
 use json_patch::{PatchOperation, RemoveOperation};
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, Toleration};
 use sandgate_tenancy::Tenant;
@@ -12,7 +14,8 @@ use crate::{
     case::Case,
     object::{Kind, Object},
     placement::{self, NODE_LABEL},
-    pod::items,
+    pod::{self, items},
+    rules::snapshots::images::may_be_cached_from_another,
 };
 
 const TERMS: &[&str] = &[
@@ -39,7 +42,7 @@ pub fn stamp(case: &Case, tenant: &Tenant) -> Vec<PatchOperation> {
             (runtime && (old.is_null() || old == "")).then(|| json!(policy.runtime_class))
         }),
         edit(case.object, TERMS, |old| confined(old, case, tenant)),
-        edit(case.object, &["tolerations"], |old| tolerant(old, case.dedicated_to()?.as_str())),
+        edit(case.object, &["tolerations"], |old| tolerations(old, case)),
     ];
     let injected =
         no_token && case.object.kind == Kind::Pod && spec["automountServiceAccountToken"].is_null();
@@ -47,7 +50,26 @@ pub fn stamp(case: &Case, tenant: &Tenant) -> Vec<PatchOperation> {
         .into_iter()
         .flatten()
         .chain(injected.then(|| without_token(spec)).into_iter().flatten())
+        .chain(pulled_anew(spec, case))
         .collect()
+}
+
+/// The controller resumes a sandbox from its snapshot's images, and leaves the pull policies alone.
+fn pulled_anew(spec: &Value, case: &Case) -> Vec<PatchOperation> {
+    let resumes = case.by_controller() && case.enforces(Rule::Snapshots);
+    let containers = spec["containers"].as_array().filter(|_| resumes).into_iter().flatten();
+    let cached = containers.enumerate().filter(|(_, container)| {
+        container["image"].as_str().is_some_and(may_be_cached_from_another)
+            && container["imagePullPolicy"] != "Always"
+    });
+    let always = |(index, _): (usize, _)| {
+        let index = index.to_string();
+        let path =
+            [case.object.template_path(), &["spec", "containers", &index, "imagePullPolicy"]]
+                .concat();
+        add(&path, path.len() - 1, json!("Always"))
+    };
+    cached.map(always).collect()
 }
 
 /// The API server has mounted the token in a Pod before any webhook sees it.
@@ -106,16 +128,29 @@ fn confined(old: &Value, case: &Case, tenant: &Tenant) -> Option<Value> {
     (new != *old).then_some(new)
 }
 
-/// Dedicated nodes usually have a taint like their label, to keep the cluster's other pods away.
-fn tolerant(old: &Value, tenant: &str) -> Option<Value> {
-    let wanted = Toleration {
-        key: Some(NODE_LABEL.into()),
-        value: Some(tenant.into()),
-        ..Toleration::default()
-    };
+fn tolerations(old: &Value, case: &Case) -> Option<Value> {
     let present = Option::<Vec<Toleration>>::deserialize(old).ok()?.unwrap_or_default();
-    let kept = old.as_array().into_iter().flatten().cloned();
-    (!present.contains(&wanted)).then(|| kept.chain([json!(wanted)]).collect())
+    let narrows = case.enforces(Rule::Scheduling) && !case.policy.tolerations.is_any();
+    let (every, mut new): (Vec<_>, Vec<_>) =
+        present.iter().cloned().partition(|it| narrows && pod::text(&it.key).is_none());
+    // There are three effects, so more than four of these can only repeat each other.
+    if !every.is_empty() && every.len() <= 4 {
+        let pod = pod::template(case.object)?.ok()?;
+        let keys = case.policy.tolerations.exact().chain(placement::extended_resources(&pod.spec));
+        for key in keys.collect::<BTreeSet<_>>() {
+            new.extend(every.iter().map(|it| Toleration { key: Some(key.into()), ..it.clone() }));
+        }
+    } else {
+        new = present.clone();
+    }
+    // Dedicated nodes usually have a taint like their label, to keep the cluster's other pods away.
+    let dedicated = case.dedicated_to().map(|tenant| Toleration {
+        key: Some(NODE_LABEL.into()),
+        value: Some(tenant.to_string()),
+        ..Toleration::default()
+    });
+    new.extend(dedicated.filter(|wanted| !present.contains(wanted)));
+    (new != present).then(|| json!(new))
 }
 
 #[cfg(test)]
@@ -154,6 +189,26 @@ mod tests {
             {},
         ]);
         assert_eq!(stamped("", affinity(written))["affinity"], affinity(expected)["affinity"]);
+    }
+
+    #[test]
+    fn a_toleration_of_every_taint_is_narrowed() {
+        let every = json!({ "operator": "Exists", "effect": "NoSchedule" });
+        let of = |key| json!({ "key": key, "operator": "Exists", "effect": "NoSchedule" });
+        let narrowed = |policy, gpus| {
+            let main = json!({ "resources": { "limits": { "nvidia.com/gpu": gpus } } });
+            stamped(policy, json!({ "tolerations": [every], "containers": [main] }))["tolerations"]
+                .take()
+        };
+        assert_eq!(narrowed("", 0), json!([]));
+        assert_eq!(narrowed("", 1), json!([of("nvidia.com/gpu")]));
+        assert_eq!(narrowed("tolerations = ['spot', 'team-*']", 0), json!([of("spot")]));
+        assert_eq!(
+            narrowed("dedicated_nodes = true", 0),
+            json!([{ "key": NODE_LABEL, "value": "a" }])
+        );
+        assert_eq!(narrowed("tolerations = ['*']", 0), json!([every]));
+        assert_eq!(narrowed("warn = ['scheduling']", 0), json!([every]));
     }
 
     #[test]

@@ -1,0 +1,165 @@
+//! `snapshots`: no tenant runs, overwrites or shares another's snapshot image.
+//!
+//! The controller pushes all snapshots to one registry, as `<sandbox>-<container>:snap-…`, and the name
+//! says nothing of the namespace. So only a sandbox whose name no other namespace can have may be
+//! paused or snapshotted, and [`images`] lets a pod run only its own namespace's snapshots.
+//!
+//! Restricts a sandbox's `metadata.name` and `spec.pause`, a snapshot's `metadata.name` and
+//! `spec.sandboxName`, and the pod label by which the controller finds what to commit.
+
+pub mod images;
+
+use super::duplicate_id::id_in_name;
+use crate::{
+    Rule, Violation,
+    case::Case,
+    object::Kind,
+    pod::{self, OVERRIDES_FIELD, Pod},
+    violation::quoted,
+};
+
+const SANDBOX_LABEL: &str = "batch-sandbox.sandbox.opensandbox.io/name";
+
+/// Who may give a name. These are about the writer, and a stored object does not break them.
+pub fn check_write(case: &Case) -> Vec<Violation> {
+    let name = case.object.json["metadata"]["name"].as_str().unwrap_or_default();
+    let source = &case.object.json["spec"]["sandboxName"];
+    let found = match (case.object.kind, case.old) {
+        _ if case.is_unmanaged() || case.by_controller() => None,
+        // Or a deleted sandbox's id could be taken, and with it the names of its images. An
+        // administrator restores backups.
+        (Kind::BatchSandbox, None) => {
+            let is_taken =
+                id_in_name(name).is_some() && !case.by_server() && !case.by_administrator();
+            let message = "has the form of a server's id, which only the users in `[webhook] \
+                           servers` may give; choose another";
+            is_taken.then(|| violation("metadata.name", message))
+        }
+        // Resuming takes every container's image from the snapshot of that name, a sidecar's too.
+        (Kind::SandboxSnapshot, None) => name.ends_with("-pause").then(|| {
+            let message = "ends in `-pause`, which is for the controller's own; choose another";
+            violation("metadata.name", message)
+        }),
+        (Kind::SandboxSnapshot, Some(old)) => (old.json["spec"]["sandboxName"] != *source)
+            .then(|| violation("spec.sandboxName", "cannot change; make a new snapshot")),
+        _ => None,
+    };
+    Vec::from_iter(found)
+}
+
+pub fn check(case: &Case) -> Vec<Violation> {
+    if case.is_unmanaged() {
+        return Vec::new();
+    }
+    let (spec, name) = (&case.object.json["spec"], &case.object.json["metadata"]["name"]);
+    let committed = match case.object.kind {
+        Kind::BatchSandbox if spec["pause"] == true => source("spec.pause", name.as_str(), case),
+        Kind::SandboxSnapshot => source("spec.sandboxName", spec["sandboxName"].as_str(), case),
+        _ => None,
+    };
+    let overrides = pod::label_overrides(case.object).unwrap_or_default();
+    let relabelled = overrides.get(SANDBOX_LABEL).map(|to| impostor(OVERRIDES_FIELD.into(), to));
+    committed.into_iter().chain(relabelled).collect()
+}
+
+/// The controller overwrites the label on a BatchSandbox's own pods.
+pub fn check_pod(pod: &Pod, case: &Case) -> Vec<Violation> {
+    let label = pod.label(SANDBOX_LABEL).filter(|_| case.object.kind != Kind::BatchSandbox);
+    let labelled = label.map(|name| impostor(format!("metadata.labels[{SANDBOX_LABEL}]"), name));
+    labelled.into_iter().chain(images::check(pod, case)).collect()
+}
+
+/// Neither a namespace's name, an id nor a container's name has a dot, so these names cannot meet.
+fn source(field: &str, sandbox: Option<&str>, case: &Case) -> Option<Violation> {
+    let (sandbox, namespace) = (sandbox.unwrap_or_default(), case.namespace);
+    let is_own = sandbox.split_once('.').is_some_and(|(prefix, _)| prefix == namespace);
+    (!is_own && id_in_name(sandbox).is_none()).then(|| {
+        let message = format!(
+            "would push an image named after the sandbox {}, a name that other tenants can have \
+             too; use a sandbox that a server made, or one whose name starts with \"{namespace}.\"",
+            quoted(sandbox)
+        );
+        violation(field, message)
+    })
+}
+
+fn impostor(field: String, name: impl serde::Serialize) -> Violation {
+    let message = "would let this pod stand in for a sandbox's own in a snapshot; leave the label \
+                   batch-sandbox.sandbox.opensandbox.io/name to the controller";
+    violation(field, message).because_of(name)
+}
+
+fn violation(field: impl Into<String>, message: impl Into<String>) -> Violation {
+    Violation::new(Rule::Snapshots, field, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Request, testing::*};
+
+    const ID: &str = "0d1f3b5e-7a19-4c2b-8e4d-6f8091a2b3c4";
+
+    fn snapshot(name: &str, sandbox: &str) -> Request {
+        let object = json!({ "metadata": { "name": name }, "spec": { "sandboxName": sandbox } });
+        of_kind("SandboxSnapshot", create("ns-a", object))
+    }
+
+    #[test]
+    fn only_a_name_that_no_other_namespace_can_have_is_committed() {
+        let world = World::default();
+        for (name, allowed) in [
+            (ID, true),
+            ("ns-a.dev", true),
+            ("dev", false),
+            ("ns-b.dev", false),
+            ("ns-a-dev", false),
+            // With the container `7a19-…-sandbox`, this has the image name of the sandbox `ID`.
+            ("0d1f3b5e", false),
+        ] {
+            let expected: &[_] = if allowed { &[] } else { &["[snapshots] spec."] };
+            let sandbox =
+                |pause| json!({ "metadata": { "name": name }, "spec": { "pause": pause } });
+            world.expect(by(SERVER, update("ns-a", sandbox(false), sandbox(true))), expected);
+            world.expect(snapshot("s", name), expected);
+            world.expect(by(CONTROLLER, snapshot("s-pause", name)), expected);
+            // One that was paused before the rule can be resumed.
+            world.expect(update("ns-a", sandbox(true), sandbox(false)), &[]);
+        }
+    }
+
+    #[test]
+    fn ids_are_the_servers_to_give_and_pause_snapshots_the_controllers() {
+        let world = World::default();
+        for name in [ID.to_owned(), format!("sandbox-{ID}")] {
+            let mut named = create("ns-a", json!({ "metadata": { "name": name } }));
+            world.expect(named.clone(), &["[snapshots] metadata.name"]);
+            world.expect(by(SERVER, named.clone()), &[]);
+            named.user_info.groups.push("system:masters".into());
+            world.expect(named, &[]);
+        }
+        let pause = snapshot(&format!("{ID}-pause"), ID);
+        world.expect(by(CONTROLLER, pause.clone()), &[]);
+        world.expect(by(SERVER, pause.clone()), &["[snapshots] metadata.name"]);
+        world.expect(pause, &["[snapshots] metadata.name"]);
+
+        let of = |sandbox| json!({ "spec": { "sandboxName": sandbox } });
+        let retarget = of_kind("SandboxSnapshot", update("ns-a", of(ID), of("ns-a.mine")));
+        world.expect(retarget, &["[snapshots] spec.sandboxName: cannot change"]);
+    }
+
+    #[test]
+    fn no_other_pod_passes_for_a_sandboxs_own() {
+        let world = World::default();
+        let mut labelled = pod(json!({}));
+        labelled["spec"]["template"]["metadata"] = json!({ "labels": { SANDBOX_LABEL: ID } });
+        world.expect(create("ns-a", labelled.clone()), &[]);
+        world.expect(of_kind("Pool", create("ns-a", labelled)), &["[snapshots] spec.template"]);
+        let overrides = json!({ SANDBOX_LABEL: ID }).to_string();
+        let annotations = json!({ "sandbox.opensandbox.io/pod-label-overrides": overrides });
+        let overridden = json!({ "metadata": { "annotations": annotations } });
+        world.expect(by(SERVER, create("ns-a", overridden)), &["[snapshots] metadata.annotations"]);
+    }
+}
