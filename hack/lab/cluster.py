@@ -1,4 +1,4 @@
-"""etcd and kube-apiserver, with OpenSandbox's kinds. There is no kubelet, so no pod runs."""
+"""etcd and kube-apiserver, with OpenSandbox's kinds. No pod runs without `Workloads`."""
 
 import json
 import random
@@ -10,22 +10,33 @@ from typing import Any
 
 import httpx
 
+from . import crds, rights
+from .crds import GROUP as GROUP
+from .crds import PLURALS as PLURALS
 from .pki import Pki
 from .process import Process, eventually, free_port
 
-GROUP = "sandbox.opensandbox.io"
 API = f"/apis/{GROUP}/v1alpha1"
-PLURALS = {"BatchSandbox": "batchsandboxes", "Pool": "pools", "SandboxSnapshot": "sandboxsnapshots"}
 USERS = {
     "admin": "admin",
-    "server": "system:serviceaccount:opensandbox-system:opensandbox-server",
-    "controller": "system:serviceaccount:opensandbox-system:opensandbox-controller-manager",
+    "server": f"system:serviceaccount:{rights.NAMESPACE}:{rights.SERVER}",
+    "controller": f"system:serviceaccount:{rights.NAMESPACE}:{rights.CONTROLLER}",
+    "kubelet": f"system:node:{rights.NODE}",
+    "collector": "system:serviceaccount:kube-system:generic-garbage-collector",
 }
 
 
+def _groups(user: str) -> str:
+    if user.startswith("system:serviceaccount:"):
+        return f"system:serviceaccounts,system:serviceaccounts:{user.split(':')[2]}"
+    return "system:nodes" if user.startswith("system:node:") else "system:masters"
+
+
 class Cluster(ExitStack):
-    def __init__(self, directory: Path, pki: Pki, managed: bool = False) -> None:
-        """`managed` adds kube-controller-manager."""
+    def __init__(
+        self, directory: Path, pki: Pki, managed: bool = False, templates: bool = False
+    ) -> None:
+        """`managed` is for kube-controller-manager. `templates` defines SandboxTemplate."""
         super().__init__()
         self.managed = managed
         self.directory, self.pki = directory, pki
@@ -35,7 +46,7 @@ class Cluster(ExitStack):
         self.url = f"https://127.0.0.1:{self.port}"
         self.tokens = {role: secrets.token_hex(16) for role in USERS}
         (directory / "tokens.csv").write_text(
-            "".join(f"{self.tokens[r]},{user},{r},system:masters\n" for r, user in USERS.items())
+            "".join(f'{self.tokens[r]},{user},{r},"{_groups(user)}"\n' for r, user in USERS.items())
         )
         headers = {"Authorization": f"Bearer {self.tokens['admin']}"}
         self.http = self.enter_context(
@@ -45,8 +56,9 @@ class Cluster(ExitStack):
         )
         self.etcd = self._start_etcd()
         self.start_api_server()
-        for kind, plural in PLURALS.items():
-            self.define(GROUP, "v1alpha1", kind, plural)
+        for grant in (*rights.objects(), *rights.node_objects()):
+            self.create(f"/apis/{grant['apiVersion']}/{grant['kind'].lower()}s", grant)
+        self._install(*crds.definitions(), *([crds.sandbox_template()] if templates else []))
 
     def start_controller_manager(self) -> None:
         """It finds new kinds only every few minutes, so define them first."""
@@ -115,21 +127,17 @@ class Cluster(ExitStack):
         self.api_server.wait_until(lambda: self.http.get("/readyz").is_success)
 
     def define(self, group: str, version_name: str, kind: str, plural: str) -> None:
-        anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        version = {
-            "name": version_name,
-            "served": True,
-            "storage": True,
-            "subresources": {"status": {}},
-            "schema": {"openAPIV3Schema": anything},
-        }
-        names = {"kind": kind, "plural": plural}
-        spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
-        self.create(
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-            {"metadata": {"name": f"{plural}.{group}"}, "spec": spec},
-        )
-        eventually(lambda: self.http.get(f"/apis/{group}/{version_name}/{plural}").is_success)
+        """Adds a kind that takes any fields."""
+        self._install(crds.definition(group, version_name, kind, plural))
+
+    def _install(self, *definitions: dict[str, Any]) -> None:
+        for definition in definitions:
+            self.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+        paths = [
+            f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
+            for spec in (definition["spec"] for definition in definitions)
+        ]
+        eventually(lambda: all(self.http.get(path).is_success for path in paths))
 
     def create(self, collection: str, body: dict[str, Any]) -> Any:
         response = self.http.post(collection, json=body)

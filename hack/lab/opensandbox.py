@@ -3,7 +3,7 @@
 import importlib.metadata
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,9 @@ class Server(Process):
         namespace: str = "opensandbox",
         template: Path | None = None,
         under: Sequence[str] = (),
+        tables: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
+        """`tables` are merged into those of its configuration."""
         self.port = port or free_port()
         self.url = f"http://{host}:{self.port}"
         home = directory / f"server-{host}-{self.port}"
@@ -73,6 +75,8 @@ class Server(Process):
             config["server"]["api_key"] = api_key
         else:
             env["OPENSANDBOX_INSECURE_SERVER"] = "YES"
+        for table, values in (tables or {}).items():
+            config[table] = {**config.get(table, {}), **values}
         (home / "config.toml").write_text(tomli_w.dumps(config))
         main = "from opensandbox_server.cli import main; main()"
         command = [*under, sys.executable, "-c", main, "--config", "config.toml"]
