@@ -27,6 +27,8 @@ def stack(tmp_path_factory, own_port):
     tenants += [tenant(name, policy=policy) for name, policy in POLICIES.items()]
     with Stack(tmp_path_factory.mktemp("stack"), tenants, unmanaged_namespaces=["legacy"]) as stack:
         stack.cluster.add_namespaces("legacy", "nobody")
+        kata = {"metadata": {"name": POLICIES["tight"]["runtime_class"]}, "handler": "kata"}
+        stack.cluster.create("/apis/node.k8s.io/v1/runtimeclasses", kata)
         yield stack
         # Whatever the tests did, no key may have reached a log.
         logs = stack.sandgate.log.read_text() + stack.sandgate.audit_file.read_text()
@@ -71,14 +73,20 @@ def sandbox(a):
 
 
 @pytest.fixture(scope="session")
+def address(stack, sandbox):
+    """That of its pod."""
+    return stack.kubelet.address("ns-a", sandbox)
+
+
+@pytest.fixture(scope="session")
 def proxy(sandbox):
     return f"/v1/sandboxes/{sandbox}/proxy/44772"
 
 
 @pytest.fixture
-def app(stack, sandbox):
+def app(sandbox, address):
     """A socket that listens in a's sandbox, and the path to it."""
-    with socket.create_server((stack.pod.address, 0)) as listener:
+    with socket.create_server((address, 0)) as listener:
         listener.settimeout(10)
         yield listener, f"/v1/sandboxes/{sandbox}/proxy/{listener.getsockname()[1]}/"
 

@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 import httpx
 from websockets.sync.client import connect as websocket
 
-from lab.cluster import API, GROUP, PLURALS
+from lab.cluster import API, GROUP, PLURALS, USERS
+from lab.kube import IGNORE
 from lab.sandgate import KEY_HEADER
 
 LABEL = "opensandbox.io/tenant"
@@ -44,6 +45,8 @@ KEYS = {name: f"secret-key-of-{name}" for name in [*"abcd", *POLICIES]}
 OWN_KEY = "secret-key-of-the-server-of-c"
 ROLES = ["view", "edit", "admin"]
 CAPACITY = {"bufferMax": 1, "bufferMin": 0, "poolMax": 2, "poolMin": 0}
+# Annotations that keep the stand-in controller away from an object.
+UNDISTURBED = {IGNORE: "true"}
 CREATE = {
     "image": {"uri": "python:3.11"},
     "entrypoint": ["sleep", "600"],
@@ -103,7 +106,9 @@ def within(minutes):
 
 
 def acting_as(user):
-    """Headers for a request by `user`, with every permission."""
+    """Headers for a request by `user`, with every permission unless it has rights of its own."""
+    if user in USERS.values() and user != USERS["admin"]:
+        return {"Impersonate-User": user}
     return {"Impersonate-User": user, "Impersonate-Group": "system:masters"}
 
 
@@ -113,6 +118,8 @@ def manifest(name, label=None, template_label=None, kind="BatchSandbox", **metad
 
     pod = {"containers": [{"name": "main", "image": "python:3.11"}]}
     spec = {"template": {"metadata": labelled(template_label), "spec": pod}}
+    if kind == "Pool":
+        spec["capacitySpec"] = dict(CAPACITY)
     return {
         "apiVersion": f"{GROUP}/v1alpha1",
         "kind": kind,
@@ -128,14 +135,6 @@ def collection(namespace, kind="BatchSandbox"):
 def merge(cluster, path, patch, **options):
     headers = {"Content-Type": "application/merge-patch+json", **options.pop("headers", {})}
     return cluster.http.patch(path, headers=headers, json=patch, **options)
-
-
-def run_pod(cluster, tenant, sandbox):
-    """The server pauses or snapshots only a sandbox whose Pod it finds running."""
-    stored = cluster.http.get(f"{collection(f'ns-{tenant}')}/{sandbox}").json()
-    pods, name = f"/api/v1/namespaces/ns-{tenant}/pods", f"{sandbox}-0"
-    cluster.create(pods, stored["spec"]["template"] | {"metadata": {"name": name}})
-    merge(cluster, f"{pods}/{name}/status", {"status": {"phase": "Running"}}).raise_for_status()
 
 
 def shout(sandgate, proxy, name="a", **options):
@@ -175,9 +174,9 @@ class FaultyServer(ThreadingHTTPServer):
     It passes the gateway's key check. `behave` answers every other request.
     """
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), FaultyHandler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, address="127.0.0.1"):
+        super().__init__((address, 0), FaultyHandler)
+        self.url = f"http://{address}:{self.server_port}"
         self.requests = []
         self.open_proxy = False
         self.early = b""  # Sent before the body is read.

@@ -13,13 +13,16 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect as websocket
 
 from lab.cluster import USERS
+from lab.controller.names import ENDPOINTS
+from lab.kubelet import POD_CIDR, add_running_pod
 from lab.opensandbox import sdk_config
 from lab.process import eventually, free_port
 from lab.sandgate import KEY_HEADER, Sandgate, run, write_tenants
-from lab.standin import ENDPOINTS
 from support import (
     KEYS,
     LABEL,
+    UNDISTURBED,
+    FaultyServer,
     acting_as,
     client,
     collection,
@@ -37,9 +40,9 @@ from support import (
 
 TOKEN = "OpenSandbox-Secure-Access"
 SECURED = {"opensandbox.io/secure-access-token": "right"}
-# The stand-in pods are inside, and OUTSIDE is not.
-RANGE, OUTSIDE = "127.0.0.0/16", "127.1.0.1"
-DIRECT = {"sandbox_traffic": "direct", "pod_cidrs": [RANGE]}
+# Loopback too, but not in the range of the pods.
+OUTSIDE = "127.1.0.1"
+DIRECT = {"sandbox_traffic": "direct", "pod_cidrs": [POD_CIDR]}
 
 
 @pytest.fixture(scope="module")
@@ -173,15 +176,15 @@ def test_only_the_callers_namespace_is_searched(stack, direct, proxy, sandbox, h
 def test_address_outside_the_ranges_is_never_dialled(stack, direct, a, http, faulty):
     id = create(a)
     port = faulty.server_port
-    for address, expected in (
-        ("127.0.0.1", 200),
-        (OUTSIDE, 502),
-        ("127.0.0.1", 200),
-        ("localhost", 502),
-    ):
-        annotate(stack, id, {ENDPOINTS: json.dumps([address])})
-        answer = http.get(f"/v1/sandboxes/{id}/proxy/{port}/")
-        assert answer.status_code == expected
+
+    def call(annotations):
+        annotate(stack, id, annotations)
+        return http.get(f"/v1/sandboxes/{id}/proxy/{port}/")
+
+    for address, expected in (("127.0.0.1", 200), (OUTSIDE, 502), ("127.0.0.1", 200)):
+        stack.kubelet.move("ns-a", id, address, serve=False)
+        assert call({}).status_code == expected
+    answer = call(UNDISTURBED | {ENDPOINTS: '["localhost"]'})
     assert refusal(answer) == (502, "ADDRESS_NOT_ALLOWED") and len(faulty.requests) == 2
     eventually(lambda: len(direct.records(name=id, rules=["pod-range"])) == 2)
 
@@ -189,10 +192,11 @@ def test_address_outside_the_ranges_is_never_dialled(stack, direct, a, http, fau
 def test_server_gets_what_only_it_can_answer(stack, direct, a, http):
     renewing = create(a, extensions={"access.renew.extend.seconds": "600"})
     idling = annotate(stack, create(a), {"sandbox.opensandbox.io/idle-policy": "{}"})
-    paused = annotate(stack, create(a), {ENDPOINTS: "[]"})
+    paused = annotate(stack, create(a), UNDISTURBED | {ENDPOINTS: "[]"})
     # With no id label, it is not in the watch.
     stack.cluster.create(collection("ns-a"), manifest("by-hand"))
-    unseen = annotate(stack, "by-hand", {ENDPOINTS: json.dumps([stack.pod.address])})
+    stack.kubelet.pod("ns-a", "by-hand")
+    unseen = annotate(stack, "by-hand", {})
     for path, reason, status in (
         (f"/v1/sandboxes/{renewing}/proxy/44772", "lifecycle", 200),
         (idling, "lifecycle", 200),
@@ -209,7 +213,6 @@ def test_deleted_sandbox_is_no_longer_reached(stack, direct, a, http):
     assert went_direct(direct, http.get(proxy))
     a.delete(f"/v1/sandboxes/{id}").raise_for_status()
     eventually(lambda: not went_direct(direct, http.get(proxy)), 1)
-    merge(stack.cluster, f"{collection('ns-a')}/{id}", {"metadata": {"finalizers": None}})
     eventually(lambda: http.get(proxy).status_code == 404, 5)
 
 
@@ -219,7 +222,8 @@ def test_stale_watch_hands_over_until_it_has_caught_up(
 ):
     cluster, id = fresh_cluster, str(uuid.uuid4())
     labels, at = {"opensandbox.io/id": id, LABEL: "a"}, {ENDPOINTS: '["127.0.0.1"]'}
-    cluster.create(collection("ns-a"), manifest(id, labels=labels, annotations=at))
+    stored = cluster.create(collection("ns-a"), manifest(id, labels=labels, annotations=at))
+    add_running_pod(cluster, stored, "127.0.0.1")
     kubernetes = {"kubeconfig": str(cluster.kubeconfig())}
     sandgate = start(gateway=DIRECT, upstream={"url": faulty.url}, kubernetes=kubernetes)
     a = cleanup(client(sandgate, "a"))
@@ -264,20 +268,31 @@ def test_sdk_streams_and_revocation(direct, http, proxy):
     eventually(lambda: http.get(proxy).is_success)
 
 
+@pytest.fixture(scope="module")
+def mocked(stack, a):
+    """The id of a sandbox for a mock to play."""
+    annotate(stack, id := create(a), {})
+    return id
+
+
 @pytest.fixture
-def path(stack, a, faulty):
-    """To a sandbox that the mock plays."""
-    annotate(stack, id := create(a), {ENDPOINTS: '["127.0.0.1"]'})
-    return f"/v1/sandboxes/{id}/proxy/{faulty.server_port}/"
+def mock(stack, mocked, cleanup):
+    """It listens at that sandbox's address."""
+    return cleanup(FaultyServer(stack.kubelet.address("ns-a", mocked)))
+
+
+@pytest.fixture
+def path(mocked, mock):
+    return f"/v1/sandboxes/{mocked}/proxy/{mock.server_port}/"
 
 
 def raw(data):
     return lambda request: (request.wfile.write(data), request.hang_up())
 
 
-def test_upload_arrives_whole_after_an_early_answer(direct, faulty, path):
+def test_upload_arrives_whole_after_an_early_answer(direct, mock, path):
     sizes = []
-    faulty.behave = lambda request: sizes.append(len(request.body))
+    mock.behave = lambda request: sizes.append(len(request.body))
     for size in (2000, 20_000_000):
         for framing in (
             "Content-Length: 0\r\n\r\n",
@@ -285,7 +300,7 @@ def test_upload_arrives_whole_after_an_early_answer(direct, faulty, path):
             "Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
             "Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nX-Trailer: 1\r\n\r\n",
         ):
-            faulty.early = f"HTTP/1.1 202 Accepted\r\n{framing}".encode()
+            mock.early = f"HTTP/1.1 202 Accepted\r\n{framing}".encode()
             with connect(direct.urls["gateway"]) as connection:
                 lines = f"Content-Length: {size}", "Connection: close"
                 connection.sendall(head(path, *lines, method="PUT") + bytes(1000))
@@ -296,7 +311,7 @@ def test_upload_arrives_whole_after_an_early_answer(direct, faulty, path):
             assert eventually(lambda: sizes and [sizes.pop()]) == [size]
 
 
-def test_upload_goes_on_while_an_early_answer_waits_for_its_caller(http, faulty, path):
+def test_upload_goes_on_while_an_early_answer_waits_for_its_caller(http, mock, path):
     size = 24 << 20
 
     def both_at_once(request):
@@ -307,13 +322,13 @@ def test_upload_goes_on_while_an_early_answer_waits_for_its_caller(http, faulty,
                 pass
         request.hang_up()
 
-    faulty.behave = both_at_once
+    mock.behave = both_at_once
     # httpx reads only after it has sent.
     assert len(http.post(path, content=iter([bytes(size)]), timeout=20).content) == size
 
 
-def test_upload_that_breaks_after_an_early_answer_is_no_success(direct, faulty, path):
-    faulty.early, faulty.behave = b"HTTP/1.1 204 No Content\r\n\r\n", lambda _: time.sleep(5)
+def test_upload_that_breaks_after_an_early_answer_is_no_success(direct, mock, path):
+    mock.early, mock.behave = b"HTTP/1.1 204 No Content\r\n\r\n", lambda _: time.sleep(5)
     with connect(direct.urls["gateway"]) as connection:
         connection.sendall(head(path, "Transfer-Encoding: chunked", method="PUT") + b"1\r\nx\r\n")
         time.sleep(0.5)
@@ -321,9 +336,9 @@ def test_upload_that_breaks_after_an_early_answer_is_no_success(direct, faulty, 
         assert read_all(connection).startswith("HTTP/1.1 400")
 
 
-def test_answer_that_breaks_off_arrives_as_far_as_it_came(direct, faulty, path):
+def test_answer_that_breaks_off_arrives_as_far_as_it_came(direct, mock, path):
     for framing in (b"Content-Length: 20\r\n\r\n", b"Transfer-Encoding: chunked\r\n\r\n4\r\n"):
-        faulty.behave = raw(b"HTTP/1.1 200 OK\r\n" + framing + b"last")
+        mock.behave = raw(b"HTTP/1.1 200 OK\r\n" + framing + b"last")
         assert all(exchange(direct, head(path)).rstrip().endswith("last") for _ in range(8))
 
 
@@ -335,8 +350,8 @@ def test_answer_that_breaks_off_arrives_as_far_as_it_came(direct, faulty, path):
         b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
     ],
 )
-def test_answer_framed_twice_reaches_the_caller_framed_once(direct, faulty, path, framed):
-    faulty.behave = raw(b"HTTP/1.1 200 OK\r\n" + framed)
+def test_answer_framed_twice_reaches_the_caller_framed_once(direct, mock, path, framed):
+    mock.behave = raw(b"HTTP/1.1 200 OK\r\n" + framed)
     answer = exchange(direct, head(path, "Connection: close"))
     framing = re.findall(r"(?i)(?:content-length|transfer-encoding): (.*)\r", answer)
     assert (framing, answer.split("\r\n\r\n", 1)[1]) in [
@@ -345,17 +360,17 @@ def test_answer_framed_twice_reaches_the_caller_framed_once(direct, faulty, path
     ]
 
 
-def test_get_is_repeated_only_on_a_reused_connection(direct, http, faulty, path):
-    faulty.behave = raw(b"")
-    assert (http.get(path).status_code, len(faulty.requests)) == (502, 1)
-    faulty.behave = lambda request: request.hang_up() if request.served else request.answer(200)
-    assert ([http.get(path).status_code for _ in range(2)], len(faulty.requests)) == ([200] * 2, 4)
+def test_get_is_repeated_only_on_a_reused_connection(direct, http, mock, path):
+    mock.behave = raw(b"")
+    assert (http.get(path).status_code, len(mock.requests)) == (502, 1)
+    mock.behave = lambda request: request.hang_up() if request.served else request.answer(200)
+    assert ([http.get(path).status_code for _ in range(2)], len(mock.requests)) == ([200] * 2, 4)
     http.get(path)
-    faulty.behave, before = raw(b""), len(faulty.requests)
-    assert (outcome(direct, path, {}), len(faulty.requests)) == (1011, before + 1)
+    mock.behave, before = raw(b""), len(mock.requests)
+    assert (outcome(direct, path, {}), len(mock.requests)) == (1011, before + 1)
 
 
-def test_sandbox_that_misbehaves_gets_a_502_and_no_write_twice(http, faulty, path):
+def test_sandbox_that_misbehaves_gets_a_502_and_no_write_twice(http, mock, path):
     for data in (
         b"",
         b"nonsense\r\n\r\n",
@@ -363,9 +378,9 @@ def test_sandbox_that_misbehaves_gets_a_502_and_no_write_twice(http, faulty, pat
         b"HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n",
         b"HTTP/1.1 200 OK\r\nX: " + b"x" * (1 << 20),
     ):
-        faulty.behave, before = raw(data), len(faulty.requests)
+        mock.behave, before = raw(data), len(mock.requests)
         assert refusal(http.post(path, content=b"x")) == (502, "BACKEND_RESPONSE_FAILED")
-        assert len(faulty.requests) == before + 1
+        assert len(mock.requests) == before + 1
 
 
 @pytest.mark.parametrize(

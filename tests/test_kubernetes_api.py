@@ -14,10 +14,12 @@ from support import (
     CAPACITY,
     LABEL,
     ROLES,
+    UNDISTURBED,
     collection,
     create,
     denial,
     manifest,
+    merge,
     refusal,
     rules,
     with_pod,
@@ -57,7 +59,7 @@ def test_kubectl_gets_applies_watches_and_deletes(stack, cluster, kubectl, tmp_p
             [*kubectl.command("a-edit"), "get", "batchsandboxes", "-A", "-w"], tmp_path / "watch"
         )
     )
-    written = manifest("via-k8s")
+    written = manifest("via-k8s", annotations=UNDISTURBED)
     written["metadata"]["namespace"] = "opensandbox"
     for replicas, how in enumerate(([], [], ["--server-side", "--force-conflicts"])):
         do("apply", *how, "-f-", stdin=written | {"spec": written["spec"] | {"replicas": replicas}})
@@ -210,18 +212,13 @@ def test_bodies_and_headers_cannot_choose_a_namespace_or_a_user(stack, holding):
 def test_view_gets_nothing_that_opens_a_sandbox(stack, cluster, a, holding, kubectl):
     sandbox = create(a, networkPolicy={"defaultAction": "deny", "egress": []})
     stored = cluster.http.get(f"{collection('ns-a')}/{sandbox}").json()
-    token, template = (
-        stored["metadata"]["annotations"]["opensandbox.io/egress-auth-token"],
-        stored["spec"]["template"],
-    )
-    pods = "/api/v1/namespaces/ns-a/pods"
-    pod = cluster.create(pods, template | {"metadata": template["metadata"] | {"name": "seen"}})
-    pod["status"] = {"podIP": stack.pod.address}
-    cluster.http.put(f"{pods}/seen/status", json=pod).raise_for_status()
+    token = stored["metadata"]["annotations"]["opensandbox.io/egress-auth-token"]
+    pods, pod = "/api/v1/namespaces/ns-a/pods", stack.kubelet.pod("ns-a", sandbox)
+    address = pod["status"]["podIP"]
     event = {"metadata": {"name": "failed"}, "involvedObject": {"namespace": "ns-a"}}
     cluster.create(
         "/api/v1/namespaces/ns-a/events",
-        event | {"message": f"dial tcp {stack.pod.address}:80: x, pod: {json.dumps(pod)}"},
+        event | {"message": f"dial tcp {address}:80: x, pod: {json.dumps(pod)}"},
     )
 
     def shown(role):
@@ -239,7 +236,7 @@ def test_view_gets_nothing_that_opens_a_sandbox(stack, cluster, a, holding, kube
             + http.get(f"/v1/sandboxes/{sandbox}").text
         )
         assert text.count(sandbox) > 6
-        return [secret in text for secret in (token, stack.pod.address)]
+        return [secret in text for secret in (token, address)]
 
     assert (shown("edit"), shown("view")) == ([True, True], [False, False])
 
@@ -251,16 +248,14 @@ def test_pools_are_the_tenants_own_and_look_like_the_servers(cluster, a, b, c):
 
     def life(http, namespace):
         answers = [http.post("/v1/pools", json=body) for _ in range(2)]
-        status = {"total": 2, "allocated": 1, "available": 1, "revision": "r"}
-        patch = {"Content-Type": "application/merge-patch+json"}
-        cluster.http.patch(
-            f"{collection(namespace, 'Pool')}/shared-shape/status",
-            json={"status": status},
-            headers=patch,
-        ).raise_for_status()
         assert b.get("/v1/pools").json() == {"items": []} and refusal(b.delete(one))[0] == 404
         assert "shared-shape" in [pool["name"] for pool in http.get("/v1/pools").json()["items"]]
         create(http, extensions={"poolRef": "shared-shape"})
+        # The controller's revision is a hash of the template, which has the tenant's label.
+        path = f"{collection(namespace, 'Pool')}/shared-shape"
+        status = {"total": 2, "allocated": 1, "available": 1, "revision": "r"}
+        merge(cluster, path, {"metadata": {"annotations": UNDISTURBED}}).raise_for_status()
+        merge(cluster, f"{path}/status", {"status": status}).raise_for_status()
         answers += [
             http.put(one, json={"capacitySpec": CAPACITY | {"poolMax": 9}}),
             http.get(one),

@@ -21,7 +21,6 @@ from support import (
     collection,
     create,
     refusal,
-    run_pod,
     tenant,
 )
 
@@ -30,6 +29,7 @@ def assert_isolated(stack, sandgate, server, owner, other):
     url = sandgate.urls["gateway"]
     sandbox = SandboxSync.create("python:3.11", connection_config=sdk_config(url, KEYS[owner]))
     path = f"{collection(f'ns-{owner}')}/{sandbox.id}"
+    stack.kubelet.pod(f"ns-{owner}", sandbox.id)
     stored = stack.cluster.http.get(path).json()
     assert stored["metadata"]["labels"][LABEL] == owner
     assert stored["spec"]["template"]["metadata"]["labels"][LABEL] == owner
@@ -48,9 +48,7 @@ def assert_isolated(stack, sandgate, server, owner, other):
 
     sandbox.kill()
     sandbox.close()
-    # 1.3.1 deletes in the foreground, which only a garbage collector would complete.
-    after = stack.cluster.http.get(path)
-    assert after.status_code == 404 or "deletionTimestamp" in after.json()["metadata"]
+    eventually(lambda: stack.cluster.http.get(path).status_code == 404)
 
 
 def assert_no_route_leaks(server, own, foreign, sandbox):
@@ -99,9 +97,9 @@ def test_tenant_with_its_own_server_cannot_see_the_shared_one(c, sandbox):
     assert c.get(f"/v1/sandboxes/{sandbox}/proxy/44772/ping").status_code == 404
 
 
-def test_snapshot_is_invisible_to_the_other_tenant(cluster, a, b):
+def test_snapshot_is_invisible_to_the_other_tenant(stack, a, b):
     sandbox = create(a)
-    run_pod(cluster, "a", sandbox)
+    stack.kubelet.pod("ns-a", sandbox)
     made = a.post(f"/v1/sandboxes/{sandbox}/snapshots", json={})
     path = f"/v1/snapshots/{made.raise_for_status().json()['id']}"
     assert made.json()["id"] in a.get("/v1/snapshots").text

@@ -7,21 +7,24 @@ import uuid
 import pytest
 
 from lab.cluster import USERS
+from lab.controller.names import ENDPOINTS
 from lab.process import Process, eventually
 from support import (
+    CAPACITY,
     LABEL,
     NODE_LABEL,
+    UNDISTURBED,
     acting_as,
     collection,
     create,
     denial,
+    manifest,
     merge,
     rules,
     with_pod,
     within,
 )
 
-ENDPOINTS = "sandbox.opensandbox.io/endpoints"
 OVERRIDES = "sandbox.opensandbox.io/pod-label-overrides"
 
 
@@ -84,9 +87,9 @@ def test_replicas_and_lifetime(cluster):
         return rules(attempt(cluster, "tight", with_pod(main(), kind=kind, **spec)))
 
     assert found(replicas=2, expireTime=within(60)) == set()
-    assert found("Pool", capacitySpec={"poolMax": 2}) == set()
+    assert found("Pool", capacitySpec=CAPACITY | {"poolMax": 2}) == set()
     assert found(replicas=3, expireTime=within(5)) == {"resources"}
-    assert found("Pool", capacitySpec={"poolMax": 3}) == {"resources"}
+    assert found("Pool", capacitySpec=CAPACITY | {"poolMax": 3}) == {"resources"}
     assert found(expireTime=within(61)) == found() == {"resources"}
 
 
@@ -106,7 +109,7 @@ def test_uncertain_patch_is_denied_saying_so(cluster):
 
 
 def test_controller_fields(cluster):
-    cluster.create(collection("ns-a"), with_pod({}, "pointed"))
+    cluster.create(collection("ns-a"), manifest("pointed", annotations=UNDISTURBED))
     path, patch = f"{collection('ns-a')}/pointed", {"annotations": {ENDPOINTS: '["127.0.0.9"]'}}
     for role, expected in (("admin", 1), ("server", 1), ("controller", 0)):
         answer = merge(cluster, path, {"metadata": patch}, headers=acting_as(USERS[role]))

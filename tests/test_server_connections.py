@@ -35,12 +35,12 @@ def test_call_that_crashes_in_the_server_fails_no_other_tenants_write(sandbox, i
 
 @pytest.mark.parametrize("route", ["proxy/18080/", "networkpolicy", "credential-vault"])
 def test_sandbox_that_stays_on_after_its_answer_holds_nothing(
-    stack, sandbox, in_front, route, cleanup
+    sandbox, address, in_front, route, cleanup
 ):
     """The server passes the length on, and then waits for the last chunk."""
     sandgate = in_front()
     a, b = (cleanup(client(sandgate, name)) for name in "ab")
-    sidecar = cleanup(socket.create_server((stack.pod.address, 18080)))
+    sidecar = cleanup(socket.create_server((address, 18080)))
     sidecar.settimeout(10)
     asking = cleanup(ThreadPoolExecutor()).submit(a.get, f"/v1/sandboxes/{sandbox}/{route}")
     with answer(sidecar, OK + b"Content-Length: 2\r\n" + UNFINISHED) as pod:

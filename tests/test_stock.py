@@ -5,6 +5,7 @@ import json
 import pytest
 
 from lab.cluster import USERS
+from lab.controller.names import PULL_SECRET
 from lab.opensandbox import NEWEST, Server, installed_template
 from lab.process import eventually, free_port
 from lab.sandgate import write_tenants
@@ -19,7 +20,6 @@ from support import (
     denial,
     merge,
     rules,
-    run_pod,
     tenant,
     within,
 )
@@ -43,7 +43,7 @@ def pod_spec(cluster, path):
 
 
 @pytest.mark.parametrize("tenant", ["a", "tight"])
-def test_life_of_a_sandbox_with_a_network_policy(cluster, caller, tenant):
+def test_life_of_a_sandbox_with_a_network_policy(stack, cluster, caller, tenant):
     http = caller(tenant)
     image = {"uri": "python:3.11", "auth": {"username": "u", "password": "p"}}
     sandbox = create(http, image=image, **EGRESS)
@@ -55,26 +55,23 @@ def test_life_of_a_sandbox_with_a_network_policy(cluster, caller, tenant):
 
     http.post(f"{url}/renew-expiration", json={"expiresAt": within(30)}).raise_for_status()
     http.patch(f"{url}/metadata", json={"team": "x"}).raise_for_status()
-    if tenant == "tight":
-        cluster.create(
-            "/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": "kata"}, "handler": "kata"}
-        )
-    run_pod(cluster, tenant, sandbox)
+    stack.kubelet.pod(f"ns-{tenant}", sandbox)
     paused = http.post(f"{url}/pause")
     assert paused.status_code == 202, paused.text
-    merge(cluster, f"{path}/status", {"status": {"phase": "Paused"}}).raise_for_status()
     eventually(lambda: http.get(url).json()["status"]["state"] == "Paused")
-    assert http.post(f"{url}/resume").status_code == 202
 
     spec = pod_spec(cluster, path)
     for container in spec["containers"]:
-        # The controller writes the list back as Go serialises it.
-        container.setdefault("resources", {})
         container["image"] = f"snapshots.example/{container['name']}:1"
-    spec["imagePullSecrets"].append({"name": "snapshot-pull"})
-    resumed = {"spec": {"template": {"spec": spec}}}
-    assert "containers[egress]: is the server's" in denial(merge(cluster, path, resumed))
-    merge(cluster, path, resumed, headers=CONTROLLER).raise_for_status()
+    by_hand = {"spec": {"template": {"spec": spec}}}
+    assert "containers[egress]: is the server's" in denial(merge(cluster, path, by_hand))
+
+    # The controller makes such a change too, and writes the list back as Go serialises it.
+    assert http.post(f"{url}/resume").status_code == 202
+    eventually(lambda: http.get(url).json()["status"]["state"] == "Running")
+    spec = stack.kubelet.pod(f"ns-{tenant}", sandbox)["spec"]
+    assert {it["image"] for it in spec["containers"]} <= stack.committer.pushed.keys()
+    assert {"name": PULL_SECRET} in spec["imagePullSecrets"]
     http.post(f"{url}/renew-expiration", json={"expiresAt": within(40)}).raise_for_status()
     assert http.delete(url).is_success
 

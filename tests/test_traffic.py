@@ -90,11 +90,11 @@ def test_sandboxs_own_401_passes(a, proxy):
     assert (answer.status_code, answer.text) == (401, body)
 
 
-def test_endpoints(stack, a, sandbox):
+def test_endpoints(a, sandbox, address):
     path = f"/sandboxes/{sandbox}/endpoints/80"
     proxied = a.get(f"{path}?use_server_proxy=true", headers={"Host": "gate.example:8443"})
     assert proxied.json()["endpoint"] == f"gate.example:8443/sandboxes/{sandbox}/proxy/80"
-    assert a.get(path).json()["endpoint"] == f"{stack.pod.address}:80"
+    assert a.get(path).json()["endpoint"] == f"{address}:80"
 
 
 def test_events_arrive_as_they_happen(a, proxy):

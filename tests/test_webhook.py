@@ -10,7 +10,7 @@ import pytest
 from lab.cluster import PLURALS
 from lab.process import eventually
 from lab.sandgate import run, write_tenants
-from support import LABEL, STAMPED, collection, denial, manifest, merge, rules, tenant
+from support import LABEL, STAMPED, UNDISTURBED, collection, denial, manifest, merge, rules, tenant
 
 
 @pytest.fixture
@@ -74,7 +74,9 @@ def test_denial_lists_every_violation(cluster):
 def test_sandbox_from_a_pool_has_only_its_own_label_checked(cluster):
     spec = {"spec": {"poolRef": "warm", "template": None}}
     stored = cluster.create(collection("ns-a"), manifest("pooled") | spec)
-    assert (stored["metadata"]["labels"], stored["spec"]) == ({LABEL: "a"}, spec["spec"])
+    # The API server drops the null, and fills in its defaults.
+    expected = {"poolRef": "warm", "replicas": 1, "taskResourcePolicyWhenCompleted": "Retain"}
+    assert (stored["metadata"]["labels"], stored["spec"]) == ({LABEL: "a"}, expected)
     wrong = cluster.http.post(collection("ns-a"), json=manifest("pooled-2", "b") | spec)
     assert "[tenant-label]" in denial(wrong)
 
@@ -114,10 +116,12 @@ def test_dry_run_gets_the_same_verdict_and_is_recorded_as_one(stack, cluster):
 
 def test_largest_update_fits(stack, cluster):
     """The API server escapes `<`, so a patch of 3 MiB reaches the webhook as 18."""
-    big = manifest("big", annotations={"note": "x" * 250_000})
-    big["spec"]["ballast"] = "x" * 1_200_000
+    big = manifest("big", annotations=UNDISTURBED | {"note": "x" * 250_000})
+    # Unknown fields survive only where the CRD has no schema.
+    big["spec"]["template"]["ballast"] = "x" * 1_200_000
     cluster.create(collection("ns-a"), big)
-    patch = {"metadata": {"labels": {LABEL: "b"}}, "spec": {"more": "<" * ((3 << 20) - 200)}}
+    more = {"template": {"more": "<" * ((3 << 20) - 200)}}
+    patch = {"metadata": {"labels": {LABEL: "b"}}, "spec": more}
     assert "[tenant-label]" in denial(merge(cluster, f"{collection('ns-a')}/big", patch))
     cluster.http.delete(f"{collection('ns-a')}/big").raise_for_status()
 

@@ -116,7 +116,7 @@ def main() -> None:
         for name, key in keys.items()
     ]
     print(f"Starting etcd, kube-apiserver, OpenSandbox server {NEWEST} and sandgate on loopback.")
-    print("There is no kubelet: a stand-in marks sandboxes ready and answers in their place.")
+    print("No container runs: stand-ins make the pods, and answer in their place.")
     with (
         suppress(KeyboardInterrupt),
         tempfile.TemporaryDirectory(prefix="sandgate-demo-") as directory,

@@ -21,7 +21,7 @@ from .opensandbox import MANIFESTS, Server, installed_template
 from .pki import Pki
 from .process import eventually, free_port
 from .sandgate import Sandgate, write_tenants
-from .standin import Controller, Pod
+from .workloads import Workloads
 
 ROOT = Path(__file__).parents[2]
 HOME = "/api/v1/namespaces/sandgate-system"
@@ -36,7 +36,9 @@ class Installed(ExitStack):
         """`changes` are merged into the configuration's tables."""
         super().__init__()
         self.directory, self.changes, self.numbers = directory, changes, itertools.count()
-        self.cluster = cluster = self.enter_context(Cluster(directory, Pki(directory), managed))
+        self.cluster = cluster = self.enter_context(
+            Cluster(directory, Pki(directory), managed, templates=True)
+        )
         cluster.add_namespaces("opensandbox-system", *(tenant["namespace"] for tenant in tenants))
         cluster.kubectl("apply", "--kustomize", str(MANIFESTS)).check_returncode()
         if managed:
@@ -83,10 +85,9 @@ class Installed(ExitStack):
         settings["template"] = installed_template(self.directory)
         return self.enter_context(Server(self.directory, self.cluster, **settings))
 
-    def start_controller(self) -> None:
-        self.enter_context(
-            Controller(self.directory, self.cluster, self.enter_context(Pod(self.directory)))
-        )
+    def start_controller(self) -> Workloads:
+        """With the stand-ins that run its pods."""
+        return self.enter_context(Workloads(self.directory, self.cluster))
 
     def secret(self, path: str, key: str) -> str:
         return base64.b64decode(

@@ -12,7 +12,7 @@ from starlette.websockets import WebSocket
 
 
 async def echo(request: Request) -> Response:
-    """Describes the request as it arrived."""
+    """Describes the request as it arrived, and the pod that it arrived at."""
     digest, size = hashlib.sha256(), 0
     async for chunk in request.stream():
         digest.update(chunk)
@@ -20,6 +20,7 @@ async def echo(request: Request) -> Response:
     return JSONResponse(
         {
             "address": request.scope["server"][0],
+            "pod": request.scope.get("pod"),
             "method": request.method,
             "path": request.scope["raw_path"].decode(),
             "query": request.scope["query_string"].decode(),

@@ -10,22 +10,22 @@ from .opensandbox import Server
 from .pki import Pki
 from .process import eventually, free_port
 from .sandgate import Sandgate, write_tenants
-from .standin import Controller, Pod
+from .workloads import Workloads
 
 
 class Stack(ExitStack):
     def __init__(self, directory: Path, tenants: list[dict[str, Any]], **webhook: Any) -> None:
         super().__init__()
         self.pki = Pki(directory)
-        self.cluster = self.enter_context(Cluster(directory, self.pki))
+        self.cluster = self.enter_context(Cluster(directory, self.pki, templates=True))
         self.cluster.add_namespaces("opensandbox", *(tenant["namespace"] for tenant in tenants))
         # Far more than the manifests grant, so that only the gateway confines a tenant on /k8s.
         everything = ["--clusterrole=cluster-admin", "--user=sandgate:tenant"]
         self.cluster.kubectl(
             "create", "clusterrolebinding", "too-much", *everything
         ).check_returncode()
-        self.pod = self.enter_context(Pod(directory))
-        self.enter_context(Controller(directory, self.cluster, self.pod))
+        workloads = self.enter_context(Workloads(directory, self.cluster))
+        self.kubelet, self.committer = workloads.kubelet, workloads.committer
 
         write_tenants(directory / "tenants.toml", tenants)
         (directory / "upstream.secret").write_text(secrets.token_hex(32))

@@ -4,7 +4,6 @@ import socket
 import sys
 import time
 import tomllib
-from collections.abc import Iterable
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -13,7 +12,7 @@ import httpx
 from ..process import eventually, free_port, resident_kib
 from ..sandgate import KEY_HEADER, Sandgate
 from . import peers
-from .fixtures import COMMAND, key
+from .fixtures import COMMAND, key, pod_address
 from .load import Call, Figures, Subject, interleave, require
 from .peers import BUFFERED
 from .site import Site
@@ -44,12 +43,14 @@ def _cpu(site: Site, sandboxes: Sandboxes) -> Figures:
     """Each tenant calls one sandbox. nginx has their paths in its configuration."""
     tenants = {key(n): f"t{n}" for n in range(site.tenants)}
     with ExitStack() as stack:
-        port = urlsplit(stack.enter_context(peers.pod(site.plan.home("pods"))).urls[0]).port or 0
+        pods = peers.pod(site.plan.home("pods"), map(pod_address, range(site.tenants)))
+        port = urlsplit(stack.enter_context(pods).urls[0]).port or 0
         paths = {n: f"/v1/sandboxes/{id}/proxy/{port}/" for n, id in sandboxes[: site.tenants]}
+        routes = {path: pod_address(n) for n, path in paths.items()}
 
-        def nginx(name: str, prefixes: Iterable[str], log: str = "") -> list[Subject]:
+        def nginx(name: str, prefixes: dict[str, str], log: str = "") -> list[Subject]:
             home = site.plan.home(f"direct {name}")
-            peer = peers.nginx(home, site.pki, port, tenants, {}, log, prefixes=list(prefixes))
+            peer = peers.nginx(home, site.pki, port, tenants, {}, log, prefixes=prefixes)
             stack.enter_context(peer)
             return [Subject(peer, url, [], home / "access.log") for url in peer.urls]
 
@@ -59,9 +60,9 @@ def _cpu(site: Site, sandboxes: Sandboxes) -> Figures:
         ]
         callees = {
             "sandgate": [Subject(it, it.urls["gateway"], [], it.audit_file) for it in ours],
-            "nginx": nginx("nginx", paths.values()),
-            BUFFERED: nginx(BUFFERED, paths.values(), peers.LOG_BUFFER),
-            ONE_POOL: nginx(ONE_POOL, []),
+            "nginx": nginx("nginx", routes),
+            BUFFERED: nginx(BUFFERED, routes, peers.LOG_BUFFER),
+            ONE_POOL: nginx(ONE_POOL, {}),
         }
         subjects = {
             f"{name}, {kind}": callees[name][secure].doing(
@@ -87,7 +88,8 @@ def _rates(site: Site, sandboxes: Sandboxes) -> Figures:
     """For ten tenants. The server starts a watch for each namespace, and 1,000 would slow it."""
     entries = tomllib.loads(site.published.read_text())["tenants"]
     derived = {entry["name"]: entry["api_keys"][0] for entry in entries}
-    with peers.pod(site.plan.home("pod")) as pod, site.sandgate("direct") as ours:
+    addresses = [pod_address(number) for number, (n, _) in enumerate(sandboxes) if n < 10]
+    with peers.pod(site.plan.home("pod"), addresses) as pod, site.sandgate("direct") as ours:
         port = urlsplit(pod.urls[0]).port
         busy = [(n, f"/v1/sandboxes/{id}/proxy/{port}/ping") for n, id in sandboxes if n < 10]
         direct = [Call(path, {KEY_HEADER: key(n)}) for n, path in busy]
@@ -154,7 +156,7 @@ def _hold(site: Site, sandboxes: Sandboxes, name: str, lines: str, secure: bool)
     with ExitStack() as stack:
         command = [sys.executable, "-m", "lab.bench.silent", str(port)]
         log = site.plan.directory / "silent.log"
-        stack.enter_context(peers.Peer(command, log, f"http://127.0.0.1:{port}"))
+        stack.enter_context(peers.Peer(command, log, f"http://{pod_address(0)}:{port}"))
         replicas = [
             stack.enter_context(site.sandgate(f"{name} {n}", False, **settings)) for n in range(2)
         ]

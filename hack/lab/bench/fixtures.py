@@ -1,6 +1,7 @@
 """What the benchmarks share: their tenants, and sandgate's files."""
 
 import hashlib
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,11 @@ LIMITS = "[defaults.limits]\nrequests_per_second = 1000000\n"
 
 def key(number: int) -> str:
     return hashlib.sha256(b"%d" % number).hexdigest()
+
+
+def pod_address(number: int) -> str:
+    """On loopback, and outside the range of the stand-in kubelet."""
+    return str(IPv4Address("127.2.0.1") + number)
 
 
 def write(path: Path, count: int) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -63,14 +63,15 @@ def backend(home: Path, port: int, tenants: Mapping[str, str]) -> Peer:
     return _nginx(home, LOAD_CORE, http, f"http://127.0.0.1:{port}")
 
 
-def pod(home: Path) -> Peer:
+def pod(home: Path, addresses: Iterable[str]) -> Peer:
     """Says what it got. The answer to a command comes in chunks, as a sandbox streams it."""
     port = free_port()
+    listen = " ".join(f"listen {address}:{port};" for address in ("127.0.0.1", *addresses))
     answer = "return 200 '$request_method $request_uri $content_length$http_open_sandbox_api_key';"
     http = f"""
         access_log off;
         server {{
-            listen 127.0.0.1:{port};
+            {listen}
             location / {{ {answer} }}
             location ~ /command$ {{ ssi on; ssi_types *; {answer} }}
         }}
@@ -86,12 +87,12 @@ def nginx(
     keys: Mapping[str, str],
     log: str = "",
     keeps_connections: bool = True,
-    prefixes: Sequence[str] = (),
+    prefixes: Mapping[str, str] | None = None,
 ) -> Peer:
     """`tenants` and `keys` give the tenant and the server's key for each caller's key.
 
-    With no `keys`, none is sent on. Each of `prefixes` is taken off the path, and has
-    connections of its own as a pod must.
+    With no `keys`, none is sent on. Each of `prefixes` is taken off the path, and leads to a
+    pod's address with connections of its own.
     """
     plain, secure = free_port(), free_port()
     fields = {
@@ -104,9 +105,12 @@ def nginx(
         "status": "$status",
     }
     pool = "keepalive 128; keepalive_requests 100000000;" if keeps_connections else ""
-    routes = {it: f"pod{n}/" for n, it in enumerate(prefixes)} or {"/": "backend"}
-    upstream = f"{{ server 127.0.0.1:{port}; {pool} }}"
-    upstreams = (f"upstream {to.rstrip('/')} {upstream}" for to in routes.values())
+    pods = prefixes or {}
+    routes = {it: f"pod{n}/" for n, it in enumerate(pods)} or {"/": "backend"}
+    upstreams = (
+        f"upstream {to.rstrip('/')} {{ server {pods.get(it, '127.0.0.1')}:{port}; {pool} }}"
+        for it, to in routes.items()
+    )
     locations = (f"location {it} {{ proxy_pass http://{to}; }}" for it, to in routes.items())
     http = f"""
         {_map("tenant", tenants)} {_map("server_key", keys) if keys else ""}

@@ -5,7 +5,9 @@ from typing import Any
 
 from ..cluster import API, GROUP
 from ..installed import Installed
+from ..kubelet import add_running_pod
 from ..process import eventually, resident_kib
+from .fixtures import pod_address
 from .load import Figures, Plan
 from .site import each
 
@@ -24,12 +26,12 @@ def measure(plan: Plan) -> Figures:
         eventually(lambda: leader.metrics()["sandgate_tenants"] == count, 600)
         tenants = cluster.http.get(TENANTS).json()["items"]
         homes = [it["status"]["namespace"] for it in tenants]
-        each(
-            lambda n: cluster.create(
-                f"{API}/namespaces/{homes[n % count]}/batchsandboxes", _sandbox()
-            ),
-            range(plan.scaled(10_000)),
-        )
+
+        def add_sandbox(number: int) -> None:
+            path = f"{API}/namespaces/{homes[number % count]}/batchsandboxes"
+            add_running_pod(cluster, cluster.create(path, _sandbox()), pod_address(number))
+
+        each(add_sandbox, range(plan.scaled(10_000)))
         peak = resident_kib(leader, "VmHWM") / 1024
     return {"Memory with 1,000 Tenant resources and 10,000 sandboxes (MiB)": {"sandgate": [peak]}}
 

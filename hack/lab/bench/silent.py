@@ -1,7 +1,14 @@
-"""A pod that starts each stream or WebSocket with one message, and then says nothing."""
+"""Pods that start a stream or WebSocket with one message, and then say nothing.
 
+Each takes one stream, and they must be called in order: only the next one listens, which halves
+the number of descriptors.
+"""
+
+import itertools
 import socket
 import sys
+
+from .fixtures import pod_address
 
 EVENTS = (
     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -13,9 +20,13 @@ WEBSOCKET = (
 )
 
 if __name__ == "__main__":
-    listener, held = socket.create_server(("127.0.0.1", int(sys.argv[1]))), []
+    port, held = int(sys.argv[1]), []
+    listeners = (socket.create_server((pod_address(n), port)) for n in itertools.count())
+    listener = next(listeners)
     while True:
         connection, _ = listener.accept()
         if request := connection.recv(4096):
+            listener.close()
+            listener = next(listeners)
             connection.sendall(WEBSOCKET if b"websocket" in request else EVENTS)
         held.append(connection)

@@ -11,12 +11,15 @@ from typing import Any, TypeVar
 import httpx
 
 from ..cluster import API, Cluster
+from ..controller.names import ENDPOINTS
+from ..kubelet import add_running_pod
 from ..opensandbox import Server, installed_template
 from ..pki import Pki
 from ..process import eventually, free_port
 from ..sandgate import KEY_HEADER, Sandgate
-from ..standin import ENDPOINTS, Controller, Pod
+from ..workloads import Workloads
 from . import fixtures
+from .fixtures import pod_address
 from .load import SUBJECT_CORE, Plan
 
 T = TypeVar("T")
@@ -41,8 +44,7 @@ class Site(ExitStack):
         self.server_port = free_port()
         with (
             self.sandgate("first") as first,
-            Pod(home) as pod,
-            Controller(home, self.cluster, pod),
+            Workloads(home, self.cluster),
             httpx.Client(base_url=first.urls["gateway"], timeout=90, trust_env=False) as http,
         ):
             self.published = first.config_file.with_name("server-tenants.toml")
@@ -76,7 +78,7 @@ class Site(ExitStack):
         eventually(lambda: started.probe("/readyz") == 200)
         return started
 
-    def manifest(self, tenant: int, running: bool = False, stamped: bool = False) -> dict[str, Any]:
+    def manifest(self, tenant: int, stamped: bool = False) -> dict[str, Any]:
         """What the server would write for another sandbox, with our template if `stamped`."""
         made = self._stamped if stamped else self._stock
         name = str(uuid.UUID(bytes=secrets.token_bytes(16), version=4))
@@ -84,16 +86,17 @@ class Site(ExitStack):
         written = json.loads(text.replace('"t0"', f'"t{tenant}"'))
         metadata = {it: written["metadata"][it] for it in ("name", "labels", "annotations")}
         del metadata["annotations"][ENDPOINTS]
-        if running:
-            metadata["annotations"][ENDPOINTS] = '["127.0.0.1"]'
         return {it: written[it] for it in ("apiVersion", "kind", "spec")} | {"metadata": metadata}
 
     def add_sandboxes(self, count: int) -> list[tuple[int, str]]:
-        """Returns each one's tenant and id."""
+        """Returns each one's tenant and id. The nth has a pod at `pod_address(n)`."""
 
         def add(number: int) -> tuple[int, str]:
             tenant = number % self.tenants
-            made = self.cluster.create(collection(tenant), self.manifest(tenant, running=True))
+            written, address = self.manifest(tenant), pod_address(number)
+            written["metadata"]["annotations"][ENDPOINTS] = json.dumps([address])
+            made = self.cluster.create(collection(tenant), written)
+            add_running_pod(self.cluster, made, address)
             return tenant, made["metadata"]["name"]
 
         return each(add, range(count))

@@ -14,7 +14,6 @@ import httpx
 
 from ..installed import Installed
 from ..process import eventually
-from ..standin import Pod
 from . import checks
 from .faults import Faults, entries
 from .traffic import Ledger, Tenant, Worker
@@ -89,7 +88,7 @@ def main() -> int:
     directory = Path(tempfile.mkdtemp(prefix="sandgate-soak-"))
     print(f"logs are in {directory}, which is removed if all is well", flush=True)
     with ExitStack() as stack:
-        tenants = [Tenant(name, stack.enter_context(Pod(directory))) for name in NAMES]
+        tenants = [Tenant(name) for name in NAMES]
         rotation = {"settle_seconds": 1}
         installed = stack.enter_context(
             Installed(directory, entries(tenants), certificates=rotation)

@@ -7,11 +7,10 @@ from typing import Any
 
 import httpx
 
-from ..cluster import API
 from ..installed import STATE, Installed
+from ..kube import ApiError
 from ..process import eventually
 from ..sandgate import KEY_HEADER, write_tenants
-from ..standin import ENDPOINTS, Controller, Pod
 from .traffic import Tenant
 
 
@@ -25,8 +24,7 @@ class Faults:
     def __init__(self, installed: Installed, tenants: list[Tenant], seed: int) -> None:
         self.installed, self.tenants, self.random = installed, tenants, random.Random(seed)
         self.server = installed.start_server()
-        self.controller = self._start_controller()
-        self.spare = installed.enter_context(Pod(installed.directory))
+        self.kubelet = installed.start_controller().kubelet
         self.all = [
             self.rewrite_tenants,
             self.rotate_certificates,
@@ -60,29 +58,25 @@ class Faults:
             urls = [replica.urls["gateway"] + "/v1/whoami" for replica in self.installed.ready]
             eventually(lambda: all(http.get(url).status_code in expected for url in urls), 5)
 
-    def _start_controller(self) -> Controller:
-        installed, pods = self.installed, {it.namespace: it.pod for it in self.tenants}
-        return installed.enter_context(Controller(installed.directory, installed.cluster, pods))
-
     def move_sandboxes(self) -> None:
-        """Two tenants in turn, the second to the address that the first has left."""
-        for tenant in self.random.sample(self.tenants, 2):
-            self._move(tenant)
-
-    def _move(self, tenant: Tenant) -> None:
-        tenant.leaving = left = tenant.pod
-        tenant.pod, self.spare = self.spare, left
-        self.controller.stop()
-        self.controller = self._start_controller()
-
-        def addresses() -> list[str]:
-            path = f"{API}/namespaces/{tenant.namespace}/batchsandboxes"
-            items = self.installed.cluster.http.get(path).json()["items"]
-            return [it["metadata"].get("annotations", {}).get(ENDPOINTS) for it in items]
-
-        eventually(lambda: f'["{left.address}"]' not in addresses(), 60)
+        """Two tenants in turn, the second to the addresses that the first has left."""
+        first, second = self.random.sample(self.tenants, 2)
+        left = self._move(first, [])
+        # A call that was routed before the move must have arrived before the address is reused.
         time.sleep(1)
-        tenant.leaving = None
+        self._move(second, left)
+
+    def _move(self, tenant: Tenant, free: list[str]) -> list[str]:
+        """Returns the addresses that its pods have left."""
+        left = []
+        for id in tenant.sandboxes.copy():
+            try:
+                left.append(self.kubelet.move(tenant.namespace, id, free.pop() if free else None))
+            except (httpx.HTTPStatusError, ApiError):
+                # Only if its owner has deleted it meanwhile.
+                if id in tenant.sandboxes:
+                    raise
+        return left
 
     def rotate_certificates(self) -> None:
         before = self.installed.secret(STATE, "ca.crt")

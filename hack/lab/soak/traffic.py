@@ -15,8 +15,8 @@ from websockets.sync.client import connect
 
 from ..cluster import API, GROUP
 from ..installed import Installed
+from ..kubelet import EXECD_PORT
 from ..sandgate import KEY_HEADER
-from ..standin import EXECD_PORT, Pod
 
 LABEL = "opensandbox.io/tenant"
 CREATE = {
@@ -31,9 +31,6 @@ KEPT = 4
 @dataclass
 class Tenant:
     name: str
-    pod: Pod
-    leaving: Pod | None = None
-    """Where its sandboxes were, while they move."""
     sandboxes: list[str] = field(default_factory=list)
 
     @property
@@ -43,9 +40,6 @@ class Tenant:
     @property
     def namespace(self) -> str:
         return f"ns-{self.name}"
-
-    def addresses(self) -> set[str]:
-        return {pod.address for pod in (self.leaving, self.pod) if pod}
 
 
 @dataclass
@@ -124,10 +118,10 @@ class Worker:
     def call_own(self) -> None:
         path = f"{self._proxy(self.tenant)}/{self.random.getrandbits(64)}"
         method, size = self.random.choice([("GET", 0), ("POST", 10), ("PUT", 200_000)])
-        own = self.tenant.addresses()
+        pod = {"namespace": self.tenant.namespace, "name": f"{path.split('/')[3]}-0"}
         seen = self.ask(method, path, content=bytes(size)).raise_for_status().json()
         self.ledger.expect(
-            seen["address"] in own | self.tenant.addresses()
+            seen["pod"] == pod
             and (seen["path"], seen["size"]) == (path.rpartition(f"/{EXECD_PORT}")[2], size),
             f"{path}: {seen}",
         )
