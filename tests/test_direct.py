@@ -211,8 +211,11 @@ def test_server_gets_what_only_it_can_answer(stack, direct, a, http):
 def test_deleted_sandbox_is_no_longer_reached(stack, direct, a, http):
     proxy = annotate(stack, id := create(a), {})
     assert went_direct(direct, http.get(proxy))
+    path, held = f"{collection('ns-a')}/{id}", {"finalizers": ["example.com/hold"]}
+    merge(stack.cluster, path, {"metadata": held}).raise_for_status()
     a.delete(f"/v1/sandboxes/{id}").raise_for_status()
     eventually(lambda: not went_direct(direct, http.get(proxy)), 1)
+    merge(stack.cluster, path, {"metadata": {"finalizers": None}})
     eventually(lambda: http.get(proxy).status_code == 404, 5)
 
 

@@ -4,7 +4,7 @@ import json
 
 from lab.process import eventually
 from lab.sandgate import run
-from support import LABEL, collection, create, manifest, with_pod
+from support import CAPACITY, LABEL, collection, create, manifest, with_pod
 
 REPORTS = "/apis/wgpolicyk8s.io/v1alpha2/namespaces/{}/policyreports/sandgate"
 QUIET = {"automountServiceAccountToken": False}
@@ -60,7 +60,8 @@ def test_findings_and_fix(fresh_cluster, start):
     found, report = scan(sandgate, "--fix")
     assert (found, report["fixed"]) == (stays, 1)
     pool = cluster.http.get(f"{collection('ns-b', 'Pool')}/unlabelled").json()
-    assert (pool["metadata"]["labels"], pool["spec"]) == ({LABEL: "b"}, labelled("", "b")["spec"])
+    spec = labelled("", "b")["spec"] | {"capacitySpec": CAPACITY}
+    assert (pool["metadata"]["labels"], pool["spec"]) == ({LABEL: "b"}, spec)
 
 
 def test_scan_that_cannot_list_fails(stack, start):
