@@ -69,7 +69,13 @@ def required(*terms):
 @pytest.mark.parametrize(
     "pod",
     [
-        {"affinity": None, "nodeSelector": {"=": "no"}, "priority": 10**7},
+        # Values that YAML easily changes, in fields where the API server accepts them in a Pod.
+        {
+            "affinity": None,
+            "nodeSelector": {"on": "no"},
+            "dnsConfig": {"options": [{"name": "=", "value": "no"}]},
+            "terminationGracePeriodSeconds": 10**7,
+        },
         required(
             {"matchExpressions": [{"key": "zone", "operator": "Exists"}]},
             {"matchExpressions": [{"key": NODE_LABEL, "operator": "DoesNotExist"}]},

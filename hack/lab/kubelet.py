@@ -104,6 +104,8 @@ class Kubelet(ExitStack):
         """Restarts a running pod at `address` or at a new one. Returns the address that it left."""
         pod = self.pod(namespace, sandbox, index)
         with self._lock:
+            if key_of(pod) not in self._running:
+                raise LookupError(f"the pod of {namespace}/{sandbox} is not running")
             self._start(pod, address and _loopback(address), serve)
         self.pod(namespace, sandbox, index)
         return str(pod["status"]["podIP"])

@@ -72,7 +72,7 @@ class Faults:
         for id in tenant.sandboxes.copy():
             try:
                 left.append(self.kubelet.move(tenant.namespace, id, free.pop() if free else None))
-            except (httpx.HTTPStatusError, ApiError):
+            except (httpx.HTTPStatusError, ApiError, LookupError):
                 # Only if its owner has deleted it meanwhile.
                 if id in tenant.sandboxes:
                     raise
