@@ -6,13 +6,26 @@ from contextlib import ExitStack
 import pytest
 
 from lab.cluster import Cluster
+from lab.installed import Installed
+from lab.kubelet import POD_CIDR
 from lab.oidc import Provider
 from lab.opensandbox import Server
 from lab.pki import Pki
-from lab.process import free_port
-from lab.sandgate import KEY_HEADER, Sandgate, write_tenants
+from lab.process import eventually, free_port
+from lab.sandgate import KEY_HEADER, Sandgate, run, write_tenants
 from lab.stack import Stack
-from support import KEYS, OWN_KEY, POLICIES, ROLES, FaultyServer, client, create, named_key, tenant
+from support import (
+    KEYS,
+    OWN_KEY,
+    POLICIES,
+    ROLES,
+    FaultyServer,
+    add_intruder,
+    client,
+    create,
+    named_key,
+    tenant,
+)
 
 
 @pytest.fixture(scope="session")
@@ -23,10 +36,11 @@ def own_port():
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory, own_port):
     own = {"url": f"http://127.0.0.1:{own_port}", "api_key": OWN_KEY}
-    tenants = [tenant("a"), tenant("b"), tenant("c", upstream=own)]
+    tenants = [tenant("a"), tenant("b"), tenant("c", upstream=own, policy={"allow_tasks": True})]
     tenants += [tenant(name, policy=policy) for name, policy in POLICIES.items()]
     with Stack(tmp_path_factory.mktemp("stack"), tenants, unmanaged_namespaces=["legacy"]) as stack:
         stack.cluster.add_namespaces("legacy", "nobody")
+        add_intruder(stack.cluster)
         kata = {"metadata": {"name": POLICIES["tight"]["runtime_class"]}, "handler": "kata"}
         stack.cluster.create("/apis/node.k8s.io/v1/runtimeclasses", kata)
         yield stack
@@ -125,6 +139,22 @@ def in_front(stack, start):
 
 
 @pytest.fixture(scope="session")
+def direct(stack, tmp_path_factory):
+    """A gateway for tenants a and b that calls pods itself."""
+    home = tmp_path_factory.mktemp("direct")
+    write_tenants(home / "tenants.toml", [tenant("a"), tenant("b")])
+    secret = str(stack.published.with_name("upstream.secret"))
+    with Sandgate(
+        home,
+        gateway={"sandbox_traffic": "direct", "pod_cidrs": [POD_CIDR]},
+        upstream={"url": stack.server.url, "secret_file": secret, "publish_file": "unused.toml"},
+        kubernetes={"kubeconfig": str(stack.cluster.kubeconfig())},
+    ) as sandgate:
+        eventually(lambda: sandgate.probe("/readyz") == 200)
+        yield sandgate
+
+
+@pytest.fixture(scope="session")
 def provider(tmp_path_factory):
     with Provider(tmp_path_factory.mktemp("provider")) as provider:
         yield provider
@@ -175,3 +205,44 @@ def fresh_cluster(tmp_path, cleanup):
     cluster = cleanup(Cluster(tmp_path, Pki(tmp_path)))
     cluster.add_namespaces("ns-a", "ns-b", "sandgate-system")
     return cluster
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The manifests as they are, with kube-controller-manager, and tenant a in the file."""
+    home = tmp_path_factory.mktemp("installed")
+    with Installed(home, [tenant("a")], True, shutdown={"delay_seconds": 0}) as it:
+        add_intruder(it.cluster)
+        it.add_replica()
+        it.start_server()
+        it.workloads = it.start_controller()
+        yield it
+
+
+@pytest.fixture
+def api(installed):
+    return installed.cluster.http
+
+
+@pytest.fixture
+def do(installed):
+    """Runs a command of sandgate's as that cluster's administrator."""
+
+    def do(command, status=0):
+        done = run(*command.split(), KUBECONFIG=str(installed.cluster.kubeconfig()))
+        assert done.returncode == status, done
+        return done.stdout.strip() if status == 0 else done.stdout + done.stderr
+
+    return do
+
+
+@pytest.fixture
+def caller(installed, cleanup):
+    """A client of the installed gateway with this key or token."""
+
+    def caller(key):
+        http = cleanup(client(installed, verify=installed.trust()))
+        http.headers[KEY_HEADER] = key
+        return http
+
+    return caller

@@ -17,7 +17,6 @@ from lab.kube import IGNORE
 from lab.sandgate import KEY_HEADER
 
 LABEL = "opensandbox.io/tenant"
-STAMPED = "opensandbox.io/sandgate-stamped"
 NODE_LABEL = "node-restriction.kubernetes.io/sandgate-tenant"
 POLICIES = {
     "tight": {
@@ -39,14 +38,31 @@ POLICIES = {
     },
     "restricted": {"pod_security": "restricted"},
     "dedicated": {"dedicated_nodes": True},
+    "trusted": {
+        "allow_tasks": True,
+        "allow_templates": True,
+        "registries": ["docker.io/library"],
+        "max_cpu": 2,
+        "max_lifetime_seconds": 3600,
+    },
+    "placed": {
+        "tolerations": ["sandboxes"],
+        "schedulers": ["volcano"],
+        "pod_annotations": ["k8s.v1.cni.cncf.io/*"],
+        "allow_resource_claims": True,
+        "max_replicas": "unlimited",
+    },
     "trial": {"registries": ["example.com"], "storage_classes": [], "warn": ["images", "storage"]},
 }
 KEYS = {name: f"secret-key-of-{name}" for name in [*"abcd", *POLICIES]}
 OWN_KEY = "secret-key-of-the-server-of-c"
+SOME_ID = "0b0e6f5c-3d0a-4c57-9a51-6f1d2b7c8e90"
 ROLES = ["view", "edit", "admin"]
 CAPACITY = {"bufferMax": 1, "bufferMin": 0, "poolMax": 2, "poolMin": 0}
 # Annotations that keep the stand-in controller away from an object.
 UNDISTURBED = {IGNORE: "true"}
+# May do anything by RBAC, and is none of `administrators`.
+INTRUDER = {"Impersonate-User": "intruder"}
 CREATE = {
     "image": {"uri": "python:3.11"},
     "entrypoint": ["sleep", "600"],
@@ -124,12 +140,28 @@ def manifest(name, label=None, template_label=None, kind="BatchSandbox", **metad
         "apiVersion": f"{GROUP}/v1alpha1",
         "kind": kind,
         "metadata": {"name": name, **labelled(label), **metadata},
-        "spec": {"sandboxName": "some"} if kind == "SandboxSnapshot" else spec,
+        "spec": {"sandboxName": SOME_ID} if kind == "SandboxSnapshot" else spec,
     }
 
 
 def collection(namespace, kind="BatchSandbox"):
     return f"{API}/namespaces/{namespace}/{PLURALS[kind]}"
+
+
+def attempt(cluster, tenant, written, **options):
+    path = collection(f"ns-{tenant}", written["kind"])
+    return cluster.http.post(f"{path}?dryRun=All", json=written, **options)
+
+
+def add_intruder(cluster):
+    grant = ["clusterrolebinding", "intruder", "--clusterrole=cluster-admin", "--user=intruder"]
+    cluster.kubectl("create", *grant).check_returncode()
+
+
+def namespaces(http):
+    """The caller's role in each of its namespaces."""
+    tenants = http.get("/v1/whoami").json().get("tenants", [])
+    return {own["name"]: own["role"] for it in tenants for own in it["namespaces"]}
 
 
 def merge(cluster, path, patch, **options):

@@ -2,10 +2,10 @@
 
 import json
 import re
-import signal
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from opensandbox.sync.sandbox import SandboxSync
@@ -14,13 +14,11 @@ from websockets.sync.client import connect as websocket
 
 from lab.cluster import USERS
 from lab.controller.names import ENDPOINTS
-from lab.kubelet import POD_CIDR, add_running_pod
 from lab.opensandbox import sdk_config
 from lab.process import eventually, free_port
-from lab.sandgate import KEY_HEADER, Sandgate, run, write_tenants
+from lab.sandgate import KEY_HEADER, run, write_tenants
 from support import (
     KEYS,
-    LABEL,
     UNDISTURBED,
     FaultyServer,
     acting_as,
@@ -42,22 +40,6 @@ TOKEN = "OpenSandbox-Secure-Access"
 SECURED = {"opensandbox.io/secure-access-token": "right"}
 # Loopback too, but not in the range of the pods.
 OUTSIDE = "127.1.0.1"
-DIRECT = {"sandbox_traffic": "direct", "pod_cidrs": [POD_CIDR]}
-
-
-@pytest.fixture(scope="module")
-def direct(stack, tmp_path_factory):
-    home = tmp_path_factory.mktemp("direct")
-    write_tenants(home / "tenants.toml", [tenant("a"), tenant("b")])
-    secret = str(stack.published.with_name("upstream.secret"))
-    with Sandgate(
-        home,
-        gateway=DIRECT,
-        upstream={"url": stack.server.url, "secret_file": secret, "publish_file": "unused.toml"},
-        kubernetes={"kubeconfig": str(stack.cluster.kubeconfig())},
-    ) as sandgate:
-        eventually(lambda: sandgate.probe("/readyz") == 200)
-        yield sandgate
 
 
 @pytest.fixture
@@ -75,10 +57,6 @@ def annotate(stack, id, annotations):
 
 def went_direct(sandgate, answer):
     return sandgate.record(request_id=answer.headers["X-Request-ID"]).get("direct", False)
-
-
-def handed_over(sandgate, reason):
-    return sandgate.metrics()[f'sandgate_handed_over_total{{reason="{reason}"}}']
 
 
 def comparable(answer):
@@ -189,65 +167,38 @@ def test_address_outside_the_ranges_is_never_dialled(stack, direct, a, http, fau
     eventually(lambda: len(direct.records(name=id, rules=["pod-range"])) == 2)
 
 
-def test_server_gets_what_only_it_can_answer(stack, direct, a, http):
-    renewing = create(a, extensions={"access.renew.extend.seconds": "600"})
+def test_nothing_passes_the_servers_proxy(stack, direct, a, http):
     idling = annotate(stack, create(a), {"sandbox.opensandbox.io/idle-policy": "{}"})
     paused = annotate(stack, create(a), UNDISTURBED | {ENDPOINTS: "[]"})
     # With no id label, it is not in the watch.
     stack.cluster.create(collection("ns-a"), manifest("by-hand"))
     stack.kubelet.pod("ns-a", "by-hand")
-    unseen = annotate(stack, "by-hand", {})
-    for path, reason, status in (
-        (f"/v1/sandboxes/{renewing}/proxy/44772", "lifecycle", 200),
-        (idling, "lifecycle", 200),
-        (paused, "not_running", 404),
-        (unseen, "unseen", 200),
-    ):
-        before, answer = handed_over(direct, reason), http.get(path)
-        assert (answer.status_code, handed_over(direct, reason) - before) == (status, 1)
-        assert not went_direct(direct, answer)
+    unseen, missing = annotate(stack, "by-hand", {}), f"/v1/sandboxes/{uuid.uuid4()}/proxy/44772"
+    from_template = "/v1/sandboxes/fsb-0123456789ab/proxy/44772"
+    for path, status in ((idling, 200), (unseen, 200), (paused, 404), (missing, 404)):
+        ours = http.get(f"{path}/ours")
+        assert ours.status_code == a.get(f"{path}/theirs").status_code == status
+        assert status == 200 or ours.json()["code"] == a.get(path).json()["code"]
+    assert http.get(f"{from_template}/ours").status_code == 404
+    log = stack.server.log.read_text()
+    assert "/44772/theirs" in log and "/44772/ours" not in log
 
 
-def test_deleted_sandbox_is_no_longer_reached(stack, direct, a, http):
-    proxy = annotate(stack, id := create(a), {})
-    assert went_direct(direct, http.get(proxy))
-    path, held = f"{collection('ns-a')}/{id}", {"finalizers": ["example.com/hold"]}
-    merge(stack.cluster, path, {"metadata": held}).raise_for_status()
-    a.delete(f"/v1/sandboxes/{id}").raise_for_status()
-    eventually(lambda: not went_direct(direct, http.get(proxy)), 1)
-    merge(stack.cluster, path, {"metadata": {"finalizers": None}})
-    eventually(lambda: http.get(proxy).status_code == 404, 5)
+def test_renewal_on_access(stack, a, http):
+    def end(id):
+        return datetime.fromisoformat(a.get(f"/v1/sandboxes/{id}").json()["expiresAt"])
 
-
-@pytest.mark.parametrize("fault", [signal.SIGSTOP, signal.SIGKILL])
-def test_stale_watch_hands_over_until_it_has_caught_up(
-    fresh_cluster, start, faulty, cleanup, fault
-):
-    cluster, id = fresh_cluster, str(uuid.uuid4())
-    labels, at = {"opensandbox.io/id": id, LABEL: "a"}, {ENDPOINTS: '["127.0.0.1"]'}
-    stored = cluster.create(collection("ns-a"), manifest(id, labels=labels, annotations=at))
-    add_running_pod(cluster, stored, "127.0.0.1")
-    kubernetes = {"kubeconfig": str(cluster.kubeconfig())}
-    sandgate = start(gateway=DIRECT, upstream={"url": faulty.url}, kubernetes=kubernetes)
-    a = cleanup(client(sandgate, "a"))
-
-    def is_direct():
-        time.sleep(0.1)
-        a.get(f"/v1/sandboxes/{id}/proxy/{faulty.server_port}/x").raise_for_status()
-        return faulty.requests[-1][1] == "/x"
-
-    eventually(is_direct)
-    # Across the end of one watch and the start of the next.
-    assert all(is_direct() for _ in range(50))
-    before = handed_over(sandgate, "stale")
-    cluster.api_server.child.send_signal(fault)
-    eventually(lambda: not is_direct(), 8)
-    assert handed_over(sandgate, "stale") > before
-    if fault == signal.SIGSTOP:
-        cluster.api_server.child.send_signal(signal.SIGCONT)
-    else:
-        cluster.start_api_server()
-    eventually(is_direct)
+    renews = {"extensions": {"access.renew.extend.seconds": "1800"}}
+    skipped, longer = create(a, **renews), create(a, timeout=7200, **renews)
+    plain, renewed = create(a), create(a, **renews)
+    before = {id: end(id) for id in (skipped, longer, plain)}
+    for id in (skipped, longer, plain, renewed):
+        headers = {"OpenSandbox-Access-Renew": "skip"} if id == skipped else {}
+        for _ in range(3):
+            http.get(f"/v1/sandboxes/{id}/proxy/44772/", headers=headers).raise_for_status()
+    eventually(lambda: end(renewed) - datetime.now(UTC) > timedelta(minutes=29))
+    assert {id: end(id) for id in before} == before
+    assert stack.server.log.read_text().count(f"{renewed}/renew-expiration") == 1
 
 
 def test_sdk_streams_and_revocation(direct, http, proxy):

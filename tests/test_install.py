@@ -84,7 +84,7 @@ def required(*terms):
         ),
     ],
 )
-def test_own_template_gives_the_same_pod_with_one_call(stack, in_front, cleanup, tmp_path, pod):
+def test_own_template_gives_the_same_pod(stack, in_front, cleanup, tmp_path, pod):
     own = {"metadata": None, "spec": {"template": {"spec": pod}}}
     (tmp_path / "own.yaml").write_text(json.dumps(own))
     (tmp_path / "values.yaml").write_text(json.dumps({"server": {"template": own}}))
@@ -95,13 +95,19 @@ def test_own_template_gives_the_same_pod_with_one_call(stack, in_front, cleanup,
         with server, in_front(upstream={"url": server.url}) as gateway:
             sandbox = create(cleanup(client(gateway, "a")))
         spec = stack.cluster.http.get(f"{collection('ns-a')}/{sandbox}").json()["spec"]
-        calls = len(stack.sandgate.records(name=sandbox, operation="CREATE"))
-        return calls, json.dumps(spec["template"]).replace(sandbox, "")
+        return json.dumps(spec["template"]).replace(sandbox, "")
 
-    (one, ours), (two, stamped) = map(
-        made, [installed_template(tmp_path, rendered), tmp_path / "own.yaml"]
-    )
-    assert (one, two, ours) == (1, 2, stamped)
+    assert made(installed_template(tmp_path, rendered)) == made(tmp_path / "own.yaml")
+
+
+def test_chart_lets_its_own_controllers_clean_up(tmp_path):
+    values = {"config": {"webhook": {"controllers": ["system:serviceaccount:x:ours"]}}}
+    (tmp_path / "values.yaml").write_text(json.dumps(values))
+    only = ["--show-only", "templates/webhooks.yaml"]
+    stock = helm("template", CHART, *only)
+    ours = helm("template", CHART, *only, "--values", tmp_path / "values.yaml")
+    assert ours.count("serviceaccount:x:ours") == stock.count("opensandbox-controller-manager") > 0
+    assert "opensandbox-controller-manager" not in ours
 
 
 def test_helm_installs_and_an_upgrade_keeps_what_sandgate_wrote(fresh_cluster):

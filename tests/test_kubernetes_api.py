@@ -250,7 +250,6 @@ def test_pools_are_the_tenants_own_and_look_like_the_servers(cluster, a, b, c):
         answers = [http.post("/v1/pools", json=body) for _ in range(2)]
         assert b.get("/v1/pools").json() == {"items": []} and refusal(b.delete(one))[0] == 404
         assert "shared-shape" in [pool["name"] for pool in http.get("/v1/pools").json()["items"]]
-        create(http, extensions={"poolRef": "shared-shape"})
         # The controller's revision is a hash of the template, which has the tenant's label.
         path = f"{collection(namespace, 'Pool')}/shared-shape"
         status = {"total": 2, "allocated": 1, "available": 1, "revision": "r"}

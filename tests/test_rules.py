@@ -11,10 +11,12 @@ from lab.controller.names import ENDPOINTS
 from lab.process import Process, eventually
 from support import (
     CAPACITY,
+    INTRUDER,
     LABEL,
     NODE_LABEL,
     UNDISTURBED,
     acting_as,
+    attempt,
     collection,
     create,
     denial,
@@ -37,13 +39,14 @@ def volume(**source):
     return {"volumes": [{"name": "v", **source}]}
 
 
-def claim(storage_class):
-    return volume(ephemeral={"volumeClaimTemplate": {"spec": {"storageClassName": storage_class}}})
+def claim(storage_class, **spec):
+    spec["storageClassName"] = storage_class
+    return volume(ephemeral={"volumeClaimTemplate": {"spec": spec}})
 
 
-def attempt(cluster, tenant, written, **options):
-    path = collection(f"ns-{tenant}", written["kind"])
-    return cluster.http.post(f"{path}?dryRun=All", json=written, **options)
+def apart(kind, **term):
+    term |= {"labelSelector": {}, "topologyKey": "kubernetes.io/hostname"}
+    return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
 
 
 POD_CASES = [
@@ -55,12 +58,20 @@ POD_CASES = [
     ("scheduling", {"nodeSelector": {"zone": "a"}}, {"nodeName": "node"}),
     ("scheduling", {"priorityClassName": "low"}, {"priorityClassName": "system-node-critical"}),
     ("scheduling", {"runtimeClassName": "kata"}, {"runtimeClassName": "runc"}),
+    ("scheduling", apart("podAntiAffinity"), apart("podAntiAffinity", namespaceSelector={})),
+    (
+        "scheduling",
+        apart("podAffinity", namespaces=["ns-tight"]),
+        apart("podAffinity", namespaces=["ns-b"]),
+    ),
     ("images", main(image="docker.io/library/go"), main(image="docker.io/library-x/go")),
     ("storage", volume(nfs={"server": "s", "path": "/"}), volume(csi={"driver": "d"})),
     ("storage", claim("small"), claim("fast")),
+    ("storage", claim("small"), claim("small", selector={"matchLabels": {"for": "b"}})),
+    ("storage", claim("small"), claim("small", volumeName="of-b")),
     ("resources", main(), main(resources={"limits": {"cpu": "1001m", "memory": "1Gi"}})),
     ("resources", main(), main(resources={"limits": {"cpu": 1, "memory": "1.1G"}})),
-    ("unclear-pod", {"hostIPC": False}, {"hostIPC": "true"}),
+    ("unclear-pod", volume(emptyDir={}), volume(fromTheFuture={})),
 ]
 
 
@@ -74,6 +85,39 @@ def test_rule_about_pods(cluster, place, rule, allowed, denied):
 
     assert rules(attempt(cluster, "tight", written(allowed))) == set()
     assert rules(attempt(cluster, "tight", written(denied))) == {rule}
+
+
+@pytest.mark.parametrize(
+    ("rule", "pod"),
+    [
+        ("scheduling", {"spec": {"schedulerName": "volcano"}}),
+        ("scheduling", {"spec": {"resourceClaims": [{"name": "c", "resourceClaimName": "nic"}]}}),
+        ("scheduling", {"spec": {"tolerations": [{"key": "sandboxes", "operator": "Exists"}]}}),
+        ("pod-security", {"metadata": {"annotations": {"k8s.v1.cni.cncf.io/networks": "b"}}}),
+    ],
+)
+def test_what_reaches_beyond_the_tenant_needs_a_setting(cluster, rule, pod):
+    in_template = with_pod(pod.get("spec", {}))
+    in_template["spec"]["template"]["metadata"] = pod.get("metadata", {})
+    for written in (in_template, with_pod({}, shardPatches=[pod])):
+        assert rules(attempt(cluster, "a", written)) == {rule}
+        assert rules(attempt(cluster, "placed", written)) == set()
+
+
+def test_only_harmless_annotations_pass(cluster):
+    def found(key):
+        written = with_pod({})
+        written["spec"]["template"]["metadata"]["annotations"] = {key: "x"}
+        return rules(attempt(cluster, "a", written))
+
+    for key in (
+        "cni.projectcalico.org/ipAddrs",
+        "ovn.kubernetes.io/ip_address",
+        "io.kubernetes.cri-o.Devices",
+        "sandbox.opensandbox.io/checkpoint-provider",
+    ):
+        assert found(key) == {"pod-security"}, key
+    assert found("note") == found("kubectl.kubernetes.io/default-container") == set()
 
 
 def test_defaults_are_stamped(cluster):
@@ -116,6 +160,15 @@ def test_controller_fields(cluster):
         assert rules(answer) == ({"controller-fields"} if expected else set())
     assert rules(merge(cluster, path, {"metadata": {"labels": {"x": "y"}}})) == set()
     assert rules(attempt(cluster, "a", with_pod({}) | {"metadata": {"name": "x", **patch}}))
+
+
+def test_only_the_controller_writes_status(cluster):
+    cluster.create(collection("ns-a"), manifest("status", annotations=UNDISTURBED))
+    counts = ["replicas", "allocated", "ready", "taskPending", "taskRunning", "taskSucceed"]
+    patch = {"status": dict.fromkeys([*counts, "taskFailed", "taskUnknown"], 0)}
+    path = f"{collection('ns-a')}/status/status"
+    assert rules(merge(cluster, path, patch, headers=INTRUDER)) == {"controller-fields"}
+    assert rules(merge(cluster, path, patch, headers=acting_as(USERS["controller"]))) == set()
 
 
 def test_caller_tenant(cluster):
@@ -179,12 +232,15 @@ def test_dedicated_nodes_with_the_real_scheduler(stack, cluster, cleanup, tmp_pa
     add_node("shared")
     add_node("own", "dedicated", tainted=True)
     add_node("foreign", "someone-else")
+    add_node("control-plane")
+    taint = {"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}
+    merge(cluster, "/api/v1/nodes/control-plane", {"spec": {"taints": [taint]}}).raise_for_status()
     command = ["kube-scheduler", f"--kubeconfig={cluster.kubeconfig()}", "--secure-port=0"]
     cleanup(Process([*command, "--leader-elect=false"], tmp_path / "scheduler.log"))
 
     assert node_of("dedicated", {}) == "own"
     for tenant, home in (("a", "shared"), ("dedicated", "own")):
-        for node in ("shared", "own", "foreign"):
+        for node in ("shared", "own", "foreign", "control-plane"):
             by_name = {"key": "metadata.name", "operator": "In", "values": [node]}
             required = {"nodeSelectorTerms": [{"matchFields": [by_name]}]}
             affinity = {

@@ -1,26 +1,23 @@
 """What the real server writes, under the rules."""
 
-import json
-
 import pytest
 
 from lab.cluster import USERS
 from lab.controller.names import PULL_SECRET
-from lab.opensandbox import NEWEST, Server, installed_template
-from lab.process import eventually, free_port
-from lab.sandgate import write_tenants
+from lab.process import eventually
 from support import (
     CAPACITY,
     CREATE,
-    POLICIES,
+    NODE_LABEL,
     acting_as,
     client,
     collection,
     create,
     denial,
+    manifest,
     merge,
     rules,
-    tenant,
+    with_pod,
     within,
 )
 
@@ -30,6 +27,7 @@ WINDOWS = {
     "resourceLimits": {"cpu": "4", "memory": "8G", "disk": "64G"},
 }
 ISOLATION = {"extensions": {"bootstrap.execd.isolation": "enable"}}
+LIMITED = {"name": "main", "image": "python", "resources": {"limits": {"cpu": 1}}}
 CONTROLLER = acting_as(USERS["controller"])
 
 
@@ -51,7 +49,7 @@ def test_life_of_a_sandbox_with_a_network_policy(stack, cluster, caller, tenant)
     spec = pod_spec(cluster, path)
     assert spec["initContainers"][0]["securityContext"] == {"privileged": True}
     assert spec["containers"][1]["securityContext"]["capabilities"]["add"] == ["NET_ADMIN"]
-    assert spec["tolerations"] == [{"operator": "Exists"}] and spec["imagePullSecrets"]
+    assert spec["imagePullSecrets"]
 
     http.post(f"{url}/renew-expiration", json={"expiresAt": within(30)}).raise_for_status()
     http.patch(f"{url}/metadata", json={"team": "x"}).raise_for_status()
@@ -135,38 +133,38 @@ def test_claim_that_the_server_would_make(stack, cluster, caller):
     assert (record["decision"], record["rules"]) == ("warn", ["storage"])
 
 
-@pytest.mark.parametrize("version", [NEWEST, "0.2.3"])
-def test_installed_template_gives_every_tenant_the_same_sandbox_and_most_one_call(
-    stack, cluster, in_front, cleanup, tmp_path, version
-):
-    special = ["dedicated", "tight"]
-    entries = [tenant("a"), *(tenant(name, policy=POLICIES[name]) for name in special)]
-    write_tenants(tmp_path / "tenants.toml", entries)
-    port, settings = free_port(), {"tenants_file": stack.published, "version": version}
-    gateway = in_front(upstream={"url": f"http://127.0.0.1:{port}"})
+def test_stock_toleration_of_every_taint_is_narrowed(cluster, caller):
+    def tolerated(name, **asked):
+        path = f"{collection(f'ns-{name}')}/{create(caller(name), **asked)}"
+        return [it.get("key") for it in pod_spec(cluster, path).get("tolerations", [])]
 
-    def made(name, asked):
-        http = cleanup(client(gateway, name))
-        answer = http.post("/v1/sandboxes", json=CREATE | asked).raise_for_status().json()
-        sandbox = answer["id"]
-        shown = http.get(f"/v1/sandboxes/{sandbox}").json()
-        assert answer.get("metadata") == shown.get("metadata") == asked.get("metadata")
-        stored = cluster.http.get(f"{collection(f'ns-{name}')}/{sandbox}").json()
-        assert "stamp-anyway" not in json.dumps([stored["metadata"]["labels"], stored["spec"]])
-        calls = [it["stage"] for it in stack.sandgate.records(name=sandbox, operation="CREATE")]
-        return calls, json.dumps(stored["spec"]["template"]).replace(sandbox, "")
+    assert tolerated("a") == []
+    assert tolerated("placed") == ["sandboxes"]
+    assert tolerated("dedicated") == [NODE_LABEL]
+    assert tolerated("a", resourceLimits=CREATE["resourceLimits"] | {"gpu": "1"}) == [
+        "nvidia.com/gpu"
+    ]
 
-    linux = {"platform": {"os": "linux", "arch": "amd64"}, "metadata": {"team": "x"}}
-    cases = [(name, asked) for name in ["a", *special] for asked in ({}, linux)]
-    with Server(tmp_path, cluster, port=port, **settings):
-        stock = [made(*case) for case in cases]
-    with Server(tmp_path, cluster, port=port, template=installed_template(tmp_path), **settings):
-        for (name, asked), (both, expected) in zip(cases, stock, strict=True):
-            calls = ["validate"] if (name, version) == ("a", NEWEST) else ["mutate", "validate"]
-            assert made(name, asked) == (calls, expected) and both == ["mutate", "validate"]
-        if version == NEWEST:
-            for name in ("a", "dedicated"):
-                create(cleanup(client(gateway, name)), **EGRESS)
+
+def test_sandbox_from_a_pool_has_a_task_and_needs_allow_tasks(stack, cluster, caller):
+    def from_pool(name):
+        pool = with_pod({"containers": [LIMITED]}, "tasks", kind="Pool")
+        cluster.create(collection(f"ns-{name}", "Pool"), pool)
+        asked = CREATE | {"extensions": {"poolRef": "tasks"}}
+        return caller(name).post("/v1/sandboxes", json=asked)
+
+    refused = from_pool("b")
+    assert rules(refused) == {"tasks"} and "redirect" in denial(refused)
+    sandbox = from_pool("trusted").raise_for_status().json()["id"]
+    assert caller("trusted").get(f"/v1/sandboxes/{sandbox}/proxy/44772/").is_success
+    path = f"{collection('ns-trusted')}/{sandbox}"
+    eventually(lambda: cluster.http.get(path).json()["status"]["taskRunning"] == 1)
+
+    # With no task, the controller calls no pod.
+    cluster.create(collection("ns-b"), manifest("no-task") | {"spec": {"poolRef": "tasks"}})
+    stack.kubelet.pod("ns-b", "no-task")
+    task = {"spec": {"taskTemplate": {"spec": {"process": {"command": ["true"]}}}}}
+    assert rules(merge(cluster, f"{collection('ns-b')}/no-task", task)) == {"tasks"}
 
 
 def test_pools(cluster, c):

@@ -10,11 +10,23 @@ import pytest
 from opensandbox.sync.sandbox import SandboxSync
 
 from lab.cluster import USERS
-from lab.installed import ROOT, Installed
+from lab.installed import ROOT
 from lab.opensandbox import sdk_config
 from lab.process import eventually
-from lab.sandgate import KEY_HEADER, run
-from support import LABEL, acting_as, client, collection, manifest, merge, named_key, rules, tenant
+from lab.sandgate import KEY_HEADER
+from support import (
+    INTRUDER,
+    KEYS,
+    LABEL,
+    acting_as,
+    client,
+    collection,
+    manifest,
+    merge,
+    named_key,
+    namespaces,
+    rules,
+)
 
 OWN = "/apis/sandgate.io/v1alpha1"
 NAMESPACES = "/api/v1/namespaces"
@@ -25,47 +37,8 @@ PARTS = [
     "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings/sandgate",
 ]
 SANDBOXES = "count/batchsandboxes.sandbox.opensandbox.io"
-# May do anything by RBAC, and is none of `administrators`.
-INTRUDER = {"Impersonate-User": "intruder"}
 POD = {"containers": [{"name": "main", "image": "python"}]}
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    home, changes = tmp_path_factory.mktemp("resources"), {"shutdown": {"delay_seconds": 0}}
-    with Installed(home, [tenant("a")], True, provisioning={"file_tenants": True}, **changes) as it:
-        grant = ["clusterrolebinding", "intruder", "--clusterrole=cluster-admin", "--user=intruder"]
-        it.cluster.kubectl("create", *grant).check_returncode()
-        it.add_replica()
-        it.start_server()
-        it.start_controller()
-        eventually(lambda: it.cluster.http.get(PARTS[-1].format("ns-a")).is_success)
-        yield it
-
-
-@pytest.fixture
-def api(installed):
-    return installed.cluster.http
-
-
-@pytest.fixture
-def do(installed):
-    def do(command, status=0):
-        done = run(*command.split(), KUBECONFIG=str(installed.cluster.kubeconfig()))
-        assert done.returncode == status, done
-        return done.stdout.strip() if status == 0 else done.stdout + done.stderr
-
-    return do
-
-
-@pytest.fixture
-def caller(installed, cleanup):
-    def caller(key):
-        http = cleanup(client(installed, verify=installed.trust()))
-        http.headers[KEY_HEADER] = key
-        return http
-
-    return caller
+POOL = manifest("warm", kind="Pool")
 
 
 def put(installed, kind, name, **spec):
@@ -88,9 +61,14 @@ def reason(api, path):
     )
 
 
-def namespaces(http):
-    tenants = http.get("/v1/whoami").json().get("tenants", [])
-    return {own["name"]: own["role"] for it in tenants for own in it["namespaces"]}
+def test_tenants_of_the_file_are_fenced_by_default(api, caller):
+    for part in PARTS:
+        eventually(lambda part=part: api.get(part.format("ns-a")).is_success)
+    pods = f"{NAMESPACES}/ns-a/pods?dryRun=All"
+    eventually(lambda: api.get(f"{NAMESPACES}/ns-a/serviceaccounts/default").is_success)
+    for spec, expected in ((POD, set()), (POD | {"hostNetwork": True}, {"pod-security"})):
+        assert rules(api.post(pods, json={"metadata": {"name": "p"}, "spec": spec})) == expected
+    assert caller(KEYS["a"]).get("/v1/pools").json() == {"items": []}
 
 
 def test_one_command_a_key_and_a_create_with_no_restart(installed, api, do, tmp_path, monkeypatch):
@@ -595,6 +573,7 @@ def test_ways_past_the_fence_are_refused_or_reported(installed, api, do):
     for plural, spec, more in (
         ("services", {"ports": [{"port": 80}]}, {"externalIPs": ["192.0.2.1"]}),
         ("persistentvolumeclaims", claim, {"volumeName": "theirs"}),
+        ("persistentvolumeclaims", claim, {"selector": {"matchLabels": {"for": "them"}}}),
     ):
         for written, expected in ((spec, set()), (spec | more, {"fence"})):
             body = {"metadata": {"name": "x"}, "spec": written}
@@ -673,7 +652,17 @@ def test_with_sandgate_down_other_namespaces_work_and_teardown_completes(install
         )
     pod = {"metadata": {"name": "p"}, "spec": POD}
     installed.cluster.create(f"{NAMESPACES}/last/pods", pod)
+    eventually(lambda: api.post(collection("last", "Pool"), json=POOL).is_success)
+    installed.cluster.create(collection("last"), manifest("pooled") | {"spec": {"poolRef": "warm"}})
+    taken = installed.workloads.kubelet.pod("last", "pooled")["metadata"]["name"]
+    pooled = f"{collection('last')}/pooled"
+    assert api.get(pooled).json()["metadata"]["finalizers"]
     installed.ready[0].stop()
+
+    # The controller notes the pod as released, in the patch that removes its finalizer.
+    api.delete(pooled).raise_for_status()
+    for path in (pooled, f"{NAMESPACES}/last/pods/{taken}"):
+        eventually(lambda path=path: api.get(path).status_code == 404)
 
     installed.cluster.add_namespaces("while-down")
     installed.cluster.create(f"{NAMESPACES}/unrelated/pods", pod)

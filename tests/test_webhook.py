@@ -1,6 +1,5 @@
 """Admission, through the real API server."""
 
-import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,12 +8,12 @@ import pytest
 
 from lab.cluster import PLURALS
 from lab.process import eventually
-from lab.sandgate import run, write_tenants
-from support import LABEL, STAMPED, UNDISTURBED, collection, denial, manifest, merge, rules, tenant
+from lab.sandgate import write_tenants
+from support import LABEL, UNDISTURBED, collection, denial, manifest, merge, tenant
 
 
 @pytest.fixture
-def direct(stack, cleanup):
+def hook(stack, cleanup):
     url = stack.sandgate.urls["webhook"]
     return cleanup(httpx.Client(base_url=url, verify=stack.pki.trust(), trust_env=False))
 
@@ -41,28 +40,6 @@ def test_wrong_label_is_denied_and_recorded(stack, cluster, kind):
     expected |= {"subject": "admin", "operation": "CREATE", "namespace": "ns-a"}
     assert expected.items() <= record.items() and len(record["request_id"]) == 36
     assert cluster.kubectl("create", "-n", "ns-b", "-f-", stdin=written).returncode == 0
-
-
-def test_declining_stamps_saves_a_call_and_no_check(stack, cluster):
-    declining = manifest("declining", labels={LABEL: "a", STAMPED: "true"})
-    refused = cluster.http.post(collection("ns-a"), json=declining)
-    assert rules(refused) == {"not-understood"}
-    assert f"labels[{STAMPED}]: turns stamping off" in denial(refused)
-    assert [it["stage"] for it in stack.sandgate.records(name="declining")] == ["validate"]
-
-
-def test_api_server_skips_what_review_skips_and_calls_at_most_once(stack, cluster):
-    choices = {STAMPED: ["true", "false"], LABEL: ["a"], "sandgate.io/stamp-anyway": ["true"]}
-    for number, values in enumerate(itertools.product(*([None, *it] for it in choices.values()))):
-        labels = {key: value for key, value in zip(choices, values, strict=True) if value}
-        written = manifest(f"skipping-{number}", labels=labels)
-        skipped = labels == {STAMPED: "true", LABEL: "a"}
-        assert cluster.http.post(collection("ns-a"), json=written).is_success != skipped
-        assert len(stack.sandgate.records(name=f"skipping-{number}", stage="mutate")) == 1 - skipped
-        written["metadata"]["namespace"] = "ns-a"
-        config = stack.sandgate.config_file
-        reviewed = run("review", "--config", config, "-", stdin=json.dumps(written))
-        assert reviewed.returncode == skipped, reviewed
 
 
 def test_denial_lists_every_violation(cluster):
@@ -144,7 +121,7 @@ def test_large_reviews_at_once_are_all_answered(cluster):
 
 
 @pytest.mark.parametrize("stage", ["/mutate", "/validate"])
-def test_malformed_or_oversized_review_is_an_error(stack, direct, stage):
+def test_malformed_or_oversized_review_is_an_error(stack, hook, stage):
     for body, status, words in [
         (b"", 400, "not JSON"),
         (b"\xff{", 400, "not UTF-8"),
@@ -152,11 +129,11 @@ def test_malformed_or_oversized_review_is_an_error(stack, direct, stage):
         (b" " * ((32 << 20) + 1), 413, "32 MiB"),
         ((b" " * (1 << 20) for _ in range(40)), 413, "32 MiB"),
     ]:
-        answer = direct.post(stage, content=body)
+        answer = hook.post(stage, content=body)
         assert (answer.status_code, "allowed" in answer.text) == (status, False)
         assert words in answer.json()["message"]
     assert stack.sandgate.record(stage=stage[1:], status=413)["decision"] == "deny"
-    assert direct.get(stage).status_code == 404
+    assert hook.get(stage).status_code == 404
 
 
 def test_older_objects_can_be_updated_and_cleaned_up(fresh_cluster, start):
@@ -193,9 +170,6 @@ def test_warn_mode_admits_and_a_dead_webhook_fails_closed(fresh_cluster, start):
     made = cluster.kubectl("create", "-n", "ns-a", "-f-", stdin=wrong)
     assert made.returncode == 0 and "Warning: [tenant-label]" in made.stderr
     assert sandgate.record(name="warned", stage="validate")["decision"] == "warn"
-
-    declining = manifest("declining", labels={LABEL: "a", STAMPED: "true"})
-    assert rules(cluster.http.post(collection("ns-a"), json=declining)) == {"not-understood"}
 
     sandgate.stop()
     refused = cluster.http.post(collection("ns-a"), json=manifest("while-down", "a", "a"))

@@ -11,17 +11,12 @@ from typing import Any
 from ..process import eventually
 from ..sandgate import Sandgate
 from .load import Figures, require
-from .site import Site, collection
+from .site import REGISTRATIONS, Site, collection
 from .webhook import JSON, LABEL
 
-INSTALLED, BARE = "A create with the installed template", "without, and the server's own template"
-TEMPLATES = {INSTALLED: True, "A create with the server's own template": False}
+WORK = "A create"
 WITH, WITHOUT, OWN = "with the webhooks", "without", "sandgate's own part of it"
 TURNS = 6
-REGISTRATIONS = [
-    f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
-    for kind in ("mutating", "validating")
-]
 
 
 def measure(site: Site) -> Figures:
@@ -50,17 +45,14 @@ def _turn(
     count, hooked = site.plan.scaled(60), subject == WITH
     eventually(partial(_both_are, site, hooked))
     tenants = [(turn * count + it) % site.tenants for it in range(count)]
-    for work, stamped in sorted(TEMPLATES.items(), reverse=turn % 4 > 1):
-        before = _seconds_spent(ours)
-        took = [_create(site, it, stamped, hooked) for it in tenants]
-        # The first are slowed by what came before, such as the registration.
-        for whole, clients in took[count // 3 :]:
-            yield (work, subject), whole
-            yield (f"{work}, less the client's CPU", subject), whole - clients
-            if not hooked and not stamped:
-                yield (INSTALLED, BARE), whole
-        if hooked:
-            yield (work, OWN), (_seconds_spent(ours) - before) / count
+    before = _seconds_spent(ours)
+    took = [_create(site, it, hooked) for it in tenants]
+    # The first are slowed by what came before, such as the registration.
+    for whole, clients in took[count // 3 :]:
+        yield (WORK, subject), whole
+        yield (f"{WORK}, less the client's CPU", subject), whole - clients
+    if hooked:
+        yield (WORK, OWN), (_seconds_spent(ours) - before) / count
 
 
 def _toggle(site: Site, stored: dict[str, Any], registered: bool) -> None:
@@ -79,14 +71,14 @@ def _both_are(site: Site, called: bool) -> bool:
     return plain.is_success and mutates == validates == called
 
 
-def _create(site: Site, tenant: int, stamped: bool, hooked: bool) -> tuple[float, float]:
+def _create(site: Site, tenant: int, hooked: bool) -> tuple[float, float]:
     """The time that it took, and how much of that was Python's."""
-    manifest = site.manifest(tenant, stamped=stamped)
+    manifest = site.manifest(tenant)
     body, start, used = json.dumps(manifest), time.perf_counter(), time.thread_time()
     answer = site.cluster.http.post(collection(tenant), content=body, headers=JSON)
     took = time.perf_counter() - start, time.thread_time() - used
     confined = "nodeAffinity" in answer.text
-    require(answer.is_success and confined == (stamped or hooked), answer.text)
+    require(answer.is_success and confined == hooked, answer.text)
     site.cluster.http.delete(f"{collection(tenant)}/{manifest['metadata']['name']}")
     return took
 

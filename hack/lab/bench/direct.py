@@ -119,9 +119,10 @@ def _check(site: Site, subject: Subject, strips: bool = True) -> None:
 
 
 def _require_direct(sandgate: Sandgate) -> None:
+    """The watches must have found every pod."""
     metrics = sandgate.metrics()
-    handed = {name: count for name, count in metrics.items() if "handed_over" in name and count}
-    require(not handed, handed)
+    asked = {name: count for name, count in metrics.items() if "sandbox_lookups" in name and count}
+    require(not asked, asked)
 
 
 def _memory(site: Site, sandboxes: Sandboxes) -> Figures:

@@ -13,7 +13,7 @@ import httpx
 from ..cluster import API, Cluster
 from ..controller.names import ENDPOINTS
 from ..kubelet import add_running_pod
-from ..opensandbox import Server, installed_template
+from ..opensandbox import Server
 from ..pki import Pki
 from ..process import eventually, free_port
 from ..sandgate import KEY_HEADER, Sandgate
@@ -30,6 +30,10 @@ CREATE = {
     "timeout": 7200,
     "resourceLimits": {"cpu": "500m", "memory": "256Mi"},
 }
+REGISTRATIONS = [
+    f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
+    for kind in ("mutating", "validating")
+]
 
 
 class Site(ExitStack):
@@ -56,12 +60,14 @@ class Site(ExitStack):
                 made = http.post("/v1/sandboxes", json=CREATE, headers=key).raise_for_status()
                 return self.cluster.http.get(f"{collection(0)}/{made.json()['id']}").json()
 
-            with Server(home, self.cluster, template=installed_template(home), **settings):
-                self._stamped = create()
             self.server = self.enter_context(
                 Server(home, self.cluster, under=SUBJECT_CORE, **settings)
             )
             self._stock = create()
+            first.register(self.cluster)
+            self._stamped = create()
+            for path in REGISTRATIONS:
+                self.cluster.http.delete(f"{path}/sandgate").raise_for_status()
 
     def sandgate(self, name: str, pinned: bool = True, **gateway: Any) -> Sandgate:
         """With everything on. Its pods are on loopback."""
@@ -79,7 +85,7 @@ class Site(ExitStack):
         return started
 
     def manifest(self, tenant: int, stamped: bool = False) -> dict[str, Any]:
-        """What the server would write for another sandbox, with our template if `stamped`."""
+        """What the server would write for another sandbox, after the webhook if `stamped`."""
         made = self._stamped if stamped else self._stock
         name = str(uuid.UUID(bytes=secrets.token_bytes(16), version=4))
         text = json.dumps(made).replace(made["metadata"]["name"], name)
