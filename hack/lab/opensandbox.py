@@ -67,6 +67,9 @@ class Server(Process):
                 "sandbox_create_poll_interval_seconds": 0.1,
             },
         }
+        if version == NEWEST:
+            # It refuses templates without one. Only their builder would read the Secret.
+            config["kubernetes"]["template_oci_publish_secret"] = "template-push"
         env = {"HOME": str(home), "PYTHONPATH": str(package)}
         if tenants_file:
             config["tenants"] = {}
