@@ -129,6 +129,35 @@ use_oidc_provider() {
   export OIDC_MODULES=$cache/$name
 }
 
+# from_debian DIR PACKAGE…: unpacks them, and what they need that the machine lacks. Installs nothing.
+from_debian() {
+  local dir=$1 archive
+  shift
+  have apt-get dpkg || die "the node's programs come from apt, so this needs Debian or Ubuntu"
+  mkdir -p "$dir"/apt/{archives,lists}/partial
+  local apt=(apt-get -qq -o Dir::Cache="$dir/apt" -o Dir::State::lists="$dir/apt/lists"
+    -o APT::Sandbox::User=root -o Debug::NoLocking=true)
+  "${apt[@]}" update
+  "${apt[@]}" install --download-only --reinstall --no-install-recommends "$@"
+  for archive in "$dir"/apt/archives/*.deb; do dpkg --extract "$archive" "$dir"; done
+  rm -r "$dir/apt"
+}
+
+# What a node runs, beside the control plane.
+use_node() {
+  use_programs "kubeadm kubelet kube-proxy kube-scheduler kube-controller-manager" \
+    kubernetes-node kubernetes-{server,node}="$kubernetes_version"
+  use_programs coredns coredns coredns
+  local packages=(busybox-static containerd containernetworking-plugins iproute2 nftables runc)
+  local name libraries
+  name=node-$({ cat /etc/os-release; echo "${packages[@]}"; } | cksum | cut -d' ' -f1)
+  cached "$name" from_debian "${packages[@]}"
+  export NODE_PACKAGES=$cache/$name
+  PATH=$NODE_PACKAGES/usr/bin:$NODE_PACKAGES/usr/sbin:$NODE_PACKAGES/bin:$PATH
+  libraries=lib/$(uname -m)-linux-gnu
+  export LD_LIBRARY_PATH=$NODE_PACKAGES/usr/$libraries:$NODE_PACKAGES/$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+}
+
 # The binary that the image has, unless $SANDGATE_BIN names another.
 use_release() {
   [[ -n ${SANDGATE_BIN:-} ]] || hack/release
