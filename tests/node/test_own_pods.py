@@ -1,0 +1,63 @@
+"""Each tenant reaches its own pods, and no others."""
+
+import secrets
+
+import pytest
+
+from lab.node.commands import kubectl
+from lab.node.control_plane import api
+from lab.node.tenant import Tenant
+from lab.node.workloads import SANDGATE, refresh_mounts_until
+from lab.sandgate import write_tenants
+
+
+def output(sandbox, command):
+    execution = sandbox.commands.run(command)
+    return execution.exit_code, "\n".join(line.text for line in execution.logs.stdout)
+
+
+def call_execd(sandbox, pod):
+    """What `sandbox` gets when it calls the pod's address itself."""
+    return output(sandbox, f"wget -q -T 3 -O - http://{pod['status']['podIP']}:44772/hostname")
+
+
+def test_tenants_reach_their_own_pods_through_the_gateway(alice, bob):
+    sandboxes = {tenant: tenant.create() for tenant in (alice, bob)}
+    for tenant, other in ((alice, bob), (bob, alice)):
+        sandbox = sandboxes[tenant]
+        name = tenant.pod(sandbox.id)["metadata"]["name"]
+        assert output(sandbox, 'echo "$(hostname)"; exit 3') == (3, name)
+
+        path = f"/v1/sandboxes/{sandbox.id}/proxy/44772/hostname"
+        assert tenant.http.get(path).text == name
+        assert other.http.get(path).status_code == 404
+
+
+@pytest.fixture
+def file_tenants(tmp_path, cleanup):
+    """Two tenants in the Secret of docs/install.md. Their namespaces are left to sandgate."""
+    entries = [
+        {"name": name, "namespace": f"ns-{name}", "api_keys": [secrets.token_hex(16)]}
+        for name in ("carol", "dave")
+    ]
+    file = tmp_path / "tenants.toml"
+    write_tenants(file, entries)
+    secret = ("secret", "generic", "sandgate-tenants", f"--from-file={file}")
+    kubectl("create", *secret, f"--namespace={SANDGATE}")
+    return [cleanup(Tenant(entry["namespace"], entry["api_keys"][0])) for entry in entries]
+
+
+def test_pods_of_file_tenants_cannot_call_each_other(file_tenants):
+    def namespaces_are_provisioned():
+        paths = (f"/api/v1/namespaces/{tenant.namespace}" for tenant in file_tenants)
+        return all(api().get(path).is_success for path in paths)
+
+    refresh_mounts_until(namespaces_are_provisioned, 30)
+    for tenant in file_tenants:
+        tenant.wait_until_served()
+    carol, dave = file_tenants
+    caller = carol.create()
+    own, foreign = (tenant.pod(tenant.create().id) for tenant in (carol, dave))
+
+    assert call_execd(caller, own) == (0, own["metadata"]["name"])
+    assert call_execd(caller, foreign) == (1, "wget: download timed out")
