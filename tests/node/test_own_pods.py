@@ -1,6 +1,7 @@
 """Each tenant reaches its own pods, and no others."""
 
 import secrets
+import signal
 
 import pytest
 
@@ -10,6 +11,8 @@ from lab.node.tenant import Tenant
 from lab.node.workloads import SANDGATE, refresh_mounts_until
 from lab.sandgate import write_tenants
 
+TIMED_OUT = 128 + signal.SIGTERM
+
 
 def output(sandbox, command):
     execution = sandbox.commands.run(command)
@@ -18,7 +21,9 @@ def output(sandbox, command):
 
 def call_execd(sandbox, pod):
     """What `sandbox` gets when it calls the pod's address itself."""
-    return output(sandbox, f"wget -q -T 3 -O - http://{pod['status']['podIP']}:44772/hostname")
+    url = f"http://{pod['status']['podIP']}:44772/hostname"
+    # wget's own -T crashes in Debian's busybox.
+    return output(sandbox, f"timeout 4 wget -q -O - {url}")
 
 
 def test_tenants_reach_their_own_pods_through_the_gateway(alice, bob):
@@ -60,4 +65,5 @@ def test_pods_of_file_tenants_cannot_call_each_other(file_tenants):
     own, foreign = (tenant.pod(tenant.create().id) for tenant in (carol, dave))
 
     assert call_execd(caller, own) == (0, own["metadata"]["name"])
-    assert call_execd(caller, foreign) == (1, "wget: download timed out")
+    status, answer = call_execd(caller, foreign)
+    assert status == TIMED_OUT, answer
