@@ -146,7 +146,7 @@ from_debian() {
 # What a node runs, beside the control plane.
 use_node() {
   use_programs "kubeadm kubelet kube-proxy kube-scheduler kube-controller-manager" \
-    kubernetes-node kubernetes-{server,node}="$kubernetes_version"
+    kubernetes-server kubernetes-server="$kubernetes_version"
   use_programs coredns coredns coredns
   local packages=(busybox-static containerd containernetworking-plugins iproute2 nftables runc)
   local name libraries

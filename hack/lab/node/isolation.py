@@ -98,6 +98,7 @@ def _set_environment() -> None:
     os.environ.update(
         PATH=f"{layout.STATE / 'bin'}:{os.environ['PATH']}",
         TMPDIR=str(layout.STATE / "tmp"),
+        HISTFILE=str(layout.STATE / "history"),
         KUBECONFIG=str(layout.KUBECONFIG),
         KUBECACHEDIR=str(layout.STATE / "kubectl"),
         HELM_CACHE_HOME=str(layout.STATE / "helm"),
