@@ -65,7 +65,8 @@ def test_life_of_a_sandbox_with_a_network_policy(stack, cluster, caller, tenant)
     assert "containers[egress]: is the server's" in denial(merge(cluster, path, by_hand))
 
     # The controller makes such a change too, and writes the list back as Go serialises it.
-    assert http.post(f"{url}/resume").status_code == 202
+    # The server answers 409 if its patch meets the controller's last one of the pause.
+    eventually(lambda: http.post(f"{url}/resume").status_code == 202, 5)
     eventually(lambda: http.get(url).json()["status"]["state"] == "Running")
     spec = stack.kubelet.pod(f"ns-{tenant}", sandbox)["spec"]
     assert {it["image"] for it in spec["containers"]} <= stack.committer.pushed.keys()
