@@ -1374,8 +1374,8 @@ webhooks:
       || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
       != oldObject.metadata.?annotations'
     name: not-just-finalizing
-  - expression: '!(has(oldObject.metadata.deletionTimestamp) && request.userInfo.username
-      in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+  - expression: '!(request.userInfo.username in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"]
+      && (has(oldObject.metadata.deletionTimestamp) || object.?spec == oldObject.?spec))'
     name: not-the-controller-cleaning-up
   name: updates.mutate.sandgate.io
   reinvocationPolicy: IfNeeded
@@ -1481,8 +1481,8 @@ webhooks:
       || object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations
       != oldObject.metadata.?annotations'
     name: not-just-finalizing
-  - expression: '!(has(oldObject.metadata.deletionTimestamp) && request.userInfo.username
-      in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"])'
+  - expression: '!(request.userInfo.username in ["system:serviceaccount:opensandbox-system:opensandbox-controller-manager"]
+      && (has(oldObject.metadata.deletionTimestamp) || object.?spec == oldObject.?spec))'
     name: not-the-controller-cleaning-up
   name: updates.validate.sandgate.io
   rules:

@@ -83,7 +83,7 @@ def c(stack, own_server):
 @pytest.fixture(scope="session")
 def sandbox(a):
     """The id of a running sandbox of tenant a."""
-    return create(a)
+    return create(a, timeout=7200)
 
 
 @pytest.fixture(scope="session")

@@ -174,6 +174,11 @@ def shout(sandgate, proxy, name="a", **options):
     return websocket(url, additional_headers={KEY_HEADER: KEYS[name]}, proxy=None, **options)
 
 
+def bare_create():
+    """The least that the gateway passes on as a create."""
+    return head("/v1/sandboxes", "Content-Length: 2", method="POST") + b"{}"
+
+
 def connect(url):
     address = urlsplit(url)
     return socket.create_connection((address.hostname, address.port), timeout=20)

@@ -14,7 +14,7 @@ import pytest
 
 from lab.process import eventually
 from lab.sandgate import run
-from support import client, collection, connect, head, manifest, merge, refusal
+from support import bare_create, client, collection, connect, manifest, merge, refusal
 
 PAUSE = "/v1/sandboxes/s/pause"
 
@@ -146,7 +146,7 @@ def test_stop_during_a_gap_leaves_a_gap_record_and_a_create_leaves_its_caller(
     faulty.behave = lambda request: time.sleep(20)
     first = start(gateway={}, upstream={"url": faulty.url}, shutdown={"drain_seconds": 1})
     with connect(first.urls["gateway"]) as connection:
-        connection.sendall(head("/v1/sandboxes", method="POST"))
+        connection.sendall(bare_create())
         eventually(lambda: faulty.requests)
         resource.prlimit(first.child.pid, resource.RLIMIT_FSIZE, (1, 1))
         first.terminate()

@@ -46,7 +46,8 @@ def test_a_create_joins_its_admission_records_whether_or_not_it_is_admitted(stac
         assert (ours["subject"], validate["subject"]) == ("key:a/ns-a/1", USERS["server"])
         assert ours["decision"] == validate["decision"] == decision
         assert (validate["auth"], validate["policy"]) == ("kubernetes", ours["policy"])
-        assert [step["path"] for step in mutate["patch"]] == ["/spec/template/spec/affinity"]
+        stamped = [step["path"].removeprefix("/spec/template/spec/") for step in mutate["patch"]]
+        assert stamped == ["affinity", "tolerations"]
 
 
 def test_reaching_for_a_foreign_sandbox_is_a_denial_that_only_the_log_shows(stack, b, sandbox):

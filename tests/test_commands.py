@@ -153,7 +153,7 @@ def test_sigterm_finishes_requests_under_way(start, faulty, cleanup):
     faulty.behave = lambda request: (release.wait(20), request.answer(202))
     sandgate = start(gateway={}, upstream={"url": faulty.url})
     with ThreadPoolExecutor() as pool:
-        creating = pool.submit(cleanup(client(sandgate, "a")).post, "/v1/sandboxes")
+        creating = pool.submit(cleanup(client(sandgate, "a")).post, "/v1/sandboxes", json={})
         eventually(lambda: faulty.requests)
         sandgate.child.send_signal(signal.SIGTERM)
         eventually(lambda: sandgate.probe("/readyz") == 503)
@@ -168,7 +168,7 @@ def test_drain_is_bounded_and_records_what_it_cuts_off(start, faulty, cleanup):
     faulty.behave = lambda request: time.sleep(60)
     sandgate = start(gateway={}, upstream={"url": faulty.url}, shutdown={"drain_seconds": 1})
     with ThreadPoolExecutor() as pool:
-        pool.submit(cleanup(client(sandgate, "a")).post, "/v1/sandboxes")
+        pool.submit(cleanup(client(sandgate, "a")).post, "/v1/sandboxes", json={})
         eventually(lambda: faulty.requests)
         sandgate.child.send_signal(signal.SIGTERM)
         assert sandgate.child.wait(10) == 0

@@ -204,6 +204,6 @@ def test_large_bodies_are_rationed_and_public_routes_take_none(start, faulty, cl
         connection.sendall(head("/v1/sandboxes/s/pause", "Content-Length: 1000000", method="POST"))
     a, b = (cleanup(client(sandgate, name)) for name in "ab")
     eventually(lambda: sandgate.metrics()['sandgate_limits_hit_total{limit="bodies"}'] == 24, 5)
-    assert a.post("/v1/sandboxes", content=b"small").status_code == 200
-    assert b.post("/v1/sandboxes", content=bytes(100_000)).status_code == 200
+    assert a.post("/v1/sandboxes", json={}).status_code == 200
+    assert b.post("/v1/sandboxes", content=b"{}".ljust(100_000)).status_code == 200
     assert cleanup(client(sandgate)).request("GET", "/version", content=b"x").status_code == 400

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from lab.process import eventually, free_port
-from support import client, connect, exchange, head, read_all, refusal
+from support import bare_create, client, connect, exchange, head, read_all, refusal
 
 PROXY = "/sandboxes/x/proxy/80"
 
@@ -168,7 +168,7 @@ def test_header_limit(impatient, faulty, http):
 
 
 def test_body_limit(faulty, http):
-    assert http.post("/v1/sandboxes", content=bytes(1 << 20)).status_code == 200
+    assert http.post("/v1/sandboxes", content=b"{}".ljust(1 << 20)).status_code == 200
     endless = (bytes(1 << 16) for _ in range(1000))
     for body in (bytes((1 << 20) + 1), bytes(30 << 20), endless):
         assert refusal(http.post("/v1/sandboxes", content=body)) == (413, "BODY_TOO_LARGE")
@@ -190,7 +190,7 @@ def test_conflicting_framing_smuggles_nothing(impatient, faulty):
     smuggled = head("/v1/sandboxes/smuggled")
     both = [f"Content-Length: {5 + len(smuggled)}", "Transfer-Encoding: chunked"]
     answer = exchange(
-        impatient, head("/v1/sandboxes", *both, method="POST") + b"0\r\n\r\n" + smuggled
+        impatient, head("/v1/sandboxes/s/pause", *both, method="POST") + b"0\r\n\r\n" + smuggled
     )
     assert answer.count("HTTP/1.1 ") == 1
     for lines in (
@@ -200,7 +200,7 @@ def test_conflicting_framing_smuggles_nothing(impatient, faulty):
         assert " 400 " in exchange(impatient, head(PROXY, *lines, method="POST") + smuggled)
     unframed = [f"Content-Length: {len(smuggled)}", "Connection: close, Content-Length"]
     assert " 200 " in exchange(impatient, head(PROXY, *unframed) + smuggled)
-    assert [path for _, path, _ in faulty.requests] == ["/v1/sandboxes", PROXY]
+    assert [path for _, path, _ in faulty.requests] == ["/v1/sandboxes/s/pause", PROXY]
 
 
 @pytest.mark.parametrize(
@@ -247,9 +247,9 @@ def test_caller_that_stops_reading_frees_the_server(impatient, faulty):
 def test_write_is_recorded_when_its_caller_hangs_up(start, faulty):
     faulty.behave = lambda request: (time.sleep(0.5), request.answer(202, {"id": "made"}))
     sandgate = start(gateway={}, upstream={"url": faulty.url})
-    for count, path in enumerate(("/v1/sandboxes", "/v1/sandboxes/s/pause")):
+    for count, request in enumerate((bare_create(), head("/v1/sandboxes/s/pause", method="POST"))):
         with connect(sandgate.urls["gateway"]) as connection:
-            connection.sendall(head(path, method="POST"))
+            connection.sendall(request)
             eventually(lambda: len(faulty.requests) > count)  # noqa: B023
     assert sandgate.record(operation="sandbox.create")["name"] == "made"
     record = sandgate.record(operation="sandbox.pause")

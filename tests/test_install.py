@@ -57,8 +57,9 @@ def test_chart_has_both_webhooks_for_creates_and_updates(resources):
         [found] = (it for it in yaml.safe_load_all(printed) if it and it["kind"] == kind)
         rules = [rule for webhook in found["webhooks"] for rule in webhook["rules"]]
         ours = [rule["operations"] for rule in rules if "batchsandboxes" in rule["resources"]]
-        assert ours == [["CREATE"]] * (3 if stage == "Mutating" else 1) + [["UPDATE"]]
-        assert (len(rules) > len(ours)) == (resources == "true")
+        assert ours == [["CREATE"], ["UPDATE"]]
+        assert any("pods" in rule["resources"] for rule in rules) == (resources == "true")
+    assert any("sandboxsnapshots/status" in rule["resources"] for rule in rules)
 
 
 def required(*terms):

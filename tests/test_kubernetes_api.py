@@ -78,7 +78,7 @@ def test_kubectl_gets_applies_watches_and_deletes(stack, cluster, kubectl, tmp_p
         "default",
         "--type=json",
         "-p",
-        '[{"op":"add","path":"/spec/pause","value":true}]',
+        '[{"op":"add","path":"/spec/pause","value":false}]',
     )
     do("replace", "-f-", stdin=json.loads(do("get", "batchsandbox/via-k8s", "-ojson")))
     cluster.create(collection("ns-b"), manifest("theirs"))

@@ -162,10 +162,11 @@ def test_new_tenant_waits_for_its_namespace_and_then_for_the_server(
 
     d = cleanup(client(sandgate, "d"))
     upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
+    # The gateway itself finds any other kind of sandbox missing.
     for waiting in (
         d.post("/v1/sandboxes", json=CREATE),
-        d.get("/v1/sandboxes/x/proxy/80/"),
-        d.get("/v1/sandboxes/x/proxy/80/", headers=upgrade),
+        d.get("/v1/sandboxes/fsb-x/proxy/80/"),
+        d.get("/v1/sandboxes/fsb-x/proxy/80/", headers=upgrade),
     ):
         assert refusal(waiting) == (503, "TENANT_NOT_READY")
         assert waiting.headers["Retry-After"] == "2"

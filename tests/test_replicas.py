@@ -189,9 +189,11 @@ def test_gateway_serves_with_the_api_server_away(installed):
         installed.cluster.api_server.stop()
         eventually(lambda: "cannot use the Secret" in replica.log.read_text()[logged:])
         assert http.get("/health").status_code == replica.probe("/readyz") == 200
-        assert http.get("/v1/snapshots").status_code == 200
+        assert http.get("/v1/whoami").status_code == 200
+        for path in (proxy, "/v1/snapshots"):
+            eventually(lambda path=path: "CLUSTER_UNAVAILABLE" in http.get(path).text, 10)
         write_tenants(installed.tenants_file, [tenant("b")])
-        eventually(lambda: http.get("/v1/snapshots").status_code == 401, 2)
+        eventually(lambda: http.get("/v1/whoami").status_code == 401, 2)
     installed.cluster.start_api_server()
     eventually(lambda: "ns-a" not in installed.published.read_text(), 60)
     assert installed.cluster.http.get(f"{HOME}/services/sandgate").is_success

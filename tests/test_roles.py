@@ -53,8 +53,8 @@ def test_matrix(routes, holding, a, roles, role):
         for answer, name in ((ours, "a"), (theirs, "b")):
             record = roles.record(request_id=answer.headers["X-Request-ID"])
             assert (record["rules"] == ["role"]) == (ROLES.index(role) < ROLES.index(needs)), route
-            assert record["tenant"] == name and (answer.status_code == 403) == (
-                record["rules"] == ["role"]
-            ), route
+            # These tenants lack `allow_templates`.
+            refused = record["rules"] == ["role"] or route == "POST /templates"
+            assert record["tenant"] == name and (answer.status_code == 403) == refused, route
         assert "{sandbox_id}" not in route or not theirs.is_success, route
     assert ours.is_success == (role != "view")

@@ -117,7 +117,7 @@ def test_only_harmless_annotations_pass(cluster):
         "sandbox.opensandbox.io/checkpoint-provider",
     ):
         assert found(key) == {"pod-security"}, key
-    assert found("note") == found("kubectl.kubernetes.io/default-container") == set()
+    assert found("note") == found("prometheus.io/port") == found("helm.sh/hook") == set()
 
 
 def test_defaults_are_stamped(cluster):

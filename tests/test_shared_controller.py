@@ -1,12 +1,24 @@
 """Nothing is admitted that the controller could not decode or hold."""
 
 import copy
+import json
 import random
 
 import pytest
 
+from lab.cluster import USERS
 from lab.controller.names import ALLOC_STATUS
-from support import CAPACITY, attempt, collection, manifest, merge, rules, with_pod
+from support import (
+    CAPACITY,
+    UNDISTURBED,
+    acting_as,
+    attempt,
+    collection,
+    manifest,
+    merge,
+    rules,
+    with_pod,
+)
 
 FATAL = {"shared-controller"}
 
@@ -71,6 +83,16 @@ def test_refused_in_warn_mode_and_in_unmanaged_namespaces_too(warning):
     assert rules(merge(cluster, path, {"spec": task(args=1)})) >= FATAL
 
 
+def test_no_more_pods_are_released_than_a_sandbox_has(cluster):
+    held = UNDISTURBED | {ALLOC_STATUS: '{"pods":["p"]}'}
+    cluster.create(collection("ns-a"), manifest("releasing", annotations=UNDISTURBED))
+    path, controller = f"{collection('ns-a')}/releasing", acting_as(USERS["controller"])
+    merge(cluster, path, {"metadata": {"annotations": held}}, headers=controller).raise_for_status()
+    for pods, expected in ((["p"] * 50_000, FATAL), (["p"], set())):
+        release = {"sandbox.opensandbox.io/alloc-release": json.dumps({"pods": pods})}
+        assert rules(merge(cluster, path, {"metadata": {"annotations": release}})) == expected
+
+
 def test_replicas_have_a_ceiling_that_no_setting_lifts(cluster):
     def found(tenant, replicas):
         return rules(attempt(cluster, tenant, with_pod({}, replicas=replicas)))
@@ -121,9 +143,9 @@ PIECES = {
 }
 
 
-def places(json, path=()):
-    if isinstance(json, dict | list):
-        for step, value in json.items() if isinstance(json, dict) else enumerate(json):
+def places(tree, path=()):
+    if isinstance(tree, dict | list):
+        for step, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
             yield (*path, step)
             yield from places(value, (*path, step))
 

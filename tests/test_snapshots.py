@@ -79,7 +79,8 @@ def test_snapshot_runs_in_its_own_namespace_only(stack, cluster, a, b):
     ],
 )
 def test_wherever_a_pod_names_an_image(cluster, place):
-    for image in (f"r.example/{SOME_ID}-sandbox:snap-gen2", "sha256:3f", "3f" * 32):
+    pinned = f"r.example/dev-main:snap-gen2@sha256:{'3f' * 32}"
+    for image in (f"r.example/{SOME_ID}-sandbox:snap-gen2", pinned, "sha256:3f", "3f" * 32):
         assert rules(attempt(cluster, "b", place(image))) == REFUSED
     for image in ("r.example/app:snap-shot", f"r.example/app@sha256:{'3f' * 32}"):
         assert rules(attempt(cluster, "b", place(image))) == set()

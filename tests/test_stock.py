@@ -9,6 +9,7 @@ from support import (
     CAPACITY,
     CREATE,
     NODE_LABEL,
+    UNDISTURBED,
     acting_as,
     client,
     collection,
@@ -89,6 +90,11 @@ def test_servers_containers_cannot_be_copied_or_altered(cluster, a):
 
     assert changed("initContainers", 0) == changed("containers", 1) == {"pod-security"}
     assert changed("containers", 0) == set()
+    # A snapshot would take the pool's containers for these.
+    pooled = {"spec": {"poolRef": "mine"}}
+    assert rules(merge(cluster, path, pooled)) == {"pod-security"}
+    cluster.create(collection("ns-a"), manifest("joins-a-pool", annotations=UNDISTURBED))
+    assert rules(merge(cluster, f"{collection('ns-a')}/joins-a-pool", pooled)) == set()
 
 
 @pytest.mark.parametrize(("asked", "words"), [(WINDOWS, "privileged"), (ISOLATION, "SYS_ADMIN")])
@@ -140,6 +146,8 @@ def test_stock_toleration_of_every_taint_is_narrowed(cluster, caller):
         return [it.get("key") for it in pod_spec(cluster, path).get("tolerations", [])]
 
     assert tolerated("a") == []
+    no_resource = "node-role.kubernetes.io/control-plane"
+    assert tolerated("a", resourceLimits=CREATE["resourceLimits"] | {no_resource: "1"}) == []
     assert tolerated("placed") == ["sandboxes"]
     assert tolerated("dedicated") == [NODE_LABEL]
     assert tolerated("a", resourceLimits=CREATE["resourceLimits"] | {"gpu": "1"}) == [
@@ -166,6 +174,16 @@ def test_sandbox_from_a_pool_has_a_task_and_needs_allow_tasks(stack, cluster, ca
     stack.kubelet.pod("ns-b", "no-task")
     task = {"spec": {"taskTemplate": {"spec": {"process": {"command": ["true"]}}}}}
     assert rules(merge(cluster, f"{collection('ns-b')}/no-task", task)) == {"tasks"}
+
+
+def test_controller_pauses_a_pooled_sandbox_that_has_a_template(cluster):
+    written = manifest("assigned", annotations=UNDISTURBED)
+    written["spec"]["poolRef"] = "assigned"
+    cluster.create(collection("ns-a"), written)
+    of_pod = {"metadata": {"annotations": {"cni.projectcalico.org/podIP": "10.0.0.1/32"}}}
+    path, paused = f"{collection('ns-a')}/assigned", {"spec": {"poolRef": None, "template": of_pod}}
+    assert rules(merge(cluster, path, paused)) == {"pod-security"}
+    assert rules(merge(cluster, path, paused, headers=CONTROLLER)) == set()
 
 
 def test_pools(cluster, c):

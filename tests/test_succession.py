@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lab.process import eventually
+from resources import OWN
 from support import CREATE, INTRUDER, merge, namespaces, refusal, rules
 
-OWN = "/apis/sandgate.io/v1alpha1"
 SINCE = "sandgate.io/data-since"
 RESTORE = {name: value for name, value in CREATE.items() if name != "image"}
 
@@ -116,10 +116,14 @@ def test_invitation_changes_neither_where_calls_land_nor_whose_limits_they_use(
 ):
     home, other = admin_of("zulu"), admin_of("alpha")
     member, who = account(installed, caller, "member")
+    # One that has lapsed gives no claim to be the first.
+    brief = {"role": "view", "expires": (datetime.now(UTC) + timedelta(seconds=2)).isoformat()}
+    other.post("/v1/members", json=who | brief).raise_for_status()
+    eventually(lambda: not namespaces(member))
     home.post("/v1/members", json=who | {"role": "edit"}).raise_for_status()
     sandbox = eventually(lambda: member.post("/v1/sandboxes", json=CREATE).json().get("id"))
     other.post("/v1/members", json=who | {"role": "admin"}).raise_for_status()
-    assert namespaces(member) == {"zulu": "edit", "alpha": "admin"}
+    eventually(lambda: namespaces(member) == {"zulu": "edit", "alpha": "admin"}, 2)
 
     [replica] = installed.ready
     for path in (f"/v1/sandboxes/{sandbox}", "/k8s/apis", "/k8s/version"):

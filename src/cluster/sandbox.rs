@@ -81,7 +81,7 @@ impl Sandbox {
             || (self.pooled_pod.is_some() && self.pooled_pod == pod.name_in_pool)
     }
 
-    pub(super) fn is_at_same_pod(&self, earlier: &Self) -> bool {
+    pub fn is_at_same_pod(&self, earlier: &Self) -> bool {
         (self.address, self.deleted, &self.pooled_pod)
             == (earlier.address, earlier.deleted, &earlier.pooled_pod)
     }

@@ -96,7 +96,7 @@ pub fn choose(site: &Site, namespaces: &Namespaces, others: &Others) -> Result<N
             Err(Trouble::new(
                 "NamespaceExists",
                 format!(
-                    "namespace {name} exists; set adoptNamespace to take it with all that it holds"
+                    "namespace {name} exists; set adoptNamespace, or pass --adopt, to take it with all that it holds"
                 ),
             ))
         } else {

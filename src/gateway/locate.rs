@@ -88,6 +88,8 @@ impl Locator {
             {
                 Location::Missing
             }
+            // A tenant's own server may run its sandboxes anywhere.
+            Location::Missing if tenant.own_server.is_some() => Location::OtherKind,
             found => found,
         })
     }
@@ -155,7 +157,9 @@ impl Locator {
             Ok(None) if !id.starts_with("sandbox-") => all.named(&format!("sandbox-{id}")).await?,
             found => found?,
         };
-        let Some(sandbox) = found.as_ref().map(Sandbox::of) else { return Ok(Location::Missing) };
+        let Some(mut sandbox) = found.as_ref().map(Sandbox::of) else {
+            return Ok(Location::Missing);
+        };
         let pod = match (self.watched_pod(tenant, &sandbox), sandbox.address) {
             (Ok(pod), _) => Some(pod),
             (_, Address::Ip(address)) => {
@@ -163,6 +167,13 @@ impl Locator {
             }
             _ => None,
         };
+        // Only the watch's copy learns when the sandbox moves on.
+        let watched = self.sandboxes.find(namespace, id);
+        if let Some(same) =
+            watched.filter(|it| it.uid == sandbox.uid && it.is_at_same_pod(&sandbox))
+        {
+            sandbox.moved = same.moved.clone();
+        }
         Ok(Location::Found(Arc::new(sandbox), pod))
     }
 }

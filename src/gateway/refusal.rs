@@ -116,7 +116,7 @@ pub enum Refusal {
     NotAPod,
     #[error("Sandbox '{0}' not found")]
     NoSuchSandbox(String),
-    #[error("Pod IP is not yet available. The Pod may still be starting.")]
+    #[error("Pod IP is not yet available. The sandbox is starting, or is paused.")]
     NoAddress,
     #[error("The sandbox has no running pod. Its entrypoint may have exited.")]
     NoLivePod,

@@ -251,8 +251,13 @@ impl SelfService {
         };
         let name = membership_name(&spec)
             .map_err(|error| refuse(StatusCode::BAD_REQUEST, error.to_string()))?;
-        let stored =
+        let mut stored =
             self.registry.get::<MembershipSpec>("Membership", &name).await.map_err(failed)?;
+        // Revived, it would count as older than the invitations that came since.
+        if stored.take_if(|it| it.spec.expires.is_some_and(|end| end <= Timestamp::now())).is_some()
+        {
+            self.registry.delete("Membership", &name).await.map_err(failed)?;
+        }
         if let Some(Object { spec: stored, .. }) = stored {
             spec.invited = stored.invited;
             // Granting it again must neither cut it short unasked, nor give it more for longer.

@@ -98,9 +98,11 @@ fn sandboxes(stage: &str, by_controller: &str) -> Vec<Value> {
     let rules = |operation| [rule(GROUP, &Kind::ALL.map(Kind::plural), &[operation])];
     let creates = json!({ "name": format!("{stage}.sandgate.io"), "rules": rules("CREATE") });
     // The controller changes more than the finalizers as it cleans up: it notes a pool's pods as
-    // released, and writes the whole object back as Go serialises it.
-    let not_cleaning_up =
-        format!("!(has(oldObject.metadata.deletionTimestamp) && {by_controller})");
+    // released, and writes the whole object back as Go serialises it. And a pool releases no pod
+    // until it has noted its allocations on the sandboxes that wait.
+    let not_cleaning_up = format!(
+        "!({by_controller} && (has(oldObject.metadata.deletionTimestamp) || object.?spec == oldObject.?spec))"
+    );
     let updates = json!({
         "name": format!("updates.{stage}.sandgate.io"),
         "matchConditions": [

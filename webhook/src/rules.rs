@@ -34,9 +34,10 @@ use crate::{
 };
 
 /// Rules about a write: who makes it, and what it changes.
-const OF_THE_WRITE: [fn(&Case) -> Vec<Violation>; 4] = [
+const OF_THE_WRITE: [fn(&Case) -> Vec<Violation>; 5] = [
     caller_tenant::check,
     controller_fields::check,
+    pod_security::Frozen::check_pool,
     resources::check_growth,
     snapshots::check_write,
 ];
@@ -146,7 +147,9 @@ fn with_controllers_work<'a>(old: Object<'a>, case: &Case) -> Cow<'a, Value> {
     let mut json = Cow::Borrowed(old.json);
     let by_controller = old.kind == Kind::BatchSandbox && case.by_controller();
     let Some(new) = case.object.template().filter(|_| by_controller) else { return json };
-    if old.template().is_none() && old.json["spec"]["poolRef"].is_string() {
+    let is_pooled =
+        |it: Object| it.json["spec"]["poolRef"].as_str().is_some_and(|it| !it.is_empty());
+    if is_pooled(old) && (old.template().is_none() || !is_pooled(case.object)) {
         json.to_mut()["spec"]["template"] = new.clone();
     } else if old.template() != Some(new)
         && let Some(Value::Object(spec)) = json.to_mut().pointer_mut("/spec/template/spec")

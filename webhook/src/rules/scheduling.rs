@@ -16,6 +16,9 @@ use crate::{
     violation::quoted,
 };
 
+const DAEMON_SET_CONTROLLERS: [&str; 2] =
+    ["system:serviceaccount:kube-system:daemon-set-controller", "system:kube-controller-manager"];
+
 pub fn check(Pod { spec, .. }: &Pod, case: &Case) -> Vec<Violation> {
     let checks = [node_name, priority_class, runtime_class, node_selector, node_affinity];
     let mut found: Vec<_> = checks.iter().filter_map(|check| check(spec, case)).collect();
@@ -126,14 +129,20 @@ fn pod_affinity(spec: &PodSpec, case: &Case) -> Vec<Violation> {
 
 fn tolerations(spec: &PodSpec, case: &Case) -> Vec<Violation> {
     let may_tolerate = placement::may_tolerate(spec, case.policy);
+    // Kubernetes lets a DaemonSet's pods tolerate a node's conditions, and nobody can remove that.
+    let is_daemons = DAEMON_SET_CONTROLLERS.contains(&&*case.user.username);
     let found = items(&spec.tolerations).iter().filter_map(|toleration| {
         let what = match text(&toleration.key) {
             None if case.policy.tolerations.is_any() => return None,
             None => "tolerates every taint, the control plane's too".to_owned(),
             Some(key) if case.server_vouches() || may_tolerate(key) => return None,
+            Some(key) if is_daemons && key.starts_with("node.kubernetes.io/") => return None,
             Some(key) => format!("{} is not among `tolerations`", quoted(key)),
         };
-        Some(violation("tolerations", format!("{what}; remove it")).because_of(toleration))
+        Some(
+            violation("tolerations", format!("{what}; remove it, or ask the operator"))
+                .because_of(toleration),
+        )
     });
     found.collect()
 }

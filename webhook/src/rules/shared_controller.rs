@@ -3,8 +3,8 @@
 //! One informer decodes every tenant's objects into Go types, and fails for all if one does not fit.
 //! So this rule holds in warn mode and in unmanaged namespaces too.
 //!
-//! Restricts the type of every field of `spec` and `status`, the two annotations that the controller
-//! exits over, and the number of replicas.
+//! Restricts the type of every field of `spec` and `status`, the annotations that list a pool's pods,
+//! and the number of replicas.
 
 mod types;
 
@@ -21,8 +21,9 @@ use crate::{
 /// The controller builds lists as long as `replicas`, in memory, at each reconcile.
 const MAX_REPLICAS: i64 = 100_000;
 
-const ALLOCATION_ANNOTATIONS: [&str; 2] =
-    ["sandbox.opensandbox.io/alloc-status", "sandbox.opensandbox.io/alloc-released"];
+const ALLOCATED: &str = "sandbox.opensandbox.io/alloc-status";
+const RELEASE: &str = "sandbox.opensandbox.io/alloc-release";
+const RELEASED: &str = "sandbox.opensandbox.io/alloc-released";
 
 /// A field that this write leaves as it is does not count, so that any object can be repaired.
 pub fn check(case: &Case) -> Vec<Violation> {
@@ -40,7 +41,8 @@ pub fn check(case: &Case) -> Vec<Violation> {
     {
         found.push(violation(dotted(pointer), "is above 100,000, which would exhaust"));
     }
-    found.extend(ALLOCATION_ANNOTATIONS.into_iter().filter_map(|key| allocation(key, case)));
+    found.extend([ALLOCATED, RELEASED].into_iter().filter_map(|key| allocation(key, case)));
+    found.extend(release(case));
     found
 }
 
@@ -54,13 +56,27 @@ fn field(pointer: &str, value: &Value, decodes: types::Decodes) -> Option<Violat
 }
 
 fn allocation(key: &str, case: &Case) -> Option<Violation> {
-    let value = case.object.annotation(key);
-    let text = value.as_str().filter(|text| !text.is_empty())?;
-    let is_kept = case.old.is_some_and(|old| old.annotation(key) == value);
-    (!is_kept && !types::is_allocation(text)).then(|| {
+    types::pods_in(written_annotation(key, case)?).is_none().then(|| {
         let what = "is not the controller's list of pods, which would stop";
         violation(format!("metadata.annotations[{key}]"), what)
     })
+}
+
+/// The controller starts a goroutine for each entry, all at once.
+fn release(case: &Case) -> Option<Violation> {
+    let released = types::pods_in(written_annotation(RELEASE, case)?);
+    let allocated = case.object.annotation(ALLOCATED).as_str().and_then(types::pods_in);
+    let fits = released.is_some_and(|count| count <= allocated.unwrap_or(0));
+    (!fits && !case.by_controller()).then(|| {
+        let what = "is no list of pods, or has more than the sandbox has, which could exhaust";
+        violation(format!("metadata.annotations[{RELEASE}]"), what)
+    })
+}
+
+fn written_annotation<'a>(key: &str, case: &Case<'a>) -> Option<&'a str> {
+    let value = case.object.annotation(key);
+    let is_kept = case.old.is_some_and(|old| old.annotation(key) == value);
+    value.as_str().filter(|text| !text.is_empty() && !is_kept)
 }
 
 fn dotted(pointer: &str) -> String {

@@ -5,7 +5,7 @@
 //! paused or snapshotted, and [`images`] lets a pod run only its own namespace's snapshots.
 //!
 //! Restricts a sandbox's `metadata.name` and `spec.pause`, a snapshot's `metadata.name` and
-//! `spec.sandboxName`, and the pod label by which the controller finds what to commit.
+//! `spec.sandboxName`, containers' names, and the pod label by which the controller finds what to commit.
 
 pub mod images;
 
@@ -66,7 +66,15 @@ pub fn check(case: &Case) -> Vec<Violation> {
 pub fn check_pod(pod: &Pod, case: &Case) -> Vec<Violation> {
     let label = pod.label(SANDBOX_LABEL).filter(|_| case.object.kind != Kind::BatchSandbox);
     let labelled = label.map(|name| impostor(format!("metadata.labels[{SANDBOX_LABEL}]"), name));
-    labelled.into_iter().chain(images::check(pod, case)).collect()
+    // The controller takes the names from the template, which no API server has validated.
+    let odd = pod.members().filter(|it| !it.container.name.bytes().all(is_in_dns_label));
+    let message = "would be part of a snapshot's image name; use only a-z, 0-9 and `-`";
+    let odd = odd.map(|it| violation(it.field("name"), message));
+    labelled.into_iter().chain(odd).chain(images::check(pod, case)).collect()
+}
+
+fn is_in_dns_label(byte: u8) -> bool {
+    matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')
 }
 
 /// Neither a namespace's name, an id nor a container's name has a dot, so these names cannot meet.
@@ -148,6 +156,14 @@ mod tests {
         let of = |sandbox| json!({ "spec": { "sandboxName": sandbox } });
         let retarget = of_kind("SandboxSnapshot", update("ns-a", of(ID), of("ns-a.mine")));
         world.expect(retarget, &["[snapshots] spec.sandboxName: cannot change"]);
+    }
+
+    #[test]
+    fn a_containers_name_cannot_spell_another_sandboxs_image() {
+        for (name, expected) in [("main-2", &[][..]), ("x/ns-b.dev-main", &["[snapshots] "])] {
+            let containers = json!({ "containers": [{ "name": name, "image": "python" }] });
+            World::default().expect(create("ns-a", pod(containers)), expected);
+        }
     }
 
     #[test]

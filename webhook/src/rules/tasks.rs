@@ -13,7 +13,7 @@ pub fn check(case: &Case) -> Vec<Violation> {
         return Vec::new();
     }
     let message = "needs `allow_tasks`, because a pod with a task can redirect the OpenSandbox \
-                   controller into other tenants' pods. The server adds a task to every create with \
+                   controller into other tenants' pods. The server adds a task to a create with \
                    a `poolRef`; create without one, or ask the operator";
     let violation = Violation::new(Rule::Tasks, "spec.taskTemplate", message);
     vec![violation.because_of((&spec["taskTemplate"], &spec["shardTaskPatches"]))]

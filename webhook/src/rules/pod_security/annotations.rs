@@ -6,14 +6,19 @@ use super::violation;
 use crate::{Violation, case::Case, object::Kind, pod::Pod, violation::step};
 
 /// The starts of keys that give a pod nothing.
-const HARMLESS: [&str; 15] = [
+const HARMLESS: [&str; 19] = [
     // The baseline judges these.
     "container.apparmor.security.beta.kubernetes.io/",
     // Written by OpenSandbox's server, by tools, and by the cluster's own admission.
     "opensandbox.io/",
+    "app.kubernetes.io/",
+    "argocd.argoproj.io/tracking-id",
     "batch.kubernetes.io/",
     "checksum/",
+    "helm.sh/",
+    "meta.helm.sh/",
     "kubectl.kubernetes.io/",
+    "kubernetes.io/change-cause",
     "kubernetes.io/description",
     "kubernetes.io/limit-ranger",
     "openshift.io/scc",
@@ -22,10 +27,9 @@ const HARMLESS: [&str; 15] = [
     // These ask to be left alone.
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
     "karpenter.sh/do-not-disrupt",
-    // Reserved for examples, so that no program reads them.
-    "example.com/",
-    "example.net/",
-    "example.org/",
+    "fluentbit.io/exclude",
+    // Where on the pod itself to scrape.
+    "prometheus.io/",
 ];
 
 pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
@@ -41,7 +45,7 @@ pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
     };
     let unlisted = pod.metadata.annotations.iter().flatten().filter(|(key, _)| !is_allowed(key));
     let message = "is not among `pod_annotations`, and an annotation can give a pod another network, \
-                   address or privilege; remove it";
+                   address or privilege; remove it, or ask the operator";
     let found = unlisted.map(|(key, value)| {
         violation(format!("metadata.annotations[{}]", step(key)), message).because_of(value)
     });

@@ -3,6 +3,8 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use super::{of_container, violation};
 use crate::{
     ID_LABEL, Violation,
@@ -27,6 +29,16 @@ impl Frozen {
         let servers =
             helpers(&old).filter(|it| has_id || !of_container(&old, *it, case).is_empty());
         Self(servers.map(|member| (member.field(""), footprint(&old, member))).collect())
+    }
+
+    /// A snapshot takes a pool's pod for the sandbox's own, and resuming would give the sidecar that
+    /// pod's image.
+    pub fn check_pool(case: &Case) -> Vec<Violation> {
+        let pool = |json: &Value| json["spec"]["poolRef"].as_str().unwrap_or_default().to_owned();
+        let joins = case.old.is_some_and(|old| pool(old.json) != pool(case.object.json));
+        let message = "would let a pool's pod stand in for the server's containers; leave it out";
+        let is_refused = joins && !case.by_controller() && !Self::of(case).0.is_empty();
+        Vec::from_iter(is_refused.then(|| violation("spec.poolRef", message)))
     }
 
     pub fn check(&self, pod: &Pod) -> Vec<Violation> {

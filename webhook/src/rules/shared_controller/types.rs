@@ -72,16 +72,15 @@ static SANDBOX_SNAPSHOT: [(&str, Decodes); 3] =
 
 /// An annotation is read by `encoding/json`, which ignores letter case and decodes each of a repeated
 /// field. So `pods` must be there in one spelling at most.
-pub fn is_allocation(text: &str) -> bool {
+pub fn pods_in(text: &str) -> Option<usize> {
     #[derive(Deserialize)]
     struct Allocation {
         pods: Option<Vec<String>>,
         #[serde(flatten)]
         others: std::collections::BTreeMap<String, IgnoredAny>,
     }
-    serde_json::from_str(text).is_ok_and(|allocation: Allocation| {
-        allocation.others.keys().all(|name| name.to_uppercase() != "PODS")
-    })
+    let Allocation { pods, others } = serde_json::from_str(text).ok()?;
+    others.keys().all(|name| name.to_uppercase() != "PODS").then(|| pods.map_or(0, |it| it.len()))
 }
 
 #[derive(Deserialize)]

@@ -84,10 +84,11 @@ pub fn ownership(
     let reference = Reference::of(image);
     let namespaces = |key: &str| context.snapshots?.namespaces(key);
     let is_known = |key: &str| namespaces(key).is_some_and(|all| !all.is_empty());
-    let is_snapshot = match reference.digest {
-        Some(_) => reference.has_snapshot_repository(context) || is_known(reference.repository),
-        None => reference.has_snapshot_tag() || is_known(&reference.key()),
-    };
+    let is_snapshot = reference.has_snapshot_tag()
+        || match reference.digest {
+            Some(_) => reference.has_snapshot_repository(context) || is_known(reference.repository),
+            None => is_known(&reference.key()),
+        };
     let what = match is_snapshot.then(|| namespaces(&reference.key())) {
         _ if is_image_id(image) => {
             "is an image id, which finds any image on the node; use its name"
