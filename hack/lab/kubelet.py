@@ -15,7 +15,7 @@ from ipaddress import IPv4Address
 from pathlib import Path
 
 from . import podstatus
-from .cluster import Cluster
+from .cluster import USERS, Cluster
 from .controller.names import ALLOC_STATUS, ENDPOINTS
 from .controller.pods import for_index, listed
 from .kube import (
@@ -184,7 +184,9 @@ class Kubelet(ExitStack):
 def add_running_pod(cluster: Cluster, sandbox: Object, address: str) -> Object:
     """For a cluster with no stand-ins: writes a stored sandbox's first pod, and serves nothing."""
     written = for_index(sandbox, 0)
-    pod = cluster.create(PODS.path(written["metadata"]["namespace"]), written)
+    path, controller = PODS.path(written["metadata"]["namespace"]), USERS["controller"]
+    made = cluster.http.post(path, json=written, headers={"Impersonate-User": controller})
+    pod = made.raise_for_status().json()
     pod["status"] |= podstatus.running(pod, address, datetime.now(UTC))
     return dict(cluster.http.put(key_of(pod).path("status"), json=pod).raise_for_status().json())
 
