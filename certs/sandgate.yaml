@@ -1000,6 +1000,7 @@ data:
     listen = "[::]:9443"
     mode = "enforce"
     own_user = "system:serviceaccount:sandgate-system:sandgate"
+    secret_path = true
     servers = ["system:serviceaccount:opensandbox-system:opensandbox-server"]
     tls = { cert_file = "/etc/sandgate/tls/tls.crt", key_file = "/etc/sandgate/tls/tls.key" }
     unmanaged_namespaces = []
@@ -1101,6 +1102,10 @@ rules:
     resources: [policyreports]
     resourceNames: [sandgate]
     verbs: [list, create, patch, delete]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [sandgate]
+    verbs: [get, patch]
 ---
 # What the gateway may do for a tenant, in each namespace where this is bound to `sandgate:tenant`.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1163,8 +1168,7 @@ rules:
     verbs: [get, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [sandgate]
-    verbs: [get, patch]
+    verbs: [get, list, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -1250,7 +1254,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "d1d1a5675c82b220"
+        sandgate.io/config: "b057722f333baa26"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:
@@ -1342,7 +1346,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /mutate
       port: 9443
   failurePolicy: Fail
   name: mutate.sandgate.io
@@ -1366,7 +1369,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /mutate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1398,7 +1400,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /mutate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1450,7 +1451,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   name: validate.sandgate.io
@@ -1473,7 +1473,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1504,7 +1503,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1530,7 +1528,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1576,7 +1573,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1632,7 +1628,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1666,7 +1661,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1695,7 +1689,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1710,6 +1703,58 @@ webhooks:
     - '*'
     operations:
     - DELETE
+    resources:
+    - tenants
+    - projects
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: object.spec.?policy != oldObject.spec.?policy || object.spec.?limits
+      != oldObject.spec.?limits || object.spec.?quota != oldObject.spec.?quota ||
+      object.spec.?upstream != oldObject.spec.?upstream
+    name: changes
+  name: settings.validate.sandgate.io
+  rules:
+  - apiGroups:
+    - sandgate.io
+    apiVersions:
+    - '*'
+    operations:
+    - UPDATE
+    resources:
+    - tenants
+    - projects
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      port: 9443
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: object.spec != oldObject.spec && !(object.spec.?policy != oldObject.spec.?policy
+      || object.spec.?limits != oldObject.spec.?limits || object.spec.?quota != oldObject.spec.?quota
+      || object.spec.?upstream != oldObject.spec.?upstream)
+    name: changes
+  name: access.validate.sandgate.io
+  rules:
+  - apiGroups:
+    - sandgate.io
+    apiVersions:
+    - '*'
+    operations:
+    - UPDATE
     resources:
     - tenants
     - projects

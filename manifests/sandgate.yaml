@@ -994,6 +994,7 @@ data:
     listen = "[::]:9443"
     mode = "enforce"
     own_user = "system:serviceaccount:sandgate-system:sandgate"
+    secret_path = true
     servers = ["system:serviceaccount:opensandbox-system:opensandbox-server"]
     unmanaged_namespaces = []
 ---
@@ -1160,8 +1161,7 @@ rules:
     verbs: [get, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [sandgate]
-    verbs: [get, patch]
+    verbs: [get, list, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -1247,7 +1247,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "eb9a30004e5aa41f"
+        sandgate.io/config: "dfac6a975d7e506c"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:
@@ -1333,7 +1333,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /mutate
       port: 9443
   failurePolicy: Fail
   name: mutate.sandgate.io
@@ -1357,7 +1356,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /mutate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1389,7 +1387,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /mutate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1439,7 +1436,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   name: validate.sandgate.io
@@ -1462,7 +1458,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1493,7 +1488,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1519,7 +1513,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1565,7 +1558,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1621,7 +1613,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1655,7 +1646,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1684,7 +1674,6 @@ webhooks:
     service:
       name: sandgate
       namespace: sandgate-system
-      path: /validate
       port: 9443
   failurePolicy: Fail
   matchConditions:
@@ -1699,6 +1688,58 @@ webhooks:
     - '*'
     operations:
     - DELETE
+    resources:
+    - tenants
+    - projects
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      port: 9443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: object.spec.?policy != oldObject.spec.?policy || object.spec.?limits
+      != oldObject.spec.?limits || object.spec.?quota != oldObject.spec.?quota ||
+      object.spec.?upstream != oldObject.spec.?upstream
+    name: changes
+  name: settings.validate.sandgate.io
+  rules:
+  - apiGroups:
+    - sandgate.io
+    apiVersions:
+    - '*'
+    operations:
+    - UPDATE
+    resources:
+    - tenants
+    - projects
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sandgate
+      namespace: sandgate-system
+      port: 9443
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: object.spec != oldObject.spec && !(object.spec.?policy != oldObject.spec.?policy
+      || object.spec.?limits != oldObject.spec.?limits || object.spec.?quota != oldObject.spec.?quota
+      || object.spec.?upstream != oldObject.spec.?upstream)
+    name: changes
+  name: access.validate.sandgate.io
+  rules:
+  - apiGroups:
+    - sandgate.io
+    apiVersions:
+    - '*'
+    operations:
+    - UPDATE
     resources:
     - tenants
     - projects

@@ -1,12 +1,17 @@
 //! The webhook's HTTP edge: read a review, decide, record, answer.
 
+mod callers;
+
 use std::{
     hash::{BuildHasher, RandomState},
     sync::Arc,
 };
 
 use bytes::Bytes;
-use http::{Method, Response, StatusCode, Version, header::RETRY_AFTER};
+use http::{
+    HeaderValue, Method, Response, StatusCode, Version,
+    header::{CONNECTION, RETRY_AFTER},
+};
 use percent_encoding::percent_decode_str;
 use sandgate_webhook::{
     Answer, Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Operation, Request as Review,
@@ -15,6 +20,8 @@ use sandgate_webhook::{
 use serde_json::json;
 use tokio::{sync::Semaphore, task::block_in_place};
 
+use self::callers::Caller;
+pub use self::callers::{Callers, next_token};
 use crate::{
     audit::{Audit, Auth, Record, Source, Stamps},
     controller::Demand,
@@ -36,7 +43,7 @@ const LANES: usize = 64;
 pub struct Admission {
     rulebook: Rulebook,
     audit: Audit,
-    client_names: Vec<String>,
+    callers: Callers,
     demand: Option<Demand>,
     large_reviews: Semaphore,
     /// A seat for each [`SEAT_BYTES`] of a body, beyond its first.
@@ -50,7 +57,9 @@ pub struct Admission {
 enum Unanswerable {
     #[error("this port serves POST /mutate and POST /validate, over HTTP/1.1")]
     Route,
-    #[error("this client certificate is not among `client_names`")]
+    #[error(
+        "only the API server may call this: the path's token or the client certificate is not its"
+    )]
     Client,
     #[error("the review is larger than the limit of {} MiB", MAX_REVIEW_BYTES >> 20)]
     TooLarge,
@@ -87,6 +96,9 @@ impl Unanswerable {
         let mut response = body::json(self.status(), &status);
         if matches!(self, Self::Crowded) {
             response.headers_mut().insert(RETRY_AFTER, 1.into());
+        }
+        if matches!(self, Self::Client) {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }
@@ -127,17 +139,12 @@ struct Judged {
 }
 
 impl Admission {
-    pub fn new(
-        rulebook: Rulebook,
-        audit: Audit,
-        client_names: Vec<String>,
-        demand: Option<Demand>,
-    ) -> Self {
+    pub fn new(rulebook: Rulebook, audit: Audit, callers: Callers, demand: Option<Demand>) -> Self {
         let lanes = (RandomState::new(), std::array::from_fn(|_| Semaphore::new(1)));
         Self {
             rulebook,
             audit,
-            client_names,
+            callers,
             demand,
             large_reviews: Semaphore::new(1),
             memory: Arc::new(Capacity::of("bodies", SEATS, SEATS / 4 * 3)),
@@ -170,19 +177,24 @@ impl Admission {
         peer: &Peer,
         record: &mut Record,
     ) -> Result<Judged, Unanswerable> {
-        let named = |name: &String| peer.client.as_ref().is_some_and(|it| it.common_name == *name);
-        if !self.client_names.is_empty() && !self.client_names.iter().any(named) {
-            return Err(Unanswerable::Client);
-        }
-        let stage = match (request.method(), request.uri().path()) {
+        let path = request.uri().path().trim_start_matches('/');
+        let (stage, token) = path.split_once('/').unwrap_or((path, ""));
+        let stage = match (request.method(), stage) {
             // The cap on connections bounds the bodies only while each carries one.
             _ if request.version() >= Version::HTTP_2 => return Err(Unanswerable::Route),
-            (&Method::POST, "/mutate") => Stage::Mutate,
-            (&Method::POST, "/validate") => Stage::Validate,
+            (&Method::POST, "mutate") => Stage::Mutate,
+            (&Method::POST, "validate") => Stage::Validate,
             _ => return Err(Unanswerable::Route),
+        };
+        let hold = || peer.connection.used_by(peer.address.to_str().unwrap_or_default());
+        let early = match self.callers.identify(peer, stage, token) {
+            Caller::Stranger => return Err(Unanswerable::Client),
+            Caller::Anybody => None,
+            Caller::ApiServer => Some(hold()),
         };
         record.stage = Some(stage);
         let (bytes, _seats) = self.read(request, peer).await?;
+        let _in_use = early.unwrap_or_else(hold);
         let mut judge = |review: Review| {
             let (decision, partial) = self.rulebook.now(|context| {
                 record.policy = Some(context.directory.digest);

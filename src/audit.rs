@@ -7,6 +7,7 @@ pub mod chain;
 mod flood;
 pub mod read;
 mod record;
+mod retention;
 mod sink;
 mod writer;
 
@@ -21,7 +22,7 @@ use std::{
         },
         mpsc,
     },
-    thread::{self, Thread},
+    thread::Thread,
     time::{Duration, Instant},
 };
 
@@ -80,8 +81,7 @@ impl Audit {
         let state = Arc::new(State::default());
         let writer = Writer::open(config, state.clone())?;
         let (queue, messages) = mpsc::channel();
-        let thread =
-            thread::Builder::new().name("audit".into()).spawn(move || writer.run(&messages))?;
+        let thread = crate::supervisor::spawn_thread("audit", move || writer.run(&messages))?;
         Ok(Self(Arc::new(Handle { queue, writer: thread.thread().clone(), state })))
     }
 

@@ -36,7 +36,7 @@ pub fn follow(
     let mut seen = read(&tls, state.as_deref())?;
     let config = Live::new(build(listener, &tls, &seen)?);
     let live = config.clone();
-    tokio::spawn(async move {
+    crate::supervisor::spawn("reloading certificates", async move {
         let mut failures = 0;
         loop {
             sleep(POLL).await;

@@ -135,6 +135,7 @@ pub struct Webhook {
     pub listen: SocketAddr,
     pub tls: Tls,
     pub client_names: Vec<String>,
+    pub secret_path: bool,
 }
 
 pub struct Audit {

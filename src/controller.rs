@@ -20,7 +20,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::{core::v1::Namespace, storage::v1::StorageClass};
-use kube::{Client, api::ApiResource, runtime::watcher::Config};
+use kube::{Client, api::ApiResource};
 use sandgate_tenancy::{
     Directory,
     file::Reserved,
@@ -35,7 +35,7 @@ use tokio::{
 pub use self::{claim::FILE_PREFIX, demand::Demand, fence::Provisioning};
 use self::{claim::Namespaces, fence::Part, tenant::Outcome};
 use crate::{
-    cluster::{Items, Mirror, Packed},
+    cluster::{Collection, Items, Mirror, Packed},
     leader::Leader,
     live::Live,
     registry::short_hash,
@@ -83,22 +83,15 @@ impl Controller {
             sleep(Duration::from_millis(100)).await;
         }
         let changed = Arc::new(Notify::new());
-        let mirror = |what, resource, config| {
-            Mirror::<Value>::start(what, &self.client, &resource, config, changed.clone())
+        let all = |resource: &ApiResource| Collection::new(&self.client, resource, None);
+        let mirror = |resource: ApiResource| {
+            Mirror::<Value>::start(&resource.plural, all(&resource), changed.clone())
         };
-        let namespaces =
-            mirror("namespaces", ApiResource::erase::<Namespace>(&()), Config::default());
-        let classes =
-            mirror("storage classes", ApiResource::erase::<StorageClass>(&()), Config::default());
-        let ours = Config::default().fields(&format!("metadata.name={PROVISIONED}"));
+        let namespaces = mirror(ApiResource::erase::<Namespace>(&()));
+        let classes = mirror(ApiResource::erase::<StorageClass>(&()));
         let parts = Part::ALL.map(|part| {
-            Mirror::<Packed>::start(
-                "what was provisioned",
-                &self.client,
-                &part.resource(),
-                ours.clone(),
-                changed.clone(),
-            )
+            let ours = all(&part.resource()).fields(&format!("metadata.name={PROVISIONED}"));
+            Mirror::<Packed>::start(&part.resource().plural, ours, changed.clone())
         });
         let mut updates =
             self.views.as_ref().map_or_else(|| self.file.subscribe(), |views| views.subscribe());

@@ -118,7 +118,10 @@ impl Gateway {
         let snapshot =
             snapshot::follow(rulebook.directory.clone(), servers.clone(), upstream.shared, secret);
         // Only now does it know the servers to check first.
-        tokio::spawn(servers.keep_checking(upstream.check_interval));
+        crate::supervisor::spawn(
+            "checking servers",
+            servers.keep_checking(upstream.check_interval),
+        );
         let (client_timeout, request_timeout) = (config.patience.stall, upstream.request_timeout);
         let served = cluster.clone().filter(|_| config.kubernetes_api);
         Ok(Self {
@@ -262,16 +265,8 @@ impl Gateway {
             };
             visit.note(target.operation, name, target.effect);
             visit.record.kind = resource.map(Into::into);
-            // An answer that is redacted is held whole. Those of a watch are single objects.
-            let watches = uri.query().is_some_and(|query| {
-                query
-                    .split('&')
-                    .find(|it| it.starts_with("watch="))
-                    .is_some_and(|it| matches!(&it[6..], "1" | "true" | "True"))
-            });
-            visit.large_body |= resource.is_some()
-                && !watches
-                && seat.as_ref().is_ok_and(|it| it.role == Role::View);
+            let is_view = seat.as_ref().is_ok_and(|it| it.role == Role::View);
+            visit.large_body |= is_view && target.is_held_whole(uri.query());
             let foreign = visit
                 .caller
                 .as_ref()
@@ -338,6 +333,8 @@ impl Gateway {
         let own = own.transpose()?.map(Box::new);
         let mut in_flight = usage.admit(limits, visit.large_body.then_some(&self.large_bodies))?;
         in_flight.of_project = own;
+        in_flight.connection =
+            tenant.map(|it| visit.envelope.peer.connection.used_by(it.name.as_str()));
         Ok((in_flight, usage.clone()))
     }
 
@@ -355,7 +352,7 @@ impl Visit<'_> {
         self.record.operation = Some(operation);
         self.record.name = self.loggable(name).map(Into::into);
         if self.caller.is_ok() {
-            *self.effect = effect;
+            (*self.effect, self.record.write) = (effect, effect != Effect::Read);
         }
     }
 

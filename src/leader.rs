@@ -16,7 +16,7 @@ use tokio::{task::JoinHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::metrics::METRICS;
+use crate::{metrics::METRICS, supervisor};
 
 /// A dead leader is replaced after this long. A live one renews this long before the end.
 const LEASE_SECONDS: u64 = 15;
@@ -43,6 +43,7 @@ impl Leader {
         let ours = leader.clone();
         let identity = format!("{}-{}", gethostname::gethostname().display(), uuid::Uuid::new_v4());
         let task = tokio::spawn(async move {
+            let guard = supervisor::guard("electing a leader");
             let manager = loop {
                 let builder = LeaseManagerBuilder::new(client.clone(), &lease)
                     .with_namespace(&namespace)
@@ -58,6 +59,9 @@ impl Leader {
             let (mut changes, renewing) = manager.watch().await;
             while let Some(Ok(())) = stopping.run_until_cancelled(changes.changed()).await {
                 ours.set(*changes.borrow_and_update());
+            }
+            if stopping.is_cancelled() {
+                supervisor::dismiss(guard);
             }
             ours.set(false);
             drop(changes);

@@ -5,9 +5,10 @@
 use std::{
     hash::{Hash, Hasher},
     sync::LazyLock,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
+use dashmap::DashMap;
 use prometheus_client::{
     encoding::{EncodeLabelSet, text},
     metrics::{
@@ -69,6 +70,9 @@ pub struct Metrics {
     pub server_replicas: Family<One, Gauge>,
     pub certificate_expiry: Family<One, Gauge>,
     pub leader: Gauge,
+    watch_age: Family<[(&'static str, String); 1], Gauge>,
+    /// When each watch was last known to have missed nothing.
+    heard: DashMap<String, Instant>,
     pub audit_lost: Counter,
     pub audit_writable: Gauge,
 }
@@ -101,6 +105,8 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         server_replicas: add(to, "server_replicas", "OpenSandbox server processes, by key check"),
         certificate_expiry: add(to, "certificate_expiry_timestamp_seconds", "When it expires"),
         leader: add(to, "leader", "Whether this replica does the cluster writes"),
+        watch_age: add(to, "watch_age_seconds", "The age of what this replica knows of a kind"),
+        heard: DashMap::new(),
         audit_lost: add(to, "audit_lost_records", "Audit records that could not be written"),
         audit_writable: add(to, "audit_writable", "Whether the audit log can be written"),
         registry,
@@ -149,7 +155,15 @@ impl Metrics {
         self.limits_hit.get_or_create(&[("limit", limit)]).inc();
     }
 
+    pub fn note_heard(&self, kind: &str) {
+        self.heard.insert(kind.to_owned(), Instant::now());
+    }
+
     pub fn encode(&self) -> String {
+        for heard in &self.heard {
+            let age = heard.elapsed().as_secs() as i64;
+            self.watch_age.get_or_create(&[("kind", heard.key().to_lowercase())]).set(age);
+        }
         let mut out = String::new();
         // Cannot fail: the writer is memory.
         let _ = text::encode(&mut out, &self.registry);

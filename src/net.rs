@@ -2,8 +2,11 @@
 
 pub mod body;
 mod capacity;
+mod connections;
 mod http2;
+mod ledger;
 mod listener;
+mod metered;
 mod request_body;
 pub mod tls;
 mod watched;
@@ -12,6 +15,7 @@ use std::time::Duration;
 
 pub use self::{
     capacity::{Capacity, Seat, network},
+    connections::{Connections, InUse},
     listener::{Asked, Drain, Handler, Listener, MAX_HEAD_BYTES, Peer},
     request_body::RequestBody,
 };

@@ -1,13 +1,14 @@
 //! Reads and writes Tenants, Projects and Memberships, for the commands and for self-service.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
+use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams},
+    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, WatchEvent},
 };
 use sandgate_tenancy::{
     KeyDigest,
@@ -18,9 +19,9 @@ use sandgate_tenancy::{
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::cluster::{Collection, own_resource};
+use crate::cluster::{self, Collection, own_resource};
 
 /// Reasons that time will not mend.
 const FINAL: [&str; 8] = [
@@ -135,12 +136,39 @@ impl Registry {
         }
     }
 
-    /// Fails if the tenant has changed since it was read.
+    /// The same, and the resource version of the deletion if the API server tells it in time.
+    pub async fn delete_watched(
+        &self,
+        kind: &str,
+        name: &str,
+    ) -> kube::Result<(bool, Option<u64>)> {
+        let one = Collection::new(&self.0, &own_resource(kind), None)
+            .metadata_only()
+            .fields(&format!("metadata.name={name}"));
+        let before = one.each(|_: cluster::Object| {}).await;
+        let existed = self.delete(kind, name).await?;
+        let seen = async {
+            let before = before.ok().filter(|_| existed)?;
+            let mut events = pin!(one.watch::<cluster::Object>(&before, 3).await.ok()?);
+            loop {
+                match events.try_next().await.ok()?? {
+                    WatchEvent::Modified(it) if it.metadata.deletion_timestamp.is_none() => {}
+                    WatchEvent::Modified(it) | WatchEvent::Deleted(it) => {
+                        return it.metadata.resource_version.parse().ok();
+                    }
+                    _ => {}
+                }
+            }
+        };
+        Ok((existed, timeout(Duration::from_secs(5), seen).await.ok().flatten()))
+    }
+
+    /// Fails if the tenant has changed since it was read. Returns its new resource version.
     pub async fn set_keys(
         &self,
         tenant: &Object<TenantSpec>,
         keys: &[KeySpec],
-    ) -> kube::Result<()> {
+    ) -> kube::Result<Option<u64>> {
         let patch = json!({
             "apiVersion": format!("{GROUP}/{VERSION}"),
             "metadata": { "resourceVersion": tenant.metadata.resource_version },
@@ -149,7 +177,7 @@ impl Registry {
         self.api("Tenant")
             .patch(&tenant.metadata.name, &PatchParams::default(), &Patch::Merge(patch))
             .await
-            .map(drop)
+            .map(|stored| stored.metadata.resource_version?.parse().ok())
     }
 
     pub async fn wait(

@@ -44,6 +44,8 @@ pub struct Keeper {
     pub plan: Option<Plan>,
     /// Whether the webhook does, so that the API server must trust it.
     pub keeps_bundle: bool,
+    /// Whether the webhook wants a token in its path.
+    pub keeps_path: bool,
     pub leader: Leader,
 }
 
@@ -57,7 +59,7 @@ impl Keeper {
             }
             sleep(POLL).await;
         };
-        tokio::spawn(self.keep(live.clone()));
+        crate::supervisor::spawn("keeping the shared state", self.keep(live.clone()));
         live
     }
 
@@ -67,8 +69,10 @@ impl Keeper {
         loop {
             let known = live.get();
             let bundle = known.certificates.as_ref().map(Certificates::bundle);
-            trusted = match bundle.filter(|_| self.leader.is_leader()) {
-                Some(bundle) if self.is_trusted(&bundle).await => trusted
+            let is_registered =
+                self.leader.is_leader() && self.register(bundle.as_deref(), &known).await;
+            trusted = match bundle {
+                Some(bundle) if is_registered => trusted
                     .filter(|(before, _)| *before == bundle)
                     .or(Some((bundle, Instant::now()))),
                 _ => None,
@@ -93,12 +97,16 @@ impl Keeper {
         }
     }
 
-    async fn is_trusted(&self, bundle: &str) -> bool {
-        if !self.keeps_bundle {
+    /// Returns whether the API server had the bundle already, if it needs one.
+    async fn register(&self, bundle: Option<&str>, state: &State) -> bool {
+        let bundle = bundle.filter(|_| self.keeps_bundle);
+        let key = self.keeps_path.then_some(&state.upstream_secret);
+        if bundle.is_none() && key.is_none() {
             return true;
         }
-        let written = async { timeout(PATIENCE, bundle::ensure(&self.client, bundle)).await? };
-        written.await.inspect_err(|error| warn!("cannot set caBundle: {error:#}")).unwrap_or(false)
+        let written = async { timeout(PATIENCE, bundle::ensure(&self.client, bundle, key)).await? };
+        let complain = |error: &anyhow::Error| warn!("cannot set caBundle or the path: {error:#}");
+        written.await.inspect_err(complain).unwrap_or(false)
     }
 
     /// Any replica fills in what is missing, from memory if it can: the Secret may have been

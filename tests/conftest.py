@@ -214,6 +214,7 @@ def installed(tmp_path_factory):
     with Installed(home, [tenant("a")], True, shutdown={"delay_seconds": 0}) as it:
         add_intruder(it.cluster)
         it.add_replica()
+        it.await_registration()
         it.start_server()
         it.workloads = it.start_controller()
         yield it

@@ -67,6 +67,14 @@ def test_installed_binary_serves_with_its_sources_gone(start, faulty, tmp_path, 
     sandgate = start(binary=tmp_path / "bin/sandgate", gateway={}, upstream={"url": faulty.url})
     assert cleanup(client(sandgate, "a")).get("/v1/sandboxes").status_code == 200
     assert cleanup(client(sandgate)).get("/v1/sandboxes").status_code == 401
+    # jemalloc prints its settings at the exit.
+    asked = subprocess.run(
+        [tmp_path / "bin/sandgate", "--version"],
+        env={"_RJEM_MALLOC_CONF": "stats_print:true"},
+        capture_output=True,
+        text=True,
+    ).stderr
+    assert "opt.narenas: 1\n" in asked and "opt.dirty_decay_ms: 1000 " in asked
 
 
 @pytest.mark.timeout(600)

@@ -1,6 +1,7 @@
 """Limits, the sharing of servers, and what metrics say about them."""
 
 import collections
+import select
 import signal
 import socket
 import time
@@ -161,17 +162,19 @@ def test_wrong_keys_are_limited_without_locking_out_right_ones(start, faulty, cl
     assert guesser.get("/health").status_code == 200
 
 
-def test_connections_are_capped_in_all_and_by_address(start, cleanup):
-    sandgate = start(gateway={"max_connections": 6})
+def test_connections_in_use_are_capped_in_all_and_by_address(start, faulty, cleanup):
+    faulty.behave = lambda _: time.sleep(20)
+    sandgate = start(gateway={"max_connections": 6}, upstream={"url": faulty.url})
     port = int(sandgate.urls["gateway"].rpartition(":")[2])
 
     def is_served(source):
+        before = len(faulty.requests)
         connection = cleanup(socket.create_connection(("127.0.0.1", port), 5, (source, 0)))
-        connection.sendall(head("/health"))
-        try:
-            return bool(connection.recv(1))
-        except ConnectionResetError:
-            return False
+        connection.sendall(head("/v1/sandboxes"))
+        eventually(
+            lambda: len(faulty.requests) > before or select.select([connection], [], [], 0)[0]
+        )
+        return len(faulty.requests) > before
 
     assert [is_served("127.0.0.2") for _ in range(4)] == [True, True, True, False]
     assert [is_served(f"127.0.0.{host}") for host in range(3, 7)] == [True, True, True, False]

@@ -7,13 +7,14 @@ from datetime import UTC, datetime, timedelta
 
 import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 from websockets.exceptions import ConnectionClosed
 
 from lab.oidc import Provider
 from lab.pki import Pki
 from lab.process import eventually
 from lab.sandgate import KEY_HEADER, run, write_tenants
-from support import KEYS, client, named_key, refusal, shout, tenant
+from support import KEYS, FaultyServer, client, named_key, refusal, shout, tenant
 
 
 def bearer(token):
@@ -112,6 +113,40 @@ def test_new_signing_key_is_fetched_and_random_ids_cause_one_fetch(start, tmp_pa
         token = f"{header.decode().rstrip('=')}.{claims}.{signature}"
         assert http.get("/v1/whoami", headers=bearer(token)).status_code in (401, 429)
     assert second.log.read_text().count("GET /jwks") <= 1 + (time.monotonic() - began + 1) // 10
+
+
+def test_token_is_tried_against_two_keys_at_most_and_a_failure_is_remembered(
+    start, cleanup, tmp_path
+):
+    """A mock issuer, since a real one publishes no such set."""
+    pairs = [ec.generate_private_key(ec.SECP256R1()) for _ in range(3)]
+    keys = [jwt.algorithms.ECAlgorithm.to_jwk(it.public_key(), as_dict=True) for it in pairs]
+    issuer = cleanup(FaultyServer())
+    document = {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/keys", "keys": keys}
+    issuer.behave = lambda request: request.answer(200, document)
+    issuers = [{"name": "corp", "url": issuer.url, "audience": "sandgate"}]
+    write_tenants(tmp_path / "tenants.toml", [tenant("a", members=[member(user="corp:ann")])])
+    http = cleanup(client(start(gateway={}, authentication={"issuers": issuers})))
+
+    def token(pair, **more):
+        claims = {"iss": issuer.url, "aud": "sandgate", "sub": "ann", "exp": time.time() + 600}
+        return bearer(jwt.encode(claims | more, pair, "ES256"))
+
+    assert [http.get("/v1/whoami", headers=token(it)).status_code for it in pairs] == [
+        200,
+        200,
+        401,
+    ]
+    # It would be valid in two seconds, with the minute that is allowed for clocks.
+    early = token(pairs[0], nbf=int(time.time()) + 63)
+    assert http.get("/v1/whoami", headers=early).status_code == 401
+    time.sleep(4)
+    assert http.get("/v1/whoami", headers=early).status_code == 401
+    eventually(lambda: time.sleep(0.2) or http.get("/v1/whoami", headers=early).is_success, 10)
+    # Past its address's allowance, a right token waits its turn and is not refused.
+    for number in range(300):
+        http.get("/v1/whoami", headers=token(pairs[2], jti=str(number)))
+    assert http.get("/v1/whoami", headers=token(pairs[0])).is_success
 
 
 def test_tenants_own_issuer_vouches_for_it_alone(start, provider, tmp_path, cleanup):

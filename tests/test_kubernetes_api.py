@@ -241,6 +241,22 @@ def test_view_gets_nothing_that_opens_a_sandbox(stack, cluster, a, holding, kube
     assert (shown("edit"), shown("view")) == ([True, True], [False, False])
 
 
+def test_view_list_that_is_too_large_fails_clearly_and_works_in_pages(cluster, holding):
+    written = manifest("x", labels={"large": "yes"}, annotations=UNDISTURBED)
+    written["spec"]["template"]["spec"]["containers"][0]["args"] = ["x" * 1_000_000]
+    for number in range(9):
+        written["metadata"]["name"] = f"large-{number}"
+        cluster.create(collection("ns-b"), written)
+    view, path = holding("b-view"), f"/k8s{collection('ns-b')}?labelSelector=large"
+    # The API server takes none of these for a watch.
+    for query in ("", "&%77atch=false&watch=true", "&watch=FALSE"):
+        refused = view.get(path + query)
+        assert refused.status_code == 413 and "--chunk-size" in refused.json()["message"]
+    assert len(view.get(f"{path}&limit=4").json()["items"]) == 4
+    assert view.get(f"{path}&watch=yes&timeoutSeconds=2").text.count('"ADDED"') == 9
+    cluster.http.delete(path.removeprefix("/k8s")).raise_for_status()
+
+
 def test_pools_are_the_tenants_own_and_look_like_the_servers(cluster, a, b, c):
     template = {"spec": {"containers": [{"name": "main", "image": "python"}]}}
     body = {"name": "shared-shape", "template": template, "capacitySpec": CAPACITY}

@@ -1,9 +1,11 @@
 """The tenants file changes under a running sandgate."""
 
 import os
+import re
 import resource
 import shutil
 import time
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -67,7 +69,7 @@ def keeping_size_and_time(directory, key):
         keeping_size_and_time,
     ],
 )
-def test_reloads_within_a_second_on_an_open_connection(start, tmp_path, cleanup, replace):
+def test_reloads_within_two_seconds_on_an_open_connection(start, tmp_path, cleanup, replace):
     directory = tmp_path / "mounted"
     directory.mkdir()
     replace(directory, "key-0")
@@ -82,7 +84,7 @@ def test_reloads_within_a_second_on_an_open_connection(start, tmp_path, cleanup,
         status, connection = ask(old)
         assert status == 403
         replace(directory, new)
-        eventually(lambda old=old, connection=connection: ask(old) == (401, connection), 1)
+        eventually(lambda old=old, connection=connection: ask(old) == (401, connection), 2)
         assert ask(new)[0] == 403
 
 
@@ -97,7 +99,7 @@ def test_broken_file_keeps_the_last_good_state_and_says_what_check_says(start, c
     assert "secret-twice" not in sandgate.log.read_text()
 
     write_tenants(sandgate.tenants_file, [tenant("b")])
-    eventually(lambda: a.get(PROBE).status_code == 401, 1)
+    eventually(lambda: a.get(PROBE).status_code == 401, 2)
 
 
 def test_deleted_file_revokes_every_key_here_and_at_the_server(in_front, tmp_path, cleanup):
@@ -105,21 +107,42 @@ def test_deleted_file_revokes_every_key_here_and_at_the_server(in_front, tmp_pat
     a = cleanup(client(sandgate, "a"))
     text = sandgate.tenants_file.read_text()
     sandgate.tenants_file.unlink()
-    eventually(lambda: a.get(PROBE).status_code == 401, 1)
+    eventually(lambda: a.get(PROBE).status_code == 401, 2)
     eventually(lambda: "api_keys" not in (tmp_path / "server-tenants.toml").read_text(), 5)
     sandgate.tenants_file.write_text(text)
-    eventually(lambda: a.get(PROBE).status_code == 403, 1)
+    eventually(lambda: a.get(PROBE).status_code == 403, 2)
 
 
-def test_saving_in_two_steps_revokes_nothing_and_reloads_once(start):
+def test_file_that_is_missing_or_half_written_for_a_moment_changes_nothing(start, tmp_path):
+    file = tmp_path / "tenants.toml"
+    write_tenants(file, [tenant("a"), tenant("b")])
+    text = file.read_text() + '[defaults.policy]\nregistries = ["ghcr.io"]\n'
+    file.write_text(text)
     sandgate = start(gateway={}, upstream={"url": "http://127.0.0.1:1"})
-    text = sandgate.tenants_file.read_text()
-    sandgate.tenants_file.unlink()
-    time.sleep(0.02)
-    sandgate.tenants_file.write_text(text)
-    time.sleep(1.5)
+    file.unlink()
+    with ExitStack() as opened:
+        time.sleep(0.6)
+        writer = opened.enter_context(file.open("w"))
+        for part in re.split(r"(?m)^(?=\[)", text):
+            writer.write(part)
+            writer.flush()
+            time.sleep(0.6)
+    reloads = eventually(lambda: sandgate.records(operation="reload"), 2)
+    first = sandgate.record(operation="start")
+    assert [(it["tenants"], it["policy"]) for it in reloads] == [(2, first["policy"])]
     assert "revoked" not in sandgate.log.read_text()
-    assert sandgate.log.read_text().count("loaded the tenants file") == 2
+
+
+def test_rewriting_the_file_again_and_again_delays_no_revocation(start, cleanup):
+    sandgate = start(gateway={})
+    a = cleanup(client(sandgate, "a"))
+
+    def is_revoked():
+        write_tenants(sandgate.tenants_file, [tenant("b")])
+        time.sleep(0.3)
+        return a.get(PROBE).status_code == 401
+
+    eventually(is_revoked, 10)
 
 
 def test_revocation_ends_that_keys_streams_and_no_others(in_front, proxy, cleanup):
@@ -130,7 +153,7 @@ def test_revocation_ends_that_keys_streams_and_no_others(in_front, proxy, cleanu
 
     write_tenants(sandgate.tenants_file, [tenant("a")])
     b = cleanup(client(sandgate, "b"))
-    eventually(lambda: b.get(PROBE).status_code == 401, 1)
+    eventually(lambda: b.get(PROBE).status_code == 401, 2)
     socket.send("alive")
     assert socket.recv() == "ALIVE"
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import pytest
@@ -277,11 +278,27 @@ def test_admin_manages_its_own_and_no_more(installed, api, do, caller):
         assert admin.delete(path).status_code == 204
 
 
+@contextmanager
+def unchecked_settings(cluster):
+    """As under a registration from before Tenants' settings were checked."""
+
+    def select(selector):
+        webhook = {"name": "settings.validate.sandgate.io", "objectSelector": selector}
+        patch = ["patch", "validatingwebhookconfiguration/sandgate", "-p"]
+        cluster.kubectl(*patch, json.dumps({"webhooks": [webhook]})).check_returncode()
+
+    select({"matchLabels": {"no": "object"}})
+    yield
+    select(None)
+
+
 def test_retain_is_in_force_before_a_deletion_is_allowed(installed, api, do):
     do("tenant create mind --delete-namespace")
     # The controller leaves the namespace of an invalid Tenant as it is.
     changed = {"deletionPolicy": "Retain", "upstream": {"url": "http://127.0.0.1:1"}}
-    merge(installed.cluster, f"{OWN}/tenants/mind", {"spec": changed}).raise_for_status()
+    with unchecked_settings(installed.cluster):
+        patch = partial(merge, installed.cluster, f"{OWN}/tenants/mind", {"spec": changed})
+        eventually(lambda: patch().is_success)
     assert "would still be deleted" in do("tenant delete mind", 1)
     merge(installed.cluster, f"{OWN}/tenants/mind", {"spec": {"upstream": None}})
     do("tenant create mind --keep-namespace")
@@ -369,7 +386,7 @@ def test_a_thousand_tenants_converge_and_then_nothing_is_written(installed, api)
         return [
             json.loads(it)["requestURI"]
             for it in events
-            if "/leases/" not in it and "/secrets/" not in it
+            if not any(kind in it for kind in ("/leases/", "/secrets/", "webhookconfigurations/"))
         ]
 
     def settled():

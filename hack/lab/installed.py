@@ -9,6 +9,7 @@ import ssl
 import threading
 import time
 import tomllib
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from typing import Any
 import httpx
 
 from .balancer import Balancer
-from .cluster import Cluster
+from .cluster import API, GROUP, Cluster
 from .opensandbox import MANIFESTS, Server, installed_template
 from .pki import Pki
 from .process import eventually, free_port
@@ -60,7 +61,7 @@ class Installed(ExitStack):
         self.callback(setattr, self, "_running", False)
         threading.Thread(target=self._kubelet, daemon=True).start()
 
-    def add_replica(self) -> Sandgate:
+    def add_replica(self, kubeconfig: Path | None = None, under: Sequence[str] = ()) -> Sandgate:
         text = self.cluster.http.get(f"{HOME}/configmaps/sandgate").json()["data"]["sandgate.toml"]
         config = tomllib.loads(text)
         for listener in ("gateway", "webhook", "admin"):
@@ -68,13 +69,13 @@ class Installed(ExitStack):
         config["tenants"]["file"] = str(self.tenants_file)
         config["upstream"]["url"] = f"http://127.0.0.1:{self.server_port}"
         config["gateway"]["pod_cidrs"] = ["127.0.0.0/8"]
-        config["kubernetes"]["kubeconfig"] = str(self.kubeconfig)
+        config["kubernetes"]["kubeconfig"] = str(kubeconfig or self.kubeconfig)
         config["certificates"]["names"].append("127.0.0.1")
         for table, values in self.changes.items():
             config[table] = config.get(table, {}) | values
         home = self.directory / f"replica-{next(self.numbers)}"
         home.mkdir()
-        replica = self.enter_context(Sandgate(home, **config))
+        replica = self.enter_context(Sandgate(home, under=under, **config))
         self.replicas.append(replica)
         eventually(lambda: replica in self.ready)
         return replica
@@ -96,6 +97,12 @@ class Installed(ExitStack):
 
     def trust(self) -> ssl.SSLContext:
         return ssl.create_default_context(cadata=self.secret(STATE, "ca.crt"))
+
+    def await_registration(self) -> None:
+        """Until the leader has written the webhook's path and its CA."""
+        path = f"{API}/namespaces/default/pools?dryRun=All"
+        pool = {"apiVersion": f"{GROUP}/v1alpha1", "kind": "Pool", "metadata": {"name": "probe"}}
+        eventually(lambda: self.cluster.http.post(path, json=pool).status_code == 403)
 
     def leaders(self) -> list[Sandgate]:
         return [replica for replica in self.ready if replica.metrics()["sandgate_leader"]]

@@ -67,6 +67,7 @@ pub struct Stored<'a> {
     #[serde(default)] pub stage: Str<'a>,
     #[serde(default)] pub policy: Str<'a>,
     #[serde(default)] pub dry_run: bool,
+    #[serde(default)] pub write: bool,
     pub status: Option<u16>,
     pub count: Option<u64>,
     #[serde(default)] pub key_id: Str<'a>,

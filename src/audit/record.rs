@@ -23,9 +23,10 @@ macro_rules! field {
 }
 pub(super) use field;
 
-/// Callers choose some of the text, and must not be able to choose the size of a line.
-const MAX_TEXT_BYTES: usize = 512;
-const MAX_PATCH_BYTES: usize = 2048;
+/// Callers choose some of the text, and must not be able to choose the size of a line. These count
+/// bytes as they are written, and keep a line within 4 KiB.
+const MAX_TEXT_BYTES: usize = 320;
+const MAX_PATCH_BYTES: usize = 1024;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
@@ -78,6 +79,8 @@ pub struct Record {
     pub patch: Option<Stamps>,
     pub dry_run: bool,
     pub direct: bool,
+    /// Of the gateway's requests, those that are no reads.
+    pub write: bool,
     pub policy: Option<PolicyDigest>,
     pub tenants: Option<usize>,
     pub count: Option<u64>,
@@ -110,7 +113,7 @@ impl Record {
             time source decision rules;
             tenant, subject as str, auth, peer, operation as str, kind as str, namespace as str,
             name as str, target_namespace as str, request_id as str, status, code, stage, patch;
-            dry_run direct;
+            dry_run direct write;
             policy tenants count since
         }
     }
@@ -122,8 +125,25 @@ pub struct Text(SmolStr);
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        Self(text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into())
+        Self(within(text, MAX_TEXT_BYTES).into())
     }
+}
+
+/// As much of the text as takes at most `bytes` when it is escaped as ASCII.
+fn within(text: &str, bytes: usize) -> &str {
+    if text.len() * r"\u0000".len() <= bytes {
+        return text;
+    }
+    let mut written = 0;
+    let is_over = |c: char| {
+        written += match c {
+            '"' | '\\' => 2,
+            ' '..='~' => 1,
+            _ => c.len_utf16() * r"\u0000".len(),
+        };
+        written > bytes
+    };
+    &text[..text.find(is_over).unwrap_or(text.len())]
 }
 
 impl Deref for Text {
@@ -135,18 +155,26 @@ impl Deref for Text {
 }
 
 /// A JSON patch of bounded size. A stamp repeats the list that it adds to, which may be long, and
-/// then only the paths are kept.
+/// then only the paths are kept, as many as fit.
 #[derive(Clone, Serialize)]
 pub struct Stamps(Box<serde_json::value::RawValue>);
 
 impl Stamps {
     pub fn of(patch: &Patch) -> Option<Self> {
         let whole = serde_json::value::to_raw_value(patch).ok().filter(|_| !patch.is_empty())?;
-        if whole.get().len() <= MAX_PATCH_BYTES {
+        let fits = |json: &str| within(json, MAX_PATCH_BYTES).len() == json.len();
+        if fits(whole.get()) {
             return Some(Self(whole));
         }
-        let paths = patch.iter().map(|it| json!({ "op": json!(it)["op"], "path": it.path() }));
-        serde_json::value::to_raw_value(&paths.collect::<Vec<_>>()).ok().map(Self)
+        let mut paths = Vec::new();
+        for step in patch.iter() {
+            paths.push(json!({ "op": json!(step)["op"], "path": step.path() }));
+            if !fits(&json!(paths).to_string()) {
+                paths.pop();
+                break;
+            }
+        }
+        serde_json::value::to_raw_value(&paths).ok().map(Self)
     }
 }
 

@@ -8,12 +8,13 @@ use std::{
         unix::fs::{MetadataExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
+    sync::mpsc,
 };
 
 use jiff::Timestamp;
 use tracing::warn;
 
-use super::{chain::Head, read::Line};
+use super::{chain::Head, read::Line, retention::Retention};
 use crate::config::{self, directory_of};
 
 /// Far more than a record and a torn line after it.
@@ -41,7 +42,7 @@ pub struct End {
 struct Rotation {
     path: PathBuf,
     max_bytes: u64,
-    keep: usize,
+    retention: mpsc::Sender<()>,
 }
 
 impl Sink {
@@ -70,7 +71,7 @@ impl Sink {
         let rotation = Rotation {
             path: path.clone(),
             max_bytes: config.max_file_bytes,
-            keep: config.keep_files,
+            retention: Retention::start(path, config.max_file_bytes, config.keep_files)?,
         };
         let torn = tail.last().is_some_and(|byte| *byte != b'\n');
         Ok((
@@ -102,10 +103,7 @@ impl Sink {
         fs::rename(&rotation.path, name)?;
         // Until a new file opens, the old one takes the records.
         self.size = 1;
-        let old = rotated_files(&rotation.path)?;
-        for (_, path) in &old[..old.len().saturating_sub(rotation.keep)] {
-            fs::remove_file(path)?;
-        }
+        let _ = rotation.retention.send(());
         self.reopen()
     }
 

@@ -3,7 +3,7 @@
 //! Tenants write these objects, and one that could not be read would fail a list for everyone. The
 //! usual types cannot read all that Kubernetes stores, such as a time on the last day of the year 9999.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::Stream;
 use kube::{
@@ -15,6 +15,7 @@ use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::PAGE;
@@ -56,6 +57,7 @@ pub struct Collection {
     request: Request,
     params: ListParams,
     metadata_only: bool,
+    page_timeout: Duration,
 }
 
 impl Collection {
@@ -66,11 +68,16 @@ impl Collection {
             request,
             params: ListParams::default(),
             metadata_only: false,
+            page_timeout: Duration::from_secs(300),
         }
     }
 
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
+    }
+
+    pub fn page_timeout(self, page_timeout: Duration) -> Self {
+        Self { page_timeout, ..self }
     }
 
     pub fn labels(self, selector: &str) -> Self {
@@ -90,7 +97,8 @@ impl Collection {
         loop {
             let list = if self.metadata_only { Request::list_metadata } else { Request::list };
             let request = list(&self.request, &params).map_err(kube::Error::BuildRequest)?;
-            let page: ObjectList<T> = self.client.request(request).await?;
+            let page = timeout(self.page_timeout, self.client.request(request)).await;
+            let page: ObjectList<T> = page.map_err(|late| kube::Error::Service(late.into()))??;
             page.items.into_iter().for_each(&mut visit);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -107,7 +115,7 @@ impl Collection {
         Ok(found)
     }
 
-    pub(super) async fn watch<T: Clone + DeserializeOwned>(
+    pub async fn watch<T: Clone + DeserializeOwned>(
         &self,
         version: &str,
         seconds: u32,

@@ -1,31 +1,17 @@
-//! Keeps an index current, and knows when it is not.
-//!
-//! A watch that has lost its API server looks just like a quiet one. So each is asked to end after a
-//! few seconds, and the index counts as current only while they do so on time.
+//! An index of one kind of object, which a watch keeps current.
 
 use std::{
     collections::{HashMap, HashSet},
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::Duration,
 };
 
-use futures_util::TryStreamExt;
-use kube::api::WatchEvent;
+use kube::runtime::watcher::Event;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep, timeout};
-use tracing::warn;
 use uuid::Uuid;
 
-use super::{Collection, collection::Object};
-
-const WATCH: Duration = Duration::from_secs(4);
-const GRACE: Duration = Duration::from_secs(2);
-const LIST: Duration = Duration::from_secs(300);
-const RETRY: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(5)];
+pub use super::watch::Freshness;
+use super::{Collection, collection::Object, watch::Watch};
 
 /// What is kept of the objects of one kind, under keys of its own choosing.
 pub trait Index: Default + Send + Sync + 'static {
@@ -33,8 +19,8 @@ pub trait Index: Default + Send + Sync + 'static {
     const KIND: &str;
     /// Whether a cluster may lack this kind.
     const OPTIONAL: bool = false;
-    type Spec: Clone + DeserializeOwned + Send;
-    type Status: Clone + DeserializeOwned + Send;
+    type Spec: Clone + DeserializeOwned + Send + 'static;
+    type Status: Clone + DeserializeOwned + Send + 'static;
     type Key: PartialEq + Send;
 
     /// Adds or replaces an object's entries, and returns their keys. `None` if it is to have none.
@@ -45,47 +31,33 @@ pub trait Index: Default + Send + Sync + 'static {
     fn freshness(&self) -> &Freshness;
 }
 
-#[derive(Default)]
-pub struct Freshness {
-    listed: AtomicBool,
-    current: AtomicBool,
-}
-
-impl Freshness {
-    pub fn is_listed(&self) -> bool {
-        self.listed.load(Ordering::Acquire)
-    }
-
-    /// Whether the API server was heard from within the last few seconds, with nothing missed.
-    pub fn is_current(&self) -> bool {
-        self.current.load(Ordering::Acquire)
-    }
-}
-
 /// The writing side of an index.
 pub struct Writer<I: Index> {
     pub index: Arc<I>,
     /// The keys that each object was last seen with, by its uid.
     keys: HashMap<Uuid, Vec<I::Key>>,
+    /// Those that the list under way has yet to show.
+    unlisted: HashSet<Uuid>,
 }
 
 impl<I: Index> Writer<I> {
     pub fn new() -> Self {
-        Self { index: Arc::default(), keys: HashMap::new() }
+        Self { index: Arc::default(), keys: HashMap::new(), unlisted: HashSet::new() }
     }
 
     /// Follows the collection for as long as the process runs.
     pub fn follow(collection: Collection) -> Arc<I> {
-        let writer = Self::new();
+        let mut writer = Self::new();
         let index = writer.index.clone();
-        tokio::spawn(writer.keep_current(collection));
+        writer.watch(collection).start(move |event, _| writer.handle(event));
         index
     }
 
     /// Fills an index once, for a command that must not wait on a failing watch.
     pub async fn once(collection: Collection) -> kube::Result<Arc<I>> {
         let mut writer = Self::new();
-        writer.list(&collection).await?;
+        let watch = writer.watch(collection);
+        watch.list(Duration::from_secs(60), &mut |event, _| writer.handle(event)).await?;
         Ok(writer.index)
     }
 
@@ -106,75 +78,22 @@ impl<I: Index> Writer<I> {
         }
     }
 
-    /// Returns the version to watch from, unless the cluster lacks an optional kind.
-    async fn list(&mut self, collection: &Collection) -> kube::Result<Option<String>> {
-        let mut unseen: HashSet<_> = self.keys.keys().copied().collect();
-        let visit = |object: Object<I::Spec, I::Status>| {
-            unseen.remove(&object.metadata.uid);
-            self.apply(object);
-        };
-        let version = match collection.each(visit).await {
-            Err(kube::Error::Api(status)) if status.code == 404 && I::OPTIONAL => None,
-            listed => Some(listed?),
-        };
-        unseen.into_iter().for_each(|uid| self.delete(uid));
-        self.index.freshness().listed.store(true, Ordering::Release);
-        Ok(version)
+    fn watch(&self, collection: Collection) -> Watch {
+        let freshness = self.index.freshness().clone();
+        Watch { optional: I::OPTIONAL, freshness, ..Watch::new(I::KIND, collection) }
     }
 
-    async fn keep_current(mut self, collection: Collection) {
-        let (mut version, mut pause) = (None, RETRY[0]);
-        loop {
-            let outcome = match &mut version {
-                Some(version) => timeout(WATCH + GRACE, self.watch(&collection, version)).await,
-                None => {
-                    let listed = timeout(LIST, self.list(&collection)).await;
-                    listed.map(|listed| {
-                        version = listed?;
-                        Ok(version.is_some())
-                    })
-                }
-            };
-            let current = matches!(outcome, Ok(Ok(true)));
-            self.index.freshness().current.store(current, Ordering::Release);
-            match outcome {
-                Ok(Ok(_)) => {}
-                // Our version is too old, or after a restore too new.
-                Ok(Err(kube::Error::Api(status))) if matches!(status.code, 410 | 504) => {
-                    version = None
-                }
-                Ok(Err(error)) => warn!(%error, "cannot watch {}; trying again", I::KIND),
-                Err(_) => warn!("the watch of {} is silent; trying again", I::KIND),
+    fn handle(&mut self, event: Event<Object<I::Spec, I::Status>>) {
+        match event {
+            Event::Init => self.unlisted = self.keys.keys().copied().collect(),
+            Event::InitApply(object) | Event::Apply(object) => {
+                self.unlisted.remove(&object.metadata.uid);
+                self.apply(object);
             }
-            if current {
-                pause = RETRY[0];
-            } else {
-                sleep(pause).await;
-                pause = RETRY[1].min(pause * 2);
+            Event::InitDone => {
+                std::mem::take(&mut self.unlisted).into_iter().for_each(|uid| self.delete(uid))
             }
+            Event::Delete(object) => self.delete(object.metadata.uid),
         }
-    }
-
-    /// Whether it lasted its time, and so has brought all that there was.
-    async fn watch(&mut self, collection: &Collection, version: &mut String) -> kube::Result<bool> {
-        let began = Instant::now();
-        let events =
-            collection.watch::<Object<I::Spec, I::Status>>(version, WATCH.as_secs() as u32);
-        let mut events = pin!(events.await?);
-        while let Some(event) = events.try_next().await? {
-            match event {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    version.clone_from(&object.metadata.resource_version);
-                    self.apply(object);
-                }
-                WatchEvent::Deleted(object) => {
-                    *version = object.metadata.resource_version;
-                    self.delete(object.metadata.uid);
-                }
-                WatchEvent::Bookmark(mark) => *version = mark.metadata.resource_version,
-                WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
-            }
-        }
-        Ok(began.elapsed() >= WATCH.mul_f32(0.9))
     }
 }

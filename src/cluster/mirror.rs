@@ -5,45 +5,38 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject},
-    runtime::watcher::{Config, Event},
-};
+use kube::runtime::watcher::Event;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Notify;
 use tracing::error;
+
+use super::{Collection, watch::Watch};
 
 /// By namespace if the kind has one, and otherwise by name. So a watch of a namespaced kind must be
 /// for one name.
 pub type Items<T> = HashMap<String, Arc<T>>;
 
-pub struct Mirror<T>(Arc<Mutex<Option<Items<T>>>>);
+pub struct Mirror<T>(Arc<Mutex<Option<Contents<T>>>>);
+
+/// The objects, and the collection's version when they last changed.
+type Contents<T> = (Items<T>, String);
 
 impl<T: DeserializeOwned + Send + Sync + 'static> Mirror<T> {
-    pub fn start(
-        what: &'static str,
-        client: &Client,
-        resource: &ApiResource,
-        config: Config,
-        changed: Arc<Notify>,
-    ) -> Self {
+    pub fn start(kind: &str, collection: Collection, changed: Arc<Notify>) -> Self {
         let (mirror, mut listing) = (Self(Arc::default()), Items::new());
         let ours = Self(mirror.0.clone());
-        let api = Api::<DynamicObject>::all_with(client.clone(), resource);
-        super::watch(what, api, config.page_size(super::PAGE), move |event| {
-            match event {
-                Event::Init => return listing.clear(),
-                Event::InitApply(object) => return put(&mut listing, &object),
-                Event::InitDone => *ours.lock() = Some(std::mem::take(&mut listing)),
-                Event::Apply(object) => {
-                    ours.lock().iter_mut().for_each(|items| put(items, &object))
-                }
-                Event::Delete(object) => {
-                    ours.lock().iter_mut().for_each(|items| drop(items.remove(key(&object))))
-                }
+        Watch::new(kind, collection).start(move |event, version| {
+            let mut copy = ours.lock();
+            match (event, copy.as_mut()) {
+                (Event::Init, _) => return listing.clear(),
+                (Event::InitApply(object), _) => return put(&mut listing, object),
+                (Event::InitDone, _) => *copy = Some((std::mem::take(&mut listing), String::new())),
+                (Event::Apply(object), Some((items, _))) => put(items, object),
+                (Event::Delete(object), Some((items, _))) => drop(items.remove(key(&object))),
+                (_, None) => {}
             }
+            copy.iter_mut().for_each(|(_, at)| version.clone_into(at));
             changed.notify_one();
         });
         mirror
@@ -51,10 +44,14 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Mirror<T> {
 
     /// `None` until the first full list has arrived.
     pub fn items(&self) -> Option<Items<T>> {
+        Some(self.versioned()?.0)
+    }
+
+    pub fn versioned(&self) -> Option<Contents<T>> {
         self.lock().clone()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Items<T>>> {
+    fn lock(&self) -> MutexGuard<'_, Option<Contents<T>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -80,18 +77,19 @@ impl Packed {
     }
 }
 
-fn key(object: &DynamicObject) -> &str {
-    object.metadata.namespace.as_deref().or(object.metadata.name.as_deref()).unwrap_or_default()
+fn key(object: &Value) -> &str {
+    let metadata = &object["metadata"];
+    metadata["namespace"].as_str().or(metadata["name"].as_str()).unwrap_or_default()
 }
 
-fn put<T: DeserializeOwned>(items: &mut Items<T>, object: &DynamicObject) {
-    let mut json = json!(object);
-    json["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
-    match serde_json::from_value(json) {
-        Ok(item) => drop(items.insert(key(object).to_owned(), Arc::new(item))),
+fn put<T: DeserializeOwned>(items: &mut Items<T>, mut object: Value) {
+    let name = key(&object).to_owned();
+    object["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
+    match serde_json::from_value(object) {
+        Ok(item) => drop(items.insert(name, Arc::new(item))),
         Err(error) => {
-            error!(name = key(object), %error, "ignoring an object that cannot be read; apply `sandgate crds` again");
-            items.remove(key(object));
+            items.remove(&name);
+            error!(name, %error, "ignoring an object that cannot be read; apply `sandgate crds` again");
         }
     }
 }

@@ -15,7 +15,11 @@ use sandgate_tenancy::{
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use super::{Output, tenancy::Access, when};
+use super::{
+    Output,
+    tenancy::{Access, Change, confirm},
+    when,
+};
 use crate::text::random_hex;
 
 #[derive(clap::Subcommand)]
@@ -145,9 +149,11 @@ async fn delete(access: &Access, tenant: &str, key: &TenantName) -> anyhow::Resu
     let names: Vec<_> = kept.iter().map(|it| it.name.as_str()).collect();
     if gone.is_empty() {
         writeln!(io::stdout(), "there is no such key; the tenant has: {}", names.join(", "))?;
+        confirm(&registry, "Tenant", Change::None).await;
     } else {
-        registry.set_keys(&found, &kept).await?;
+        let version = registry.set_keys(&found, &kept).await?;
         writeln!(io::stdout(), "key {key} is deleted")?;
+        confirm(&registry, "Tenant", Change::Made(version)).await;
     }
     Ok(ExitCode::SUCCESS)
 }

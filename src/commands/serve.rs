@@ -1,39 +1,34 @@
 //! `sandgate serve`: wires the parts together, and stops them in order.
 
+mod diagnostics;
 mod shared;
 mod signals;
 
-use std::{
-    io::{self, IsTerminal},
-    net::SocketAddr,
-    process::ExitCode,
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use tokio::{
-    runtime::Runtime,
+    runtime::{self, Handle, Runtime},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use tracing::{info, level_filters::LevelFilter, warn};
-use tracing_subscriber::EnvFilter;
+use tracing::{error, info, warn};
 
-use self::{shared::Shared, signals::Signals};
+use self::{diagnostics::Diagnostics, shared::Shared, signals::Signals};
 use super::ConfigArg;
 use crate::{
     admin::Admin,
-    admission::Admission,
+    admission::{Admission, Callers},
     audit::Audit,
     certs,
     cluster::{self, Sandboxes, Snapshots},
     config::{self, Config, Tls},
     controller::{Controller, Demand},
     gateway::{Gateway, publish},
-    net::{Capacity, Drain, Listener, Patience},
+    net::{Connections, Drain, Listener, Patience},
+    replicas,
     rulebook::Rulebook,
-    scan,
+    scan, supervisor,
     tenants::{self, TenantsFile, resources},
 };
 
@@ -44,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    start_diagnostics();
+    let _diagnostics = Diagnostics::start();
     let mut config = config::load(&args.config.path)?;
     // A mistake in the file should not have to wait for the API server to be reported.
     TenantsFile::of(&config.rules).load()?;
@@ -60,23 +55,25 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let Some(shared) = joined? else { return Ok(ExitCode::SUCCESS) };
     let audit = Audit::open(&config.audit).context("cannot open `[audit] file`")?;
 
-    let outcome = runtime.block_on(serve(config, shared, audit.clone(), signals, stopping));
+    // Reviews and probes get threads of their own, so that no load on the gateway delays them.
+    let apart =
+        runtime::Builder::new_multi_thread().enable_all().thread_name("admission").build()?;
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            served = serve(config, shared, audit.clone(), signals, stopping, apart.handle()) => {
+                served.map(|()| ExitCode::SUCCESS)
+            }
+            work = supervisor::failure() => {
+                error!("exiting, because this has stopped: {work}");
+                Ok(ExitCode::FAILURE)
+            }
+        }
+    });
     // Drops the requests that outlasted the drain, and each leaves its record on the way out.
     runtime.shutdown_timeout(Duration::from_secs(2));
+    apart.shutdown_timeout(Duration::from_secs(2));
     audit.close();
-    outcome.map(|()| ExitCode::SUCCESS)
-}
-
-fn start_diagnostics() {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        // Its complaint about a full disk would panic.
-        .log_internal_errors(false)
-        .init();
+    outcome
 }
 
 async fn serve(
@@ -85,6 +82,7 @@ async fn serve(
     audit: Audit,
     mut signals: Signals,
     stopping: CancellationToken,
+    apart: &Handle,
 ) -> anyhow::Result<()> {
     let file = tenants::keep_current(TenantsFile::of(&config.rules), audit.clone())?;
     let (directory, views) = match shared.client.as_ref().filter(|_| config.rules.resources) {
@@ -103,11 +101,16 @@ async fn serve(
         let (reserved, own_user) =
             (TenantsFile::of(&config.rules).reserved, config.rules.settings.own_user.clone());
         let (leader, directory, views) = (shared.leader.clone(), directory.clone(), views.clone());
-        tokio::spawn(
+        supervisor::spawn(
+            "provisioning",
             Controller { client, leader, provisioning, reserved, own_user, file, directory, views }
                 .run(),
         );
     }
+    let report = shared.client.clone().zip(shared.lease_namespace.clone()).zip(views.clone());
+    let report = report.map(|((client, namespace), views)| {
+        replicas::Report::start(client, &namespace, views, shared.leader.clone())
+    });
     let sandboxes = shared.client.as_ref().map(Sandboxes::watch);
     let snapshots = shared.client.as_ref().map(Snapshots::watch);
     let rulebook = Rulebook {
@@ -128,12 +131,10 @@ async fn serve(
     let descriptors = u32::try_from(rlimit::increase_nofile_limit(u64::MAX)?).unwrap_or(u32::MAX);
 
     if let Some((client, interval)) = shared.client.clone().zip(config.scan_interval) {
-        tokio::spawn(scan::keep_reporting(
-            client,
-            rulebook.clone(),
-            shared.leader.clone(),
-            interval,
-        ));
+        supervisor::spawn(
+            "scanning",
+            scan::keep_reporting(client, rulebook.clone(), shared.leader.clone(), interval),
+        );
     }
     if let Some(webhook) = config.webhook {
         admin.rulebook = Some(rulebook.clone());
@@ -145,18 +146,23 @@ async fn serve(
         let most = (descriptors / 10).min(4096);
         let port = Port {
             name: "webhook",
-            capacity: Capacity::new("webhook", most, most / 2),
+            connections: Connections::new("webhook", most, most / 2),
             shared: &shared,
         };
         let admission = Admission::new(
             rulebook.clone(),
             audit.clone(),
-            webhook.client_names,
+            Callers::new(
+                webhook.client_names,
+                shared.state.clone().filter(|_| webhook.secret_path),
+            ),
             shared.client.clone().map(Demand::new),
         );
-        port.bind(webhook.listen, Some(webhook.tls), Patience::default())
-            .await?
-            .serve(admission, &webhook_tasks);
+        port.bind(webhook.listen, Some(webhook.tls), Patience::default())?.serve(
+            admission,
+            &webhook_tasks,
+            apart,
+        )?;
     }
     if let Some(mut gateway) = config.gateway {
         let most = gateway.max_connections.min(descriptors / 5 * 2);
@@ -164,10 +170,10 @@ async fn serve(
         let each = gateway.max_connections_per_address.unwrap_or(most.div_ceil(2));
         let port = Port {
             name: "gateway",
-            capacity: Capacity::new("gateway", most, each),
+            connections: Connections::new("gateway", most, each),
             shared: &shared,
         };
-        let listener = port.bind(gateway.listen, gateway.tls.clone(), gateway.patience).await?;
+        let listener = port.bind(gateway.listen, gateway.tls.clone(), gateway.patience)?;
         let mut derives_from = None;
         if let Some(publish) = gateway.upstream.publish.clone() {
             let (target, secret) = shared.publication(publish)?;
@@ -189,18 +195,17 @@ async fn serve(
             audit,
             gateway_tasks.clone(),
         )?;
-        listener.serve(gateway, &gateway_tasks);
+        listener.serve(gateway, &gateway_tasks, &Handle::current())?;
     }
     // Last, so that nothing answers `/readyz` before the other ports are open.
     if let Some(address) = config.admin {
         let port =
-            Port { name: "admin", capacity: Capacity::new("admin", 256, 8), shared: &shared };
+            Port { name: "admin", connections: Connections::new("admin", 256, 8), shared: &shared };
         // Nobody gets to hold a connection here: the kubelet's probes need them.
         let (patience, tasks) = (Duration::from_secs(2), Drain::default());
         tasks.leave();
-        port.bind(address, None, Patience { head: patience, stall: patience })
-            .await?
-            .serve(admin, &tasks);
+        port.bind(address, None, Patience { head: patience, stall: patience })?
+            .serve(admin, &tasks, apart)?;
     }
 
     signals.next().await;
@@ -223,6 +228,9 @@ async fn serve(
         () = sleep(config.stop_delay + config.drain) => warn!("stopped; cut off the requests that were still open"),
         () = signals.next() => warn!("stopped at once, on a second signal"),
     }
+    if let Some(report) = report {
+        let _ = timeout(Duration::from_secs(2), report.withdraw()).await;
+    }
     if let Some(election) = shared.election {
         let _ = timeout(Duration::from_secs(2), election).await;
     }
@@ -231,22 +239,21 @@ async fn serve(
 
 struct Port<'a> {
     name: &'static str,
-    capacity: Arc<Capacity>,
+    connections: Arc<Connections>,
     shared: &'a Shared,
 }
 
 impl Port<'_> {
-    async fn bind(
+    fn bind(
         self,
         address: SocketAddr,
         tls: Option<Tls>,
         patience: Patience,
     ) -> anyhow::Result<Listener> {
-        let Self { name, capacity, shared } = self;
+        let Self { name, connections, shared } = self;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let tls = tls.map(|tls| certs::follow(name, tls, shared.state.clone())).transpose()?;
-        let listener = Listener::bind(address, tls, capacity, patience)
-            .await
+        let listener = Listener::bind(address, tls, connections, patience)
             .with_context(|| format!("`[{name}] listen`: cannot listen on {address}"))?;
         info!("{name} listening on {scheme}://{}", listener.address()?);
         Ok(listener)

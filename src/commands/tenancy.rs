@@ -26,6 +26,7 @@ use crate::{
     cluster,
     config::{self, Cluster},
     registry::{Registry, membership_name, project_name},
+    replicas,
     text::visible,
 };
 
@@ -220,11 +221,35 @@ impl Access {
         let registry = self.registry().await?;
         let mut deleted = false;
         for name in names {
-            if registry.delete(kind, name).await? {
+            if let (true, version) = registry.delete_watched(kind, name).await? {
                 deleted = writeln!(io::stdout(), "{kind} {name} is deleted").map(|()| true)?;
+                confirm(&registry, kind, Change::Made(version)).await;
             }
         }
-        Ok(if deleted { Ok(()) } else { writeln!(io::stdout(), "there is no such {kind}") }?)
+        if !deleted {
+            writeln!(io::stdout(), "there is no such {kind}")?;
+            confirm(&registry, kind, Change::None).await;
+        }
+        Ok(())
+    }
+}
+
+pub enum Change {
+    /// With its resource version, if that is known.
+    Made(Option<u64>),
+    None,
+}
+
+/// Warns unless every replica has a revocation. It is stored either way.
+pub async fn confirm(registry: &Registry, kind: &str, change: Change) {
+    let confirmed = match change {
+        Change::Made(None) => Err(anyhow::anyhow!("the API server did not report it")),
+        Change::Made(version) => replicas::confirm(&registry.0, kind, version).await,
+        Change::None => replicas::confirm(&registry.0, kind, None).await,
+    };
+    if let Err(error) = confirmed {
+        let why = cluster::explain(&error);
+        eprintln!("warning: cannot confirm that all replicas have the change: {why}");
     }
 }
 

@@ -137,6 +137,7 @@ pub struct Webhook {
     pub tls: Option<Tls>,
     pub client_ca_file: Option<FileName>,
     pub client_names: Option<Spanned<Vec<String>>>,
+    pub secret_path: Option<Spanned<bool>>,
     #[serde(default)]
     pub mode: Mode,
     #[serde(default)]

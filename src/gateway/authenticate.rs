@@ -11,6 +11,10 @@ use sandgate_tenancy::{
     Directory, KeyDigest,
     access::{Basis, CERTIFICATE, FRONT_PROXY, Principal},
 };
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
 
 use self::{cache::Cache, jwks::KeySets, service_account::Reviewer, token::Claims};
 use super::{
@@ -38,7 +42,10 @@ pub struct Authenticator {
     config: config::Authentication,
     key_sets: KeySets,
     reviewer: Option<Reviewer>,
-    tokens: Cache,
+    /// Apart, so that wrong tokens cannot crowd out right ones.
+    accepted: Cache,
+    refused: Cache,
+    slow_lane: Mutex<()>,
     pub strangers: Strangers,
 }
 
@@ -51,7 +58,9 @@ impl Authenticator {
         Ok(Self {
             key_sets: KeySets::new(oidc::client(config.issuer_tls.clone())?),
             reviewer: cluster.map(|client| Reviewer { client, audience }),
-            tokens: Cache::default(),
+            accepted: Cache::default(),
+            refused: Cache::default(),
+            slow_lane: Mutex::default(),
             strangers: Strangers::default(),
             config,
         })
@@ -91,10 +100,12 @@ impl Authenticator {
                 };
                 Ok(Identity { principal, auth: Auth::ApiKey })
             }
-            None => match self.tokens.get(&digest, now) {
-                Some(known) => known,
-                None => Box::pin(self.token(secret, digest, peer, directory, now)).await,
-            },
+            None => {
+                match self.accepted.get(&digest, now).or_else(|| self.refused.get(&digest, now)) {
+                    Some(known) => known,
+                    None => Box::pin(self.token(secret, digest, peer, directory, now)).await,
+                }
+            }
         }
     }
 
@@ -111,7 +122,7 @@ impl Authenticator {
         let issuers = directory.issuers_at(claims.text("iss").unwrap_or_default());
         let verdict = if let Some(issuer) = issuers.iter().find(|it| claims.is_for(&it.audience)) {
             let keys = self.key_sets.for_token(&issuer.url, token).await?;
-            Ok(token::verify(token, &keys, issuer, now)?)
+            self.paced(peer, || token::verify(token, &keys, issuer, now)).await
         } else if let Some(reviewer) = self.reviewer.as_ref().filter(|it| it.might_accept(&claims))
         {
             self.strangers.admit(peer.remote.ip(), Allowance::TokenReviews)?;
@@ -121,7 +132,22 @@ impl Authenticator {
                 "The token is not from a known issuer, or not for this audience.",
             ));
         };
-        self.tokens.insert(digest, &verdict, claims.expires(), now);
+        match verdict {
+            Ok(_) => self.accepted.insert(digest, &verdict, claims.expires(), now),
+            Err(_) => self.refused.insert(digest, &verdict, None, now),
+        }
+        verdict
+    }
+
+    /// Addresses that are over their allowance share a quarter of a core. They are not refused, since
+    /// behind a proxy everybody has the same one.
+    async fn paced<T>(&self, peer: &Peer, check: impl FnOnce() -> T) -> T {
+        if self.strangers.admit(peer.remote.ip(), Allowance::Signatures).is_ok() {
+            return check();
+        }
+        let _turn = self.slow_lane.lock().await;
+        let (began, verdict) = (Instant::now(), check());
+        sleep(began.elapsed() * 3).await;
         verdict
     }
 }

@@ -69,13 +69,15 @@ impl Kubernetes {
             grant.role == Role::View && matches!(target.what, What::Objects { log: false, .. });
         let mut query = head.uri.query().map(str::to_owned);
         if redacted {
-            let mut parameters =
+            let parameters =
                 form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-            if parameters.any(|(_, value)| value.contains("podIP")) {
+            if parameters.clone().any(|(_, value)| value.contains("podIP")) {
                 return Err(Refusal::Role(Role::Edit));
             }
             headers.insert(ACCEPT, redact::json_only(headers.get(ACCEPT)));
-            query = Some(format!("pretty=false&{}", query.unwrap_or_default()));
+            // Written anew, so that the API server reads it as we did.
+            let mut ours = form_urlencoded::Serializer::new(String::new());
+            query = Some(ours.append_pair("pretty", "false").extend_pairs(parameters).finish());
         }
         let path = target.at_api_server(query.as_deref(), caller, &grant.tenant);
         let (mut answer, body) =
@@ -90,8 +92,15 @@ impl Kubernetes {
         answer.headers = only(&answer.headers, TO_CALLER);
         answer.headers.extend(moved.map(|to| (LOCATION, to)));
         answer.version = head.version;
-        let body = if redacted {
-            redact::stream(body)
+        let body = if redacted && target.is_held_whole(head.uri.query()) {
+            let whole = timeout(self.request_timeout, redact::Redacted::new(body).collect()).await;
+            body::whole(match whole.map_err(|_| Refusal::ClusterFailed)? {
+                Ok(whole) => whole.to_bytes(),
+                Err(BodyError::TooLarge) => return Err(too_large_to_redact()),
+                Err(_) => return Err(Refusal::ClusterFailed),
+            })
+        } else if redacted {
+            body::stream(redact::Redacted::new(body))
         } else {
             body::stream(body.map_err(|_| BodyError::Broken))
         };
@@ -135,6 +144,12 @@ impl Kubernetes {
         warn!(cause, "a request to the API server failed");
         Err(Refusal::ClusterFailed)
     }
+}
+
+fn too_large_to_redact() -> Refusal {
+    let message = "For the role view, one page of a list can be 8 MiB. Ask for smaller ones, with \
+                   `limit` or with kubectl's --chunk-size.";
+    Refusal::Cluster(StatusCode::PAYLOAD_TOO_LARGE, "BODY_TOO_LARGE", message.into())
 }
 
 fn only<const N: usize>(headers: &HeaderMap, names: [HeaderName; N]) -> HeaderMap {

@@ -86,7 +86,7 @@ pub fn start(
         NamedTempFile::new_in(directory_of(path))?;
         planned.iter().try_for_each(|plan| write(path, &plan.text))?;
     }
-    tokio::spawn(async move {
+    crate::supervisor::spawn("publishing the server's tenants", async move {
         loop {
             let namespaces_changed = async {
                 match &mut namespace_changes {

@@ -19,7 +19,7 @@ use super::{
     refusal::{Limit, Refusal},
     route::{Class, Route},
 };
-use crate::net::network;
+use crate::net::{InUse, network};
 
 /// The things that a server runs out of, each by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +96,8 @@ pub struct InFlight {
     _body: Option<[Held; 2]>,
     /// A project with tighter limits counts by itself too.
     pub of_project: Option<Box<InFlight>>,
+    /// The caller's connection, unless it is a stranger.
+    pub connection: Option<InUse>,
 }
 
 /// What a tenant has in use, or all tenants together.
@@ -162,6 +164,7 @@ impl Usage {
             _request: held,
             _body: large_bodies.map(share).transpose()?,
             of_project: None,
+            connection: None,
         })
     }
 }
@@ -193,6 +196,7 @@ pub enum Allowance {
     Failures,
     PublicRoutes,
     TokenReviews,
+    Signatures,
 }
 
 /// Callers with no valid credential. Addresses share a fixed number of allowances, so that many

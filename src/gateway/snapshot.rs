@@ -96,7 +96,7 @@ pub fn follow(
         move || Snapshot::new(directory.get(), &servers, &usages, shared.clone(), secret.as_ref());
     let snapshot = Live::new(build());
     let live = snapshot.clone();
-    tokio::spawn(async move {
+    crate::supervisor::spawn("following the directory", async move {
         while changes.changed().await.is_ok() {
             live.set(build());
         }

@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::{body::Frame, rt::Executor};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    sync::{Semaphore, mpsc},
     time::{error::Elapsed, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -91,13 +91,19 @@ async fn feed(
     timeout(limit, sender.closed()).await
 }
 
-/// A piece that keeps its place until it has been sent.
-struct Waiting {
-    data: Bytes,
-    _place: Option<OwnedSemaphorePermit>,
+/// Keeps `guard` until a small answer has left. Hundreds can wait on one connection.
+pub fn until_sent(whole: Full<Bytes>, guard: impl Send + 'static) -> Body {
+    let data = whole.into_inner().unwrap_or_default();
+    body::whole(Bytes::from_owner(Waiting { data, _place: guard }))
 }
 
-impl AsRef<[u8]> for Waiting {
+/// A piece that keeps its place until it has been sent.
+struct Waiting<Place> {
+    data: Bytes,
+    _place: Place,
+}
+
+impl<Place> AsRef<[u8]> for Waiting<Place> {
     fn as_ref(&self) -> &[u8] {
         &self.data
     }

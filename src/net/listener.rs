@@ -24,7 +24,8 @@ use hyper_util::{
     server::conn::auto,
 };
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket},
+    runtime::Handle,
     time::{sleep, timeout},
 };
 use tokio_io_timeout::TimeoutWriter;
@@ -35,16 +36,23 @@ use tracing::{debug, warn};
 use super::{
     Patience, RequestBody,
     body::{self, Body},
-    capacity::{Capacity, Seat},
+    connections::{Connection, Connections},
     http2::{self, Streams},
+    metered::Metered,
     tls::{self, Subject},
     watched::{Activity, Busy, Expiry, OverTcp, Watched},
 };
-use crate::live::Live;
+use crate::{live::Live, supervisor};
 
 /// The stated limit on a request's line and headers, which handlers enforce with a full error.
 /// The protocol layer gives up at twice that, with a bare 431.
 pub const MAX_HEAD_BYTES: usize = 32 << 10;
+
+/// What a request costs beside its head's text.
+const REQUEST_BYTES: usize = 8 << 10;
+
+/// The kernel caps it. A longer queue lets a caller in between the connections of a flood.
+const BACKLOG: u32 = 4096;
 
 pub struct Peer {
     pub remote: SocketAddr,
@@ -53,6 +61,7 @@ pub struct Peer {
     pub local: SocketAddr,
     /// From a client certificate that the handshake has verified.
     pub client: Option<Subject>,
+    pub connection: Arc<Connection>,
 }
 
 /// Boxed, because each `async fn` that is handed one keeps room for it twice.
@@ -97,29 +106,33 @@ impl Drain {
 }
 
 pub struct Listener {
-    socket: TcpListener,
+    socket: std::net::TcpListener,
     tls: Option<Arc<Live<tls::Server>>>,
-    capacity: Arc<Capacity>,
+    connections: Arc<Connections>,
     patience: Patience,
 }
 
 impl Listener {
-    pub async fn bind(
+    pub fn bind(
         address: SocketAddr,
         tls: Option<Arc<Live<tls::Server>>>,
-        capacity: Arc<Capacity>,
+        connections: Arc<Connections>,
         patience: Patience,
     ) -> io::Result<Self> {
-        let socket = TcpListener::bind(address).await?;
-        Ok(Self { socket, tls, capacity, patience })
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        Ok(Self { socket: socket.listen(BACKLOG)?.into_std()?, tls, connections, patience })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
     }
 
-    pub fn serve(self, handler: impl Handler, drain: &Drain) {
-        let Self { socket, tls, capacity, patience } = self;
+    /// All of its work is done on `runtime`.
+    pub fn serve(self, handler: impl Handler, drain: &Drain, runtime: &Handle) -> io::Result<()> {
+        let (Self { socket, tls, connections, patience }, _there) = (self, runtime.enter());
+        let socket = TcpListener::from_std(socket)?;
         let server = Arc::new(Server {
             handler: Arc::new(handler),
             tls,
@@ -128,14 +141,17 @@ impl Listener {
             drain: drain.clone(),
         });
         drain.spawn(async move {
-            let Drain { stop, tasks, .. } = &server.drain;
+            let (Drain { stop, tasks, .. }, guard) =
+                (&server.drain, supervisor::guard("accepting"));
             while let Some(accepted) = stop.run_until_cancelled(socket.accept()).await {
                 match accepted {
                     Ok((stream, remote)) => {
-                        let Some(seat) = capacity.seat(remote.ip()) else { continue };
-                        let server = server.clone();
+                        let Some(open) = connections.admit(remote.ip()) else { continue };
+                        let (server, evicted) = (server.clone(), open.0.evicted.clone());
                         tasks.spawn(async move {
-                            if let Err(error) = server.connection(stream, remote, seat).await {
+                            let served = server.connection(Metered { stream, open }, remote);
+                            let served = pin!(served);
+                            if let Some(Err(error)) = evicted.run_until_cancelled(served).await {
                                 debug!(%remote, %error, "a connection failed before HTTP began");
                             }
                         });
@@ -147,7 +163,9 @@ impl Listener {
                     }
                 }
             }
+            supervisor::dismiss(guard);
         });
+        Ok(())
     }
 }
 
@@ -171,16 +189,12 @@ struct Server<H> {
 }
 
 impl<H: Handler> Server<H> {
-    async fn connection(
-        self: Arc<Self>,
-        stream: TcpStream,
-        remote: SocketAddr,
-        seat: Seat,
-    ) -> io::Result<()> {
-        stream.set_nodelay(true)?;
+    async fn connection(self: Arc<Self>, stream: Metered, remote: SocketAddr) -> io::Result<()> {
+        stream.stream.set_nodelay(true)?;
         let remote = SocketAddr::new(remote.ip().to_canonical(), remote.port());
         let address = remote.ip().to_string().parse().map_err(io::Error::other)?;
-        let mut peer = Peer { remote, address, local: stream.local_addr()?, client: None };
+        let (local, connection) = (stream.stream.local_addr()?, stream.open.0.clone());
+        let mut peer = Peer { remote, address, local, client: None, connection };
         let mut stream = TimeoutWriter::new(stream);
         stream.set_timeout(Some(self.patience.stall));
         let stream = Box::pin(stream);
@@ -191,9 +205,9 @@ impl<H: Handler> Server<H> {
                 let stream = Box::new(Box::pin(timeout(self.patience.head, handshake)).await??);
                 let chain = stream.get_ref().1.peer_certificates();
                 peer.client = chain.and_then(|chain| tls.client(chain));
-                self.converse(stream, peer, seat).await;
+                self.converse(stream, peer).await;
             }
-            None => self.converse(stream, peer, seat).await,
+            None => self.converse(stream, peer).await,
         }
         Ok(())
     }
@@ -210,13 +224,14 @@ impl<H: Handler> Server<H> {
         response
     }
 
-    async fn converse<T>(self: &Arc<Self>, io: T, peer: Peer, seat: Seat)
+    async fn converse<T>(self: &Arc<Self>, io: T, peer: Peer)
     where
         T: OverTcp + Send + 'static,
     {
         let (activity, peer) = (Activity::new(self.patience.head), Arc::new(peer));
         let service = service_fn(|request: Request<Incoming>| {
             let (server, busy, peer) = (self.clone(), activity.begin_request(), peer.clone());
+            let busy = (busy, peer.connection.holding(REQUEST_BYTES + head_bytes(&request)));
             let request = Box::new(request.map(RequestBody::new));
             // Boxed, or hyper would keep room for it for as long as the connection lasts. It is made
             // in its box, which saves copying kilobytes.
@@ -226,7 +241,7 @@ impl<H: Handler> Server<H> {
                 Ok::<_, Infallible>(deliver(response, version, busy, server.patience.stall))
             }))
         });
-        let io = TokioIo::new(Watched::new(io, activity.clone(), seat));
+        let io = TokioIo::new(Watched::new(io, activity.clone()));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(io, service));
         // In a set they are polled only when they are due, and not with every read and write.
         let mut alarms = FuturesUnordered::from_iter([
@@ -257,11 +272,18 @@ impl<H: Handler> Server<H> {
     }
 }
 
+/// HTTP/2 can make a large head of few bytes.
+fn head_bytes(request: &Request<Incoming>) -> usize {
+    let fields =
+        request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 64);
+    fields.sum::<usize>() + request.uri().path_and_query().map_or(0, |it| it.as_str().len())
+}
+
 /// A streamed response keeps its connection in use, however quiet it is.
 fn deliver(
     mut response: Response<Body>,
     version: Version,
-    busy: Busy,
+    (busy, counted): (Busy, impl Send + Sync + 'static),
     stall: Duration,
 ) -> Response<Body> {
     match version {
@@ -271,7 +293,9 @@ fn deliver(
         }
         _ => {}
     }
-    response.map(|body| match body::holding(body, busy) {
+    let counted = Arc::new(counted);
+    response.map(|body| match body::holding(body, (busy, counted.clone())) {
+        Either::Left(whole) if version == Version::HTTP_2 => http2::until_sent(whole, counted),
         Either::Right(frames) if version == Version::HTTP_2 => http2::pump(frames, stall),
         body => body,
     })

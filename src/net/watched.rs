@@ -17,13 +17,12 @@ use std::{
 use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
     time::{Instant, Sleep, sleep},
 };
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::server::TlsStream;
 
-use super::capacity::Seat;
+use super::metered::Metered;
 
 /// Longer than Go's 90 s and the SDKs' 30 s, so that the client is the one to close and no request
 /// meets a closing connection.
@@ -125,9 +124,9 @@ pub trait OverTcp: AsyncRead + AsyncWrite + Unpin {
     fn tcp(&self) -> SockRef<'_>;
 }
 
-impl OverTcp for Pin<Box<TimeoutWriter<TcpStream>>> {
+impl OverTcp for Pin<Box<TimeoutWriter<Metered>>> {
     fn tcp(&self) -> SockRef<'_> {
-        TimeoutWriter::get_ref(self).into()
+        (&TimeoutWriter::get_ref(self).stream).into()
     }
 }
 
@@ -144,13 +143,11 @@ pub struct Watched<T> {
     /// Known from the first bytes. HTTP/2 clients send frames between requests, too.
     http2: Option<bool>,
     lingering: Option<Pin<Box<Sleep>>>,
-    /// Here, because a WebSocket keeps the connection after HTTP is done with it.
-    _seat: Seat,
 }
 
 impl<T> Watched<T> {
-    pub fn new(io: T, activity: Arc<Activity>, seat: Seat) -> Self {
-        Self { io, activity, http2: None, lingering: None, _seat: seat }
+    pub fn new(io: T, activity: Arc<Activity>) -> Self {
+        Self { io, activity, http2: None, lingering: None }
     }
 }
 

@@ -8,11 +8,13 @@ use std::{
     os::unix::fs::MetadataExt,
     path::Path,
     sync::{Arc, mpsc},
-    thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{
+    EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher,
+    event::{ModifyKind, RenameMode},
+};
 use sandgate_tenancy::{Directory, file::Parsed};
 use sandgate_webhook::Verdict;
 use tracing::{error, info, warn};
@@ -23,67 +25,97 @@ use crate::{
     config::{directory_of, read_text},
     live::Live,
     metrics::METRICS,
+    supervisor,
 };
 
 const POLL: Duration = Duration::from_millis(250);
 
-/// An editor truncates or removes a file before it writes the new one. Waiting for a quiet moment
-/// keeps that from revoking every key.
-const SETTLE: Duration = Duration::from_millis(100);
+/// An editor removes or truncates a file before it writes the new one, and half a file can be valid.
+/// So a change counts once the file has read the same for this long, unless it was renamed into place.
+const SETTLE: Duration = Duration::from_millis(1200);
+
+/// What happened to the file last.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    RenamedOver,
+    Other,
+}
 
 /// Loads the file, and then reloads it on a thread of its own for as long as the process runs.
 pub fn keep_current(file: TenantsFile, audit: Audit) -> anyhow::Result<Arc<Live<Directory>>> {
     let mut seen = version(&file.path);
-    let directory = Live::new(announce(file.load()?));
+    let directory = Live::new(Directory::default());
+    put_in_force(file.load()?, &directory);
     audit.record(state("start", &directory));
     let live = directory.clone();
-    let (wake, woken) = mpsc::sync_channel(1);
-    let watcher = watch(&file.path, wake.clone())
+    let (report, changes) = mpsc::channel();
+    let watcher = watch(&file.path, report.clone())
         .inspect_err(|error| warn!(%error, "cannot watch the tenants file; polling it instead"));
-    thread::Builder::new().name("tenants".into()).spawn(move || {
-        // Without a sender, the wait below would return at once.
-        let _alive = (watcher, wake);
+    supervisor::spawn_thread("tenants", move || {
+        // Without a sender, the waits below would return at once.
+        let _alive = (watcher, report);
         let mut failing = false;
         loop {
-            let event = woken.recv_timeout(POLL).is_ok();
-            let found = version(&file.path);
-            if !event && !failing && found == seen {
+            let change = changes.recv_timeout(POLL).ok();
+            if change.is_none() && !failing && version(&file.path) == seen {
                 continue;
             }
-            thread::sleep(SETTLE);
-            let _ = woken.try_recv();
-            let text = read_text(&file.path);
-            if version(&file.path) == found {
-                // A read can fail for a passing reason, and a revocation must not be lost to that.
-                let failed = text.as_ref().is_err_and(|it| it.kind() != io::ErrorKind::NotFound);
-                if !(failed && failing && found == seen) {
-                    let decision = apply(&file, text, &live);
-                    let mut record = state("reload", &live);
-                    record.decision = decision;
-                    let (valid, result) = match decision {
-                        Verdict::Allow => (1, "ok"),
-                        _ => (0, "error"),
-                    };
-                    METRICS.tenants_file_valid.set(valid);
-                    METRICS.reloads.get_or_create(&[("result", result)]).inc();
-                    audit.record(record);
-                }
-                (seen, failing) = (found, failed);
+            let (found, text) = settled(&file.path, change, &changes);
+            // A read can fail for a passing reason, and a revocation must not be lost to that.
+            let failed = text.as_ref().is_err_and(|it| it.kind() != io::ErrorKind::NotFound);
+            if !(failed && failing && found == seen) {
+                let decision = apply(&file, text, &live);
+                let mut record = state("reload", &live);
+                record.decision = decision;
+                let (valid, result) = match decision {
+                    Verdict::Allow => (1, "ok"),
+                    _ => (0, "error"),
+                };
+                METRICS.tenants_file_valid.set(valid);
+                METRICS.reloads.get_or_create(&[("result", result)]).inc();
+                audit.record(record);
             }
+            (seen, failing) = (found, failed);
         }
     })?;
     Ok(directory)
 }
 
+/// Waits until the file is whole. It goes by the text, so that writing the same again and again holds
+/// up nothing.
+fn settled(
+    path: &Path,
+    mut last: Option<Change>,
+    changes: &mpsc::Receiver<Change>,
+) -> (Version, io::Result<String>) {
+    let (mut earlier, mut since) = (None, Instant::now());
+    loop {
+        let (found, text) = (version(path), read_text(path));
+        let read = Some(text.as_ref().cloned().map_err(io::Error::kind));
+        if read != earlier {
+            (earlier, since) = (read, Instant::now());
+        }
+        let later = changes.try_iter().last();
+        let is_renamed = (last, later) == (Some(Change::RenamedOver), None) && text.is_ok();
+        if is_renamed || since.elapsed() >= SETTLE {
+            return (found, text);
+        }
+        last = later.or_else(|| changes.recv_timeout(SETTLE / 12).ok());
+    }
+}
+
 /// A denial means that the last good state stays.
 fn apply(file: &TenantsFile, mut text: io::Result<String>, live: &Live<Directory>) -> Verdict {
-    if text.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-        warn!(file = %file.path.display(), "the tenants file is gone; every key is revoked");
+    let is_gone = text.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    if is_gone {
         text = Ok(String::new());
     }
     match file.parse(text) {
         Ok(parsed) => {
-            live.set(announce(parsed));
+            put_in_force(parsed, live);
+            if is_gone {
+                warn!(file = %file.path.display(), "the tenants file is gone; every key is revoked");
+            }
             Verdict::Allow
         }
         Err(problems) => {
@@ -102,23 +134,24 @@ fn state(operation: &'static str, live: &Live<Directory>) -> Record {
     record
 }
 
-fn announce(parsed: Parsed) -> Directory {
-    for warning in parsed.warnings {
-        warn!("{warning}");
-    }
+fn put_in_force(Parsed { directory, warnings }: Parsed, live: &Live<Directory>) {
+    let tenants = directory.tenants().len();
+    live.set(directory);
     METRICS.tenants_file_valid.set(1);
-    METRICS.tenants.set(parsed.directory.tenants().len() as i64);
-    info!(tenants = parsed.directory.tenants().len(), "loaded the tenants file");
-    parsed.directory
+    METRICS.tenants.set(tenants as i64);
+    warnings.iter().for_each(|warning| warn!("{warning}"));
+    info!(tenants, "loaded the tenants file");
 }
 
-/// Differs whenever the file behind `path` is another one or has been written to.
-fn version(path: &Path) -> Result<(u64, u64, u64, i64, i64), io::ErrorKind> {
+/// Differs whenever the file behind a path is another one or has been written to.
+type Version = Result<(u64, u64, u64, i64, i64), io::ErrorKind>;
+
+fn version(path: &Path) -> Version {
     let file = fs::metadata(path).map_err(|error| error.kind())?;
     Ok((file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
-fn watch(path: &Path, wake: mpsc::SyncSender<()>) -> notify::Result<RecommendedWatcher> {
+fn watch(path: &Path, report: mpsc::Sender<Change>) -> notify::Result<RecommendedWatcher> {
     // Opens are left out because a reload opens the file, and single writes because the audit log
     // often shares the directory.
     let kinds = EventKindMask::CREATE
@@ -127,9 +160,14 @@ fn watch(path: &Path, wake: mpsc::SyncSender<()>) -> notify::Result<RecommendedW
         | EventKindMask::ACCESS_CLOSE;
     let name = path.file_name().map(ToOwned::to_owned);
     let on_event = move |event: notify::Result<notify::Event>| {
-        let mut paths = event.iter().flat_map(|event| &event.paths);
-        if paths.any(|path| path.file_name() == name.as_deref()) {
-            let _ = wake.try_send(());
+        let Ok(notify::Event { kind, paths, .. }) = event else { return };
+        // An event for both ends of a rename has the new name last.
+        if paths.last().is_some_and(|path| path.file_name() == name.as_deref()) {
+            let renamed = matches!(
+                kind,
+                EventKind::Modify(ModifyKind::Name(RenameMode::To | RenameMode::Both))
+            );
+            let _ = report.send(if renamed { Change::RenamedOver } else { Change::Other });
         }
     };
     let config = notify::Config::default().with_event_kinds(kinds);

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use kube::{Client, runtime::watcher::Config};
+use kube::Client;
 use sandgate_tenancy::{
     Directory, PolicyDigest,
     resources::{Objects, Resolved, resolve},
@@ -15,7 +15,7 @@ use tracing::error;
 use super::TenantsFile;
 use crate::{
     audit::{Audit, Record},
-    cluster::{Mirror, own_resource},
+    cluster::{Collection, Mirror, own_resource},
     config::read_text,
     live::Live,
     metrics::METRICS,
@@ -33,6 +33,8 @@ const POLL: Duration = Duration::from_secs(5);
 pub struct View {
     pub objects: Objects,
     pub resolved: Resolved,
+    /// Each kind, and the resource version up to which its changes are in force.
+    pub versions: [(&'static str, String); 3],
 }
 
 pub type Views = Arc<Live<Option<View>>>;
@@ -49,7 +51,8 @@ pub fn follow(
         client: &Client,
         changed: &Arc<Notify>,
     ) -> Mirror<T> {
-        Mirror::start(kind, client, &own_resource(kind), Config::default(), changed.clone())
+        let resource = own_resource(kind);
+        Mirror::start(&resource.plural, Collection::new(client, &resource, None), changed.clone())
     }
     let changed = Arc::new(Notify::new());
     let (tenants, projects) =
@@ -60,7 +63,7 @@ pub fn follow(
     let (directory, views) = (Live::new(partial), Live::new(None::<View>));
     let out = (directory.clone(), views.clone());
     let mut reloads = file.subscribe();
-    tokio::spawn(async move {
+    crate::supervisor::spawn("resolving tenants", async move {
         let (mut keys, mut specs) = (Vec::new(), Vec::new());
         loop {
             let polled = tokio::select! {
@@ -70,14 +73,16 @@ pub fn follow(
             };
             sleep(GATHER).await;
             let (Some(tenants), Some(projects), Some(memberships)) =
-                (tenants.items(), projects.items(), memberships.items())
+                (tenants.versioned(), projects.versioned(), memberships.versioned())
             else {
                 continue;
             };
+            let versions =
+                [("Tenant", tenants.1), ("Project", projects.1), ("Membership", memberships.1)];
             let objects = Objects {
-                tenants: tenants.into_values().collect(),
-                projects: projects.into_values().collect(),
-                memberships: memberships.into_values().collect(),
+                tenants: tenants.0.into_values().collect(),
+                projects: projects.0.into_values().collect(),
+                memberships: memberships.0.into_values().collect(),
             };
             let mut now: Vec<_> = source
                 .server_keys(&objects)
@@ -102,13 +107,13 @@ pub fn follow(
             (record.policy, record.tenants) = (Some(current.digest), Some(current.tenants().len()));
             METRICS.tenants.set(current.tenants().len() as i64);
             // A status that was merely written is no change.
-            if std::mem::replace(&mut specs, generations(&objects)) != specs
-                || current.digest != directory.get().digest
-            {
+            let is_news = std::mem::replace(&mut specs, generations(&objects)) != specs
+                || current.digest != directory.get().digest;
+            directory.set(current);
+            views.set(Some(View { objects, resolved, versions }));
+            if is_news {
                 audit.record(record);
             }
-            directory.set(current);
-            views.set(Some(View { objects, resolved }));
         }
     });
     out
@@ -145,11 +150,7 @@ impl TenantsFile {
     }
 
     fn server_keys(&self, objects: &Objects) -> HashMap<String, secrecy::SecretString> {
-        let names = objects
-            .tenants
-            .iter()
-            .filter(|it| it.spec.upstream.is_some())
-            .map(|it| &it.metadata.name);
+        let names = objects.tenants.iter().map(|it| &it.metadata.name);
         let read = |name: &String| {
             let key = read_text(&self.server_keys.as_ref()?.join(name)).ok()?;
             Some((name.clone(), text::secret(&key).into()))

@@ -73,6 +73,9 @@ pub struct Directory {
     pub default_policy: Arc<Policy>,
     pub default_limits: Arc<Limits>,
     pub digest: PolicyDigest,
+    /// What a Tenant resource's `upstream` is checked against: whose key is at hand, and whose address is taken.
+    pub has_server_key: HashSet<String>,
+    pub shared_server: Option<Origin>,
     /// The cluster's resources have not arrived yet. Nothing may be decided on half a directory.
     pub partial: bool,
 }

@@ -5,6 +5,7 @@ mod schema;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod validity;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -16,6 +17,7 @@ pub use self::{
     resolve::{Resolved, Site, Trouble, resolve},
     schema::definitions,
     settings::{OPEN_SERVICES, SANDBOXES},
+    validity::check_validity,
 };
 use crate::{
     Namespace, Origin, TenantName,

@@ -81,7 +81,8 @@ pub fn configurations(
                 // A later webhook may add a pod template, which then needs its label.
                 common["reinvocationPolicy"] = json!("IfNeeded");
             }
-            json_patch::merge(webhook, &common);
+            json_patch::merge(&mut common, webhook);
+            *webhook = common;
         }
         json!({
             "apiVersion": "admissionregistration.k8s.io/v1",
@@ -185,7 +186,22 @@ fn provisioned(stage: &str, by_controller: &str) -> Vec<Value> {
         "matchConditions": [{ "name": "not-yet-retained", "expression": NOT_YET_RETAINED }],
         "rules": [rule(resources::GROUP, &["tenants", "projects"], &["DELETE"])],
     });
-    vec![workloads, fence, namespaces, services, owners]
+    let configures = ["policy", "limits", "quota", "upstream"]
+        .map(|field| format!("object.spec.?{field} != oldObject.spec.?{field}"))
+        .join(" || ");
+    let changes = |name: &str, expression: String, failure_policy: &str| {
+        json!({
+            "name": format!("{name}.validate.sandgate.io"),
+            "matchConditions": [{ "name": "changes", "expression": expression }],
+            "rules": [rule(resources::GROUP, &["tenants", "projects"], &["UPDATE"])],
+            "failurePolicy": failure_policy,
+        })
+    };
+    // A key or a member must be removable while sandgate is down.
+    let access =
+        changes("access", format!("object.spec != oldObject.spec && !({configures})"), "Ignore");
+    let settings = changes("settings", configures, "Fail");
+    vec![workloads, fence, namespaces, services, owners, settings, access]
 }
 
 /// A version that sandgate does not know must reach it, to be refused.

@@ -24,6 +24,11 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The tenants file has an error, so changes and revocations do not apply.
+      - alert: SandgateOutOfDate
+        expr: max without (kind) (sandgate_watch_age_seconds) > 30
+        labels: { severity: critical }
+        annotations:
+          summary: A replica does not hear from the API server, so revocations do not reach it.
       - alert: SandgateNoTenants
         expr: sandgate_tenants == 0
         for: 5m

@@ -50,6 +50,7 @@ upstream:
   gateway_replicas: {{ max 1 .Values.replicas }}
 webhook:
   listen: "[::]:9443"
+  secret_path: {{ not .Values.webhook.clientCaConfigMap }}
   {{- if .Values.certManager }}
   {{ include "sandgate.files" "tls" }}
   {{- end }}

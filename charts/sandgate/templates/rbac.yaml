@@ -68,7 +68,7 @@ rules:
     resourceNames: [sandgate]
     verbs: [list, create, patch, delete]
   {{- end }}
-  {{- if not .Values.certManager }}
+  {{- if or (not .Values.certManager) (include "sandgate.settings" . | fromYaml).webhook.secret_path }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [sandgate]
@@ -97,8 +97,7 @@ rules:
     verbs: [get, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [sandgate]
-    verbs: [get, patch]
+    verbs: [get, list, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

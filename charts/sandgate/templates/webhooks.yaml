@@ -1,8 +1,13 @@
 {{- $stock := toJson (list "system:serviceaccount:opensandbox-system:opensandbox-controller-manager") }}
 {{- $controllers := toJson (include "sandgate.settings" . | fromYaml).webhook.controllers }}
+{{- $secretPath := (include "sandgate.settings" . | fromYaml).webhook.secret_path }}
 {{- range .Files.Get "files/webhooks.json" | replace "sandgate-system" .Release.Namespace | fromJson | dig "items" list }}
 {{- $_ := set .metadata "labels" (include "sandgate.labels" $ | fromYaml) }}
 {{- range .webhooks }}
+{{- /* sandgate writes the path, as it does caBundle. */}}
+{{- if $secretPath }}
+{{- $_ := unset .clientConfig.service "path" }}
+{{- end }}
 {{- range .matchConditions }}
 {{- $_ := set . "expression" (replace $stock $controllers .expression) }}
 {{- end }}

@@ -13,6 +13,7 @@ from pathlib import Path
 import httpx
 
 from ..installed import Installed
+from ..outages import ApiServerLink
 from ..process import eventually
 from . import checks
 from .faults import Faults, entries
@@ -97,10 +98,11 @@ def main() -> int:
         for tenant in tenants:
             whom = ["--user=sandgate:tenant", f"--namespace={tenant.namespace}"]
             installed.cluster.kubectl(*bind, *whom).check_returncode()
-        installed.add_replica()
-        installed.add_replica()
+        link = stack.enter_context(ApiServerLink(installed.cluster, installed.kubeconfig))
+        installed.add_replica(link.kubeconfig)
+        installed.add_replica(link.kubeconfig)
         soak = Soak(installed, tenants, args.seed)
-        soak.run(Faults(installed, tenants, args.seed), args.rounds)
+        soak.run(Faults(installed, link, tenants, soak.ledger, args.seed), args.rounds)
     for violation in soak.ledger.violations[:20]:
         print(f"VIOLATION: {violation}")
     if not soak.ledger.violations:

@@ -3,15 +3,18 @@
 import random
 import secrets
 import time
+from contextlib import ExitStack
 from typing import Any
 
 import httpx
 
+from ..floods import UNFINISHED_HEAD, UNFINISHED_HELLO, Flood
 from ..installed import STATE, Installed
 from ..kube import ApiError
-from ..process import eventually
+from ..outages import ApiServerLink, StalledReader
+from ..process import eventually, resident_kib
 from ..sandgate import KEY_HEADER, write_tenants
-from .traffic import Tenant
+from .traffic import Ledger, Tenant
 
 
 def entries(tenants: list[Tenant]) -> list[dict[str, Any]]:
@@ -21,7 +24,15 @@ def entries(tenants: list[Tenant]) -> list[dict[str, Any]]:
 class Faults:
     """The first replica is never killed, so that a leak has the whole run to show."""
 
-    def __init__(self, installed: Installed, tenants: list[Tenant], seed: int) -> None:
+    def __init__(
+        self,
+        installed: Installed,
+        link: ApiServerLink,
+        tenants: list[Tenant],
+        ledger: Ledger,
+        seed: int,
+    ) -> None:
+        self.link, self.ledger = link, ledger
         self.installed, self.tenants, self.random = installed, tenants, random.Random(seed)
         self.server = installed.start_server()
         self.kubelet = installed.start_controller().kubelet
@@ -32,6 +43,9 @@ class Faults:
             self.kill_replica,
             self.kill_server,
             self.kill_api_server,
+            self.flood,
+            self.silence_api_server,
+            self.stall_log_reader,
         ]
 
     def rewrite_tenants(self) -> None:
@@ -88,7 +102,7 @@ class Faults:
     def kill_replica(self) -> None:
         self.installed.replicas[-1].stop()
         time.sleep(1)
-        self.installed.add_replica()
+        self.installed.add_replica(self.link.kubeconfig)
 
     def kill_server(self) -> None:
         self.server.stop()
@@ -99,3 +113,36 @@ class Faults:
         self.installed.cluster.api_server.stop()
         time.sleep(1)
         self.installed.cluster.start_api_server()
+
+    def flood(self) -> None:
+        """Each kind of work must succeed while it lasts."""
+        replica, trust = self.installed.replicas[0], self.installed.trust()
+        with ExitStack() as floods:
+            floods.enter_context(Flood(replica.urls["gateway"], 3000, UNFINISHED_HELLO))
+            floods.enter_context(Flood(replica.urls["gateway"], 500, UNFINISHED_HEAD, tls=trust))
+            floods.enter_context(Flood(replica.urls["webhook"], 2500))
+            before = self.ledger.done.copy()
+            eventually(lambda: all(self.ledger.done[it] > before[it] + 1 for it in before), 120)
+        peak = resident_kib(replica, "VmHWM")
+        self.ledger.expect(peak < 256 << 10, f"a peak of {peak} KiB under a flood")
+
+    def silence_api_server(self) -> None:
+        """For sandgate only. Its connections stay open, and never work again."""
+
+        def oldest() -> float:
+            metrics = (it.metrics() for it in self.installed.ready)
+            return max(age for it in metrics for name, age in it.items() if "watch_age" in name)
+
+        self.link.cut()
+        eventually(lambda: oldest() > 10)
+        self.link.restore()
+        eventually(lambda: oldest() < 5, 20)
+
+    def stall_log_reader(self) -> None:
+        """A replica that cannot log must follow the tenants file, and stop when it is asked to."""
+        self.installed.replicas[-1].stop()
+        with StalledReader(self.installed.directory) as reader:
+            replica = self.installed.add_replica(self.link.kubeconfig, reader.under)
+            self.rewrite_tenants()
+            self.ledger.expect(replica.terminate() == 0, "a stalled replica did not stop cleanly")
+        self.installed.add_replica(self.link.kubeconfig)

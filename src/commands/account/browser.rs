@@ -12,7 +12,7 @@ use tokio::{sync::mpsc, time::timeout};
 use super::provider::{Provider, Tokens, accepted};
 use crate::{
     net::{
-        Asked, Capacity, Drain, Handler, Listener, Patience, Peer,
+        Asked, Connections, Drain, Handler, Listener, Patience, Peer,
         body::{self, Body},
     },
     text::random_hex,
@@ -28,10 +28,9 @@ pub fn is_at_hand() -> bool {
 
 pub async fn sign_in(provider: &Provider<'_>, scope: &str, port: u16) -> anyhow::Result<Tokens> {
     let [state, nonce, verifier] = [random_hex()?, random_hex()?, random_hex()?];
-    let capacity = Capacity::new("login", 64, 64);
+    let connections = Connections::new("login", 64, 64);
     let listener =
-        Listener::bind((Ipv4Addr::LOCALHOST, port).into(), None, capacity, Patience::default())
-            .await?;
+        Listener::bind((Ipv4Addr::LOCALHOST, port).into(), None, connections, Patience::default())?;
     let redirect = format!("http://{}/callback", listener.address()?);
     let endpoint = provider.endpoints.authorization_endpoint.as_deref();
     let url = reqwest::Url::parse_with_params(
@@ -51,7 +50,7 @@ pub async fn sign_in(provider: &Provider<'_>, scope: &str, port: u16) -> anyhow:
     )?;
     let (answers, mut answered) = mpsc::channel(1);
     let drain = Drain::default();
-    listener.serve(Callback { state, answers }, &drain);
+    listener.serve(Callback { state, answers }, &drain, &tokio::runtime::Handle::current())?;
     eprintln!("Sign in with your browser. If none opens, go to\n\n  {url}\n");
     thread::spawn(move || webbrowser::open(url.as_str()));
 

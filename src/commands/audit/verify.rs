@@ -36,6 +36,9 @@ pub struct Args {
     /// Accept a log whose beginning is missing, as from `kubectl logs --tail`
     #[arg(long)]
     partial: bool,
+    /// Check each record by itself, for the files of a kept-… folder, which hold no whole chain
+    #[arg(long, conflicts_with_all = ["head", "partial"])]
+    kept: bool,
     /// The form of the report
     #[arg(short, long, value_enum, default_value = "text")]
     output: Output,
@@ -63,6 +66,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         (Output::Text, None) => {
             for chain in chains.iter() {
                 writeln!(out, "ok: {}", visible(&chain.to_string()))?;
+            }
+            if args.kept {
+                writeln!(out, "ok: no record was edited; whether any was removed cannot be told")?;
             }
             for place in skipped.torn {
                 writeln!(out, "note: {place}: a torn line, which holds no record")?;
@@ -104,7 +110,8 @@ fn check(args: &Args, chains: &mut Chains, skipped: &mut Skipped) -> anyhow::Res
     for (_, mut log) in started {
         let mut broken = None;
         while let Line::Record(record) = log.parse()? {
-            chains.add(&record).with_context(|| broken.take().unwrap_or(log.place()))?;
+            let checked = if args.kept { chains.check_alone(&record) } else { chains.add(&record) };
+            checked.with_context(|| broken.take().unwrap_or(log.place()))?;
             broken = next_record(&mut log, skipped)?;
         }
     }

@@ -23,13 +23,21 @@ pub struct Shared {
     /// Ends once the lease is handed back.
     pub election: Option<JoinHandle<()>>,
     pub state: Option<Arc<Live<State>>>,
+    /// Where replicas keep Leases, if they do.
+    pub lease_namespace: Option<String>,
 }
 
 impl Shared {
     /// Waits for the API server only if there is a state Secret.
     pub async fn join(config: &mut Config, stopping: &CancellationToken) -> anyhow::Result<Self> {
         let Some(cluster) = config.cluster.take() else {
-            return Ok(Self { client: None, leader: Leader::alone(), election: None, state: None });
+            return Ok(Self {
+                client: None,
+                leader: Leader::alone(),
+                election: None,
+                state: None,
+                lease_namespace: None,
+            });
         };
         let client = cluster::client(cluster).await.context("cannot use `[kubernetes]`")?;
         let sharing = std::mem::take(&mut config.sharing);
@@ -44,6 +52,7 @@ impl Shared {
             name,
             plan: sharing.certificates,
             keeps_bundle: config.webhook.as_ref().is_some_and(|it| it.tls.files.is_none()),
+            keeps_path: config.webhook.as_ref().is_some_and(|it| it.secret_path),
             leader: leader.clone(),
         });
         let mut state = None;
@@ -52,7 +61,8 @@ impl Shared {
             let key = live.get().audit_key.expose_secret().parse().map_err(anyhow::Error::msg);
             config.audit.key.get_or_insert(key.context("the state Secret's `audit.key`")?);
         }
-        Ok(Self { client: Some(client), leader, election, state })
+        let lease_namespace = election.as_ref().map(|_| namespace);
+        Ok(Self { client: Some(client), leader, election, state, lease_namespace })
     }
 
     pub fn publication(&self, publish: Publish) -> anyhow::Result<(Target, UpstreamSecret)> {

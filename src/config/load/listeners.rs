@@ -89,7 +89,12 @@ impl Loader<'_> {
         // An API server picks it only for a webhook on its own host, where it is the slower one.
         tls.offers_http2 = false;
         let client_names = webhook.client_names.map(Spanned::into_inner).unwrap_or_default();
-        Ok(Webhook { listen: self.address(&webhook.listen)?, tls, client_names })
+        let secret_path = webhook.secret_path.filter(|it| *it.get_ref());
+        if let Some(asked) = secret_path.as_ref().filter(|_| !self.has_state) {
+            return Err(self.at(asked, "its key needs a place; set `[kubernetes] state_secret`"));
+        }
+        let (listen, secret_path) = (self.address(&webhook.listen)?, secret_path.is_some());
+        Ok(Webhook { listen, tls, client_names, secret_path })
     }
 
     /// Checks the files now, where a mistake can be given a line. They are read again later.

@@ -15,6 +15,9 @@ use crate::{audit::Auth, gateway::refusal::Refusal};
 /// For an issuer whose clock is ahead of ours. Expiry gets none.
 const SKEW: SignedDuration = SignedDuration::from_secs(60);
 
+/// A token should say which key signed it. One that does not may meet an old key and a new one.
+const MOST_TRIES: usize = 2;
+
 pub struct Claims(Value);
 
 impl Claims {
@@ -85,6 +88,9 @@ fn signed_claims(token: &[u8], keys: &[Jwk]) -> Option<Claims> {
             && algorithm.is_none_or(|named| named == Some(header.alg))
     };
     let keys = keys.iter().filter(fits).filter_map(|key| DecodingKey::from_jwk(key).ok());
-    let mut public = keys.filter(|key| key.family() != AlgorithmFamily::Hmac);
-    public.find_map(|key| decode(token, &key, &validation).ok()).map(|token| Claims(token.claims))
+    let public = keys.filter(|key| key.family() != AlgorithmFamily::Hmac);
+    public
+        .take(MOST_TRIES)
+        .find_map(|key| decode(token, &key, &validation).ok())
+        .map(|token| Claims(token.claims))
 }

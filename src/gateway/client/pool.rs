@@ -36,7 +36,7 @@ impl Pool {
     pub fn new(most: u32) -> Arc<Self> {
         let pool = Arc::new(Self { idle: DashMap::default(), count: Arc::default(), most });
         let swept = pool.clone();
-        tokio::spawn(async move {
+        crate::supervisor::spawn("closing idle connections", async move {
             loop {
                 sleep(Duration::from_millis(500)).await;
                 swept.idle.retain(|_, idle| {

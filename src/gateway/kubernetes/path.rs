@@ -128,6 +128,17 @@ impl Target<'_> {
         !matches!(self.what, What::Objects { .. }) && self.namespace.is_none()
     }
 
+    /// Whether the answer is one document, and so is held whole to be redacted. A watch is many.
+    ///
+    /// As for the API server, the first `watch` counts, and any value but `0` and `false` turns it on.
+    pub fn is_held_whole(&self, query: Option<&str>) -> bool {
+        let mut parameters = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+        // Go's `EqualFold` also takes the long s for an `s`, as capitals do.
+        let is_on = |value: &str| !matches!(&*value.to_uppercase(), "0" | "FALSE");
+        let watches = parameters.find(|(name, _)| name == "watch").is_some_and(|it| is_on(&it.1));
+        matches!(self.what, What::Objects { name, log: false, .. } if name.is_some() || !watches)
+    }
+
     pub fn at_api_server(&self, query: Option<&str>, caller: &Caller, tenant: &Tenant) -> String {
         let namespace = &tenant.namespace;
         let path = match self.what {

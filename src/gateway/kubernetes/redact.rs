@@ -17,7 +17,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use crate::net::body::{self, Body, BodyError};
+use crate::net::body::BodyError;
 
 const HIDDEN: &str = "(hidden)";
 
@@ -116,16 +116,16 @@ fn opens_a_sandbox(annotation: &str) -> bool {
 
 /// The API server ends each JSON document with a newline, and unless asked to, puts none inside.
 /// What is not JSON ends the stream with an error, and is never passed on.
-pub fn stream(body: impl HttpBody<Data = Bytes> + Send + Unpin + 'static) -> Body {
-    body::stream(Redacted { body, buffer: Vec::new() })
-}
-
-struct Redacted<B> {
+pub struct Redacted<B> {
     body: B,
     buffer: Vec<u8>,
 }
 
 impl<B> Redacted<B> {
+    pub fn new(body: B) -> Self {
+        Self { body, buffer: Vec::new() }
+    }
+
     /// Takes the whole documents from the buffer.
     fn take(&mut self) -> Result<Vec<u8>, BodyError> {
         let mut documents =

@@ -97,7 +97,9 @@ pub fn resolve(
     let lost = holders.keys().filter_map(|digest| file.credential(digest));
     refused_of_file.extend(lost.map(|it| it.key.subject.to_string()));
 
-    let directory = file.without(&held_namespaces, &holders.keys().copied().collect());
+    let mut directory = file.without(&held_namespaces, &holders.keys().copied().collect());
+    directory.has_server_key = server_keys.keys().cloned().collect();
+    directory.shared_server = reserved.shared_server.clone();
     let own =
         directory.tenants().iter().filter_map(|it| Some(it.own_server.as_ref()?.origin.clone()));
     let mut resolver = Resolver {

@@ -7,7 +7,9 @@
 use json_patch::Patch;
 use sandgate_tenancy::{
     Policy, TENANT_LABEL,
-    resources::{DATA_SINCE_LABEL, GROUP, OWNER_LABEL, PROVISIONED, TENANT_ID_LABEL},
+    resources::{
+        DATA_SINCE_LABEL, GROUP, OWNER_LABEL, PROVISIONED, TENANT_ID_LABEL, Trouble, check_validity,
+    },
 };
 use serde_json::{Value, json};
 
@@ -116,11 +118,18 @@ pub fn check(
             let chosen = chosen.map(|field| violation(field, "could name another tenant's volume"));
             class.into_iter().chain(chosen).collect()
         }
+        // An invalid one grants nothing. One that is so already can be repaired in steps.
+        Guarded::Owner if !new.is_null() => {
+            let [before, now] = [old, new].map(|it| check_validity(it, context.directory).err());
+            let message = |it: Trouble| format!("would take it out of service: {}", it.message);
+            let trouble = now.filter(|_| before.is_none()).map(message);
+            Vec::from_iter(trouble.map(|message| Violation::new(Rule::Fence, "spec", message)))
+        }
         Guarded::Owner => {
             let policies = ["spec", "status"].map(|part| old[part]["deletionPolicy"].as_str());
             let message =
                 "is Retain, but the namespace would still be deleted; wait until this is ready";
-            let loses_data = new.is_null() && policies == [Some("Retain"), Some("Delete")];
+            let loses_data = policies == [Some("Retain"), Some("Delete")];
             Vec::from_iter(
                 loses_data.then(|| Violation::new(Rule::Fence, "spec.deletionPolicy", message)),
             )

@@ -40,23 +40,34 @@ impl Chains {
         self.by_replica.values()
     }
 
+    /// No later record vouches for it, so it must have a key if any was given.
+    pub fn check_alone(&self, record: &Stored) -> anyhow::Result<()> {
+        let name = format!("record {} of {}", record.seq, &*record.replica);
+        let is_trusted = self.keys.is_empty() || !record.key_id.is_empty();
+        ensure!(is_trusted, "{name} is under no key, so anyone could have written it");
+        self.check_seal(record, &name)
+    }
+
+    fn check_seal(&self, record: &Stored, name: &dyn fmt::Display) -> anyhow::Result<()> {
+        let (id, key) = (&*record.key_id, self.keys.iter().find(|key| key.id == *record.key_id));
+        ensure!(
+            id.is_empty() || key.is_some(),
+            "{name} is under the key with id {id}; pass that key with --key-file"
+        );
+        ensure!(is_sealed(record.json, &record.hash, key), "{name} was edited");
+        Ok(())
+    }
+
     pub fn add(&mut self, record: &Stored) -> anyhow::Result<()> {
         let (replica, seq) = (&*record.replica, record.seq);
         let chain = self.by_replica.get(replica);
         let keyed = !record.key_id.is_empty();
-        let key = self.keys.iter().find(|key| key.id == *record.key_id);
         let due = chain.map_or(seq, |chain| chain.head.seq.saturating_add(1));
         let name = |seq| format!("record {seq} of {replica}");
         let own =
             |operation: &str| record.source == Source::System && *record.operation == *operation;
 
-        ensure!(
-            !keyed || key.is_some(),
-            "{} is under the key with id {}; pass that key with --key-file",
-            name(seq),
-            &*record.key_id,
-        );
-        ensure!(is_sealed(record.json, &record.hash, key), "{} was edited", name(due));
+        self.check_seal(record, &format_args!("record {due} of {replica}"))?;
         ensure!(seq <= due, "{} was removed or moved; record {seq} stands in its place", name(due));
         ensure!(seq == due, "{} is repeated or out of order", name(seq));
         match chain {

@@ -1,0 +1,190 @@
+//! Follows a collection, and knows when it does not.
+//!
+//! A watch that has lost its API server looks just like a quiet one. So each is asked to end after a
+//! few seconds, and what it has brought counts as current only while they do so on time.
+
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::Context;
+use futures_util::{StreamExt, TryStreamExt, stream::FuturesUnordered};
+use kube::{api::WatchEvent, runtime::watcher::Event};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
+
+use super::{Collection, collection::Object, explain};
+use crate::{metrics::METRICS, supervisor};
+
+const WATCH: Duration = Duration::from_secs(4);
+const GRACE: Duration = Duration::from_secs(2);
+
+/// An unanswered watch is asked for again this often, up to so many times. The earlier requests stay
+/// open, as the API server may only be slow.
+const ASK_AGAIN: Duration = Duration::from_secs(1);
+const ASKS: u32 = 8;
+
+/// For a page of a list. It doubles after each list that fails by it.
+const PAGE: Duration = Duration::from_secs(8);
+
+const RETRY: Duration = Duration::from_millis(400);
+const RETRY_MISSING_KIND: Duration = Duration::from_secs(5);
+const COMPLAINTS: Duration = Duration::from_secs(30);
+
+pub trait Versioned: Clone + DeserializeOwned + Send + 'static {
+    fn version(&self) -> &str;
+}
+
+impl<Spec, Status> Versioned for Object<Spec, Status>
+where
+    Self: Clone + DeserializeOwned + Send + 'static,
+{
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
+impl Versioned for Value {
+    fn version(&self) -> &str {
+        self["metadata"]["resourceVersion"].as_str().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Freshness {
+    listed: Arc<AtomicBool>,
+    current: Arc<AtomicBool>,
+}
+
+impl Freshness {
+    pub fn is_listed(&self) -> bool {
+        self.listed.load(Ordering::Acquire)
+    }
+
+    /// Whether the API server was heard from within the last few seconds, with nothing missed.
+    pub fn is_current(&self) -> bool {
+        self.current.load(Ordering::Acquire)
+    }
+}
+
+pub struct Watch {
+    /// For the log and the metrics.
+    pub kind: String,
+    pub collection: Collection,
+    /// Whether a cluster may lack this kind.
+    pub optional: bool,
+    pub freshness: Freshness,
+}
+
+impl Watch {
+    pub fn new(kind: &str, collection: Collection) -> Self {
+        Self { kind: kind.into(), collection, optional: false, freshness: Freshness::default() }
+    }
+
+    /// For as long as the process runs, gives `apply` each event with the version that it leads to.
+    pub fn start<T: Versioned>(self, apply: impl FnMut(Event<T>, &str) + Send + 'static) {
+        METRICS.note_heard(&self.kind);
+        supervisor::spawn("watching the cluster", self.keep_current(apply));
+    }
+
+    /// Returns the version to watch from, unless the cluster lacks an optional kind.
+    pub async fn list<T: Versioned>(
+        &self,
+        patience: Duration,
+        apply: &mut impl FnMut(Event<T>, &str),
+    ) -> kube::Result<Option<String>> {
+        apply(Event::Init, "");
+        let pages = self.collection.clone().page_timeout(patience);
+        let version = match pages.each(|object| apply(Event::InitApply(object), "")).await {
+            Err(kube::Error::Api(status)) if status.code == 404 && self.optional => None,
+            listed => Some(listed?),
+        };
+        apply(Event::InitDone, version.as_deref().unwrap_or_default());
+        self.freshness.listed.store(true, Ordering::Release);
+        Ok(version)
+    }
+
+    async fn keep_current<T: Versioned>(self, mut apply: impl FnMut(Event<T>, &str)) {
+        let (mut version, mut patience, mut complained) = (None, PAGE, None::<Instant>);
+        loop {
+            let began = Instant::now();
+            let outcome = match &mut version {
+                Some(version) => self.watch(version, &mut apply).await,
+                None => {
+                    let listed = self.list(patience, &mut apply).await;
+                    let was_slow = listed.is_err() && began.elapsed() >= patience;
+                    patience = if was_slow { (patience * 2).min(PAGE * 8) } else { PAGE };
+                    listed.map(|listed| version = listed).map_err(Into::into)
+                }
+            };
+            self.freshness.current.store(outcome.is_ok() && version.is_some(), Ordering::Release);
+            let Err(error) = outcome else {
+                METRICS.note_heard(&self.kind);
+                complained = None;
+                if version.is_none() {
+                    sleep(RETRY_MISSING_KIND).await;
+                }
+                continue;
+            };
+            // Our version is too old, or after a restore too new.
+            let is_gone = |it: &kube::Error| matches!(it, kube::Error::Api(it) if matches!(it.code, 410 | 504));
+            if error.downcast_ref().is_some_and(is_gone) && version.take().is_some() {
+                continue;
+            }
+            if complained.is_none_or(|last| last.elapsed() > COMPLAINTS) {
+                complained = Some(Instant::now());
+                warn!("cannot watch {}: {}; trying again", self.kind, explain(&error));
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    /// Succeeds if it lasted its time, and so has brought all that there was.
+    async fn watch<T: Versioned>(
+        &self,
+        version: &mut String,
+        apply: &mut impl FnMut(Event<T>, &str),
+    ) -> anyhow::Result<()> {
+        let (from, mut asked) = (version.clone(), FuturesUnordered::new());
+        let began = Instant::now();
+        let events = loop {
+            anyhow::ensure!(asked.len() < ASKS as usize, "the API server is silent");
+            asked.push(self.collection.watch::<T>(&from, WATCH.as_secs() as u32));
+            match timeout(ASK_AGAIN, asked.next()).await {
+                Ok(Some(events)) => break events?,
+                _ if began.elapsed() < GRACE => {}
+                _ => self.freshness.current.store(false, Ordering::Release),
+            }
+        };
+        drop(asked);
+        let read = async {
+            let mut events = pin!(events);
+            while let Some(event) = events.try_next().await? {
+                let (object, event): (_, fn(T) -> Event<T>) = match event {
+                    WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                        (object, Event::Apply)
+                    }
+                    WatchEvent::Deleted(object) => (object, Event::Delete),
+                    WatchEvent::Bookmark(mark) => {
+                        *version = mark.metadata.resource_version;
+                        continue;
+                    }
+                    WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+                };
+                object.version().clone_into(version);
+                apply(event(object), version);
+            }
+            Ok(())
+        };
+        timeout(WATCH + GRACE, read).await.ok().context("the API server is silent")??;
+        anyhow::ensure!(began.elapsed() >= WATCH.mul_f32(0.9), "the API server ended it early");
+        Ok(())
+    }
+}

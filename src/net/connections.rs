@@ -1,0 +1,277 @@
+//! Bounds a listener's connections in number and in memory, without letting anybody lock others out.
+//!
+//! A connection is safe only while it serves an authenticated request. At any other time it stands in
+//! a ledger, under its address or under the last caller that it served. When room runs out, the holder
+//! that has most there loses its oldest. So a flood displaces itself.
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use prometheus_client::metrics::gauge::Gauge;
+use smol_str::SmolStr;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::{ledger::Ledger, network};
+use crate::metrics::METRICS;
+
+const STRANGERS_BYTES: usize = 48 << 20;
+const IDLE_BYTES: usize = 128 << 20;
+
+/// What a connection costs before its buffers grow. Growth is counted in halves of this.
+const BASE_BYTES: usize = 32 << 10;
+
+/// How large its buffers get, and how much more an HTTP/2 caller can send before a body is read.
+const BUFFER_BYTES: usize = 128 << 10;
+const WINDOW_BYTES: usize = 1 << 20;
+
+const COMPLAINTS: Duration = Duration::from_secs(10);
+
+pub struct Connections {
+    listener: &'static str,
+    total: usize,
+    per_address: usize,
+    gauge: Gauge,
+    books: Mutex<Books>,
+}
+
+struct Books {
+    open: usize,
+    by_address: HashMap<IpAddr, usize>,
+    strangers: Ledger<IpAddr, CancellationToken>,
+    idle: Ledger<SmolStr, CancellationToken>,
+    tickets: u64,
+    complained: Option<Instant>,
+}
+
+pub struct Connection {
+    all: Arc<Connections>,
+    address: IpAddr,
+    /// Cancelled when it has to give way.
+    pub evicted: CancellationToken,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The last caller that it served.
+    caller: Option<SmolStr>,
+    /// How many authenticated requests it is serving.
+    uses: usize,
+    closed: bool,
+    /// Read and written since it last had no request, and the most that this has been.
+    moved: usize,
+    grown: usize,
+    /// The heads of its requests.
+    heads: usize,
+    /// Its ticket in a ledger, and the bytes that it stands there with.
+    filed: Option<(u64, usize)>,
+}
+
+impl State {
+    fn cost(&self) -> Option<usize> {
+        let most = BUFFER_BYTES + if self.heads > 0 { WINDOW_BYTES } else { 0 };
+        let growth = self.moved.min(most).max(self.grown) + self.heads;
+        (self.uses == 0 && !self.closed).then(|| BASE_BYTES + growth - growth % (BASE_BYTES / 2))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Connections {
+    pub fn new(listener: &'static str, total: u32, per_address: u32) -> Arc<Self> {
+        let books = Books {
+            open: 0,
+            by_address: HashMap::new(),
+            strangers: Ledger::new(),
+            idle: Ledger::new(),
+            tickets: 0,
+            complained: None,
+        };
+        Arc::new(Self {
+            listener,
+            total: total as usize,
+            per_address: per_address as usize,
+            gauge: METRICS.connections.get_or_create(&[("listener", listener)]).clone(),
+            books: Mutex::new(books),
+        })
+    }
+
+    /// `None` if there is no room, and all that could make some are in use.
+    pub fn admit(self: &Arc<Self>, address: IpAddr) -> Option<Open> {
+        let (address, mut guard) = (network(address), lock(&self.books));
+        let books = &mut *guard;
+        let own = books.by_address.get(&address).is_some_and(|own| *own >= self.per_address);
+        if own || books.open >= self.total {
+            let (strangers, room) = match own {
+                true => (books.strangers.entries_of(&address), self.per_address),
+                false => (books.strangers.entries, self.total),
+            };
+            // New callers need a part of the room, or each would displace the one before it.
+            let idle = (strangers * 4 < room).then(|| books.idle.evict()).flatten();
+            let evicted = idle.or_else(|| match own {
+                true => books.strangers.evict_from(&address),
+                false => books.strangers.evict(),
+            });
+            self.complain(books);
+            evicted?.cancel();
+        }
+        books.open += 1;
+        *books.by_address.entry(address).or_default() += 1;
+        drop(guard);
+        self.gauge.inc();
+        let (evicted, state) = Default::default();
+        let connection = Arc::new(Connection { all: self.clone(), address, evicted, state });
+        connection.update(|_| {});
+        Some(Open(connection))
+    }
+
+    fn keep_budgets(&self, books: &mut Books) {
+        while let Some(evicted) = match () {
+            () if books.strangers.bytes > STRANGERS_BYTES => books.strangers.evict(),
+            () if books.idle.bytes > IDLE_BYTES => books.idle.evict(),
+            () => None,
+        } {
+            evicted.cancel();
+            self.complain(books);
+        }
+    }
+
+    fn complain(&self, books: &mut Books) {
+        METRICS.limit_hit("connections");
+        if books.complained.is_none_or(|last| last.elapsed() > COMPLAINTS) {
+            books.complained = Some(Instant::now());
+            let (open, unauthenticated) = (books.open, books.strangers.entries);
+            warn!(open, unauthenticated, "the {} is full, and closes connections", self.listener);
+        }
+    }
+}
+
+impl Connection {
+    pub fn moved(&self, bytes: usize) {
+        self.update(|state| state.moved = state.moved.saturating_add(bytes));
+    }
+
+    /// Counts a request's head until the guard is dropped.
+    pub fn holding(self: &Arc<Self>, bytes: usize) -> impl Send + Sync + use<> {
+        self.update(|state| state.heads += bytes);
+        scopeguard::guard(self.clone(), move |connection| {
+            connection.update(|state| {
+                state.heads -= bytes;
+                if state.heads == 0 {
+                    state.grown =
+                        state.grown.max(std::mem::take(&mut state.moved).min(BUFFER_BYTES));
+                }
+            });
+        })
+    }
+
+    /// Keeps it from giving way until the guard is dropped. After that it counts as this caller's.
+    pub fn used_by(self: &Arc<Self>, caller: &str) -> InUse {
+        self.update(|state| state.uses += 1);
+        lock(&self.state).caller = Some(caller.into());
+        InUse(self.clone())
+    }
+
+    /// Makes its entry in the ledgers agree with the changed state.
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = lock(&self.state);
+        change(&mut state);
+        let cost = state.cost();
+        if cost == state.filed.map(|(_, bytes)| bytes) {
+            return;
+        }
+        let mut books = lock(&self.all.books);
+        let earlier = state.filed.take().map(|(ticket, _)| ticket);
+        earlier.into_iter().for_each(|ticket| match &state.caller {
+            Some(caller) => drop(books.idle.remove(caller, ticket)),
+            None => drop(books.strangers.remove(&self.address, ticket)),
+        });
+        let Some(bytes) = cost.filter(|_| !self.evicted.is_cancelled()) else { return };
+        books.tickets += 1;
+        let (ticket, entry) = (earlier.unwrap_or(books.tickets), self.evicted.clone());
+        match &state.caller {
+            Some(caller) => books.idle.insert(caller, ticket, bytes, entry),
+            None => books.strangers.insert(&self.address, ticket, bytes, entry),
+        }
+        state.filed = Some((ticket, bytes));
+        self.all.keep_budgets(&mut books);
+    }
+}
+
+pub struct InUse(Arc<Connection>);
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        self.0.update(|state| state.uses -= 1);
+    }
+}
+
+/// Belongs with the socket, which a request can outlive.
+pub struct Open(pub Arc<Connection>);
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        let Connection { all, address, .. } = &*self.0;
+        self.0.update(|state| state.closed = true);
+        all.gauge.dec();
+        let mut books = lock(&all.books);
+        books.open -= 1;
+        if books.by_address.get_mut(address).is_some_and(|count| {
+            *count -= 1;
+            *count == 0
+        }) {
+            books.by_address.remove(address);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn from(all: &Arc<Connections>, host: u16) -> Open {
+        let [high, low] = host.to_be_bytes();
+        all.admit([10, 0, high, low].into()).unwrap()
+    }
+
+    fn alive(connections: &[Open]) -> usize {
+        connections.iter().filter(|it| !it.0.evicted.is_cancelled()).count()
+    }
+
+    #[test]
+    fn a_flood_displaces_itself_and_stays_within_its_bytes() {
+        let all = Connections::new("test", 30_000, 15_000);
+        let early = [from(&all, 1)];
+        let flood = Vec::from_iter((0..5000).map(|number| {
+            let connection = from(&all, 2 + number % 50);
+            connection.0.moved(64 << 10);
+            connection
+        }));
+        assert_eq!((alive(&early), alive(&flood)), (1, STRANGERS_BYTES / (96 << 10) - 1));
+        drop((early, flood));
+        let books = lock(&all.books);
+        assert_eq!((books.open, books.strangers.bytes, books.by_address.len()), (0, 0, 0));
+    }
+
+    #[test]
+    fn a_callers_idle_connections_give_way_before_anothers_and_none_in_use_does() {
+        let all = Connections::new("test", 8, 8);
+        let idle = |caller| {
+            let connection = from(&all, 1);
+            drop(connection.0.used_by(caller));
+            connection
+        };
+        let (modest, busy) = ([idle("modest")], [idle("greedy")]);
+        let _in_use = busy[0].0.used_by("greedy");
+        let hoard = Vec::from_iter((0..20).map(|_| idle("greedy")));
+        let newcomers = [from(&all, 1), from(&all, 1)];
+        assert_eq!([alive(&modest), alive(&busy), alive(&hoard), alive(&newcomers)], [1, 1, 4, 2]);
+    }
+}

@@ -1,0 +1,137 @@
+//! Which changes to Tenants, Projects and Memberships each replica has in force.
+//!
+//! A replica says so in a Lease of its own. One that is cut off from the API server goes on accepting
+//! a deleted key and cannot renew that Lease, so the command that deleted the key can tell.
+
+use std::{collections::BTreeMap, env, time::Duration};
+
+use anyhow::{Context, ensure};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams},
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use crate::{leader::Leader, registry::short_hash, supervisor, tenants::resources::Views};
+
+const LABEL: &str = "sandgate.io/replica";
+
+const RENEW: Duration = Duration::from_secs(10);
+const GATHER: Duration = Duration::from_millis(200);
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A replica that has not reported for so long is cut off, or gone. After the second, its Lease goes.
+const SILENT: SignedDuration = SignedDuration::from_secs(30);
+const FORGOTTEN: SignedDuration = SignedDuration::from_hours(1);
+
+pub struct Report {
+    leases: Api<Lease>,
+    name: String,
+    withdrawn: CancellationToken,
+}
+
+impl Report {
+    pub fn start(client: Client, namespace: &str, views: Views, leader: Leader) -> Self {
+        let host = gethostname::gethostname().display().to_string();
+        // The same after a restart, so that a crash leaves no Lease behind.
+        let process = format!("{host} {:?} {:?}", env::current_dir().ok(), env::args_os());
+        let name = format!("sandgate-replica-{}", short_hash(&process, 12));
+        let (leases, withdrawn) = (Api::namespaced(client, namespace), CancellationToken::new());
+        let ours =
+            Self { leases: leases.clone(), name: name.clone(), withdrawn: withdrawn.clone() };
+        supervisor::spawn("reporting what is in force", async move {
+            let reporting = ours.keep_reporting(&host, &views, &leader);
+            ours.withdrawn.run_until_cancelled(reporting).await;
+            std::future::pending().await
+        });
+        Self { leases, name, withdrawn }
+    }
+
+    pub async fn withdraw(self) {
+        self.withdrawn.cancel();
+        let _ = self.leases.delete(&self.name, &DeleteParams::default()).await;
+    }
+
+    async fn keep_reporting(&self, host: &str, views: &Views, leader: &Leader) {
+        let (mut changes, mut failing, mut swept) = (views.subscribe(), false, Instant::now());
+        loop {
+            if let Some(versions) = Option::as_ref(&views.get()).map(|view| view.versions.clone()) {
+                let versions = versions.map(|(kind, version)| (annotation(kind), version));
+                let outcome = self.write(host, versions.into()).await;
+                if let (Err(error), false) = (&outcome, failing) {
+                    warn!(%error, "cannot write this replica's Lease, so commands cannot confirm a change");
+                }
+                failing = outcome.is_err();
+            }
+            if leader.is_leader() && swept.elapsed() > RENEW * 30 {
+                swept = Instant::now();
+                let _ = self.forget_the_gone().await;
+            }
+            let _ = timeout(if failing { GATHER * 5 } else { RENEW }, changes.changed()).await;
+            sleep(GATHER).await;
+        }
+    }
+
+    async fn write(&self, host: &str, versions: BTreeMap<String, String>) -> kube::Result<Lease> {
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": { "name": self.name, "labels": { LABEL: "true" }, "annotations": versions },
+            "spec": { "holderIdentity": host, "renewTime": format!("{:.6}", Timestamp::now()) },
+        });
+        let params = PatchParams::apply("sandgate").force();
+        self.leases.patch(&self.name, &params, &Patch::Apply(lease)).await
+    }
+
+    async fn forget_the_gone(&self) -> kube::Result<()> {
+        for lease in self.leases.list(&ListParams::default().labels(LABEL)).await? {
+            if silence(&lease, Timestamp::now()) > FORGOTTEN {
+                self.leases.delete(&lease.name_any(), &DeleteParams::default()).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Waits for all replicas to have `kind` up to this resource version. With none, there was nothing to
+/// change, and it is enough that all are reporting.
+pub async fn confirm(client: &Client, kind: &str, version: Option<u64>) -> anyhow::Result<()> {
+    let (leases, deadline) = (Api::<Lease>::all(client.clone()), Instant::now() + PATIENCE);
+    loop {
+        let all = leases.list(&ListParams::default().labels(LABEL)).await;
+        let (all, now) = (all.context("cannot list their Leases")?.items, Timestamp::now());
+        ensure!(!all.is_empty(), "none reports in a Lease, which needs `[kubernetes] lease`");
+        let behind = Vec::from_iter(all.iter().filter(|it| !has(it, kind, version, now)));
+        if Instant::now() < deadline && behind.iter().any(|it| silence(it, now) <= SILENT) {
+            sleep(GATHER / 2).await;
+            continue;
+        }
+        let describe = |lease: &&Lease| {
+            let host = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref());
+            let (host, ago) = (host.unwrap_or_default(), silence(lease, now).as_secs());
+            format!("{host:?} last reported {ago} s ago, in the Lease {}", lease.name_any())
+        };
+        let behind = Vec::from_iter(behind.iter().map(describe)).join("; ");
+        ensure!(behind.is_empty(), "{behind}. If that still runs, it may still grant the access");
+        return Ok(());
+    }
+}
+
+fn has(lease: &Lease, kind: &str, version: Option<u64>, now: Timestamp) -> bool {
+    let in_force = lease.annotations().get(&annotation(kind)).and_then(|it| it.parse().ok());
+    if version.is_some() { in_force >= version } else { silence(lease, now) <= SILENT }
+}
+
+fn silence(lease: &Lease, now: Timestamp) -> SignedDuration {
+    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+    renewed.map_or(SignedDuration::MAX, |time| now.duration_since(time.0))
+}
+
+fn annotation(kind: &str) -> String {
+    format!("sandgate.io/{}-version", kind.to_lowercase())
+}
