@@ -26,7 +26,7 @@ use crate::{
     audit::{Audit, Auth, Record, Source, Stamps},
     controller::Demand,
     net::{
-        Asked, Capacity, Handler, Patience, Peer, Seat,
+        Asked, Capacity, Handler, InUse, Patience, Peer, Seat,
         body::{self, Body, BodyError},
     },
     rulebook::Rulebook,
@@ -55,7 +55,10 @@ pub struct Admission {
 /// An HTTP error is a failed call to the API server, which then refuses the write.
 #[derive(Debug, thiserror::Error)]
 enum Unanswerable {
-    #[error("this port serves POST /mutate and POST /validate, over HTTP/1.1")]
+    #[error(
+        "this port serves POST /mutate and POST /validate, over HTTP/1.1; in an install, the leader \
+         may have yet to register its path"
+    )]
     Route,
     #[error(
         "only the API server may call this: the path's token or the client certificate is not its"
@@ -107,7 +110,8 @@ impl Unanswerable {
 impl Handler for Admission {
     async fn handle(self: &Arc<Self>, request: Asked, peer: Arc<Peer>) -> Response<Body> {
         let mut entry = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip()));
-        let judged = match self.review(request, &peer, &mut entry).await {
+        let mut in_use = None;
+        let judged = match self.review(request, &peer, &mut entry, &mut in_use).await {
             Ok(judged) => judged,
             Err(error) => {
                 note_unanswered(&mut entry, error.status());
@@ -176,6 +180,7 @@ impl Admission {
         request: Asked,
         peer: &Peer,
         record: &mut Record,
+        in_use: &mut Option<InUse>,
     ) -> Result<Judged, Unanswerable> {
         let path = request.uri().path().trim_start_matches('/');
         let (stage, token) = path.split_once('/').unwrap_or((path, ""));
@@ -186,15 +191,19 @@ impl Admission {
             (&Method::POST, "validate") => Stage::Validate,
             _ => return Err(Unanswerable::Route),
         };
-        let hold = || peer.connection.used_by(peer.address.to_str().unwrap_or_default());
-        let early = match self.callers.identify(peer, stage, token) {
+        let caller = peer.address.to_str().unwrap_or_default();
+        let hold = || peer.connection.used_by(caller);
+        *in_use = match self.callers.identify(peer, stage, token) {
             Caller::Stranger => return Err(Unanswerable::Client),
             Caller::Anybody => None,
-            Caller::ApiServer => Some(hold()),
+            Caller::ApiServer => {
+                peer.connection.vouch_for_address(caller);
+                Some(hold())
+            }
         };
         record.stage = Some(stage);
         let (bytes, _seats) = self.read(request, peer).await?;
-        let _in_use = early.unwrap_or_else(hold);
+        in_use.get_or_insert_with(hold);
         let mut judge = |review: Review| {
             let (decision, partial) = self.rulebook.now(|context| {
                 record.policy = Some(context.directory.digest);

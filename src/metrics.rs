@@ -92,7 +92,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         durations,
         requests: add(to, "requests", "Gateway requests and webhook calls"),
         verdicts: add(to, "rule_verdicts", "Denials and warnings, by rule"),
-        limits_hit: add(to, "limits_hit", "Requests and connections refused by a limit"),
+        limits_hit: add(to, "limits_hit", "Requests refused and connections closed by a limit"),
         sandbox_lookups: add(
             to,
             "sandbox_lookups",

@@ -114,10 +114,13 @@ pub async fn confirm(client: &Client, kind: &str, version: Option<u64>) -> anyho
         let describe = |lease: &&Lease| {
             let host = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref());
             let (host, ago) = (host.unwrap_or_default(), silence(lease, now).as_secs());
-            format!("{host:?} last reported {ago} s ago, in the Lease {}", lease.name_any())
+            let (namespace, name) = (lease.namespace().unwrap_or_default(), lease.name_any());
+            format!(
+                "\n  {host:?} last reported {ago} s ago. If it still runs, it may still grant the \
+                 access. If it is gone: kubectl -n {namespace} delete lease {name}"
+            )
         };
-        let behind = Vec::from_iter(behind.iter().map(describe)).join("; ");
-        ensure!(behind.is_empty(), "{behind}. If that still runs, it may still grant the access");
+        ensure!(behind.is_empty(), String::from_iter(behind.iter().map(describe)));
         return Ok(());
     }
 }

@@ -67,7 +67,7 @@ def test_flood_stays_small_and_locks_nobody_out(
         still_works(installed)
     print("peak KiB:", peak := resident_kib(replica, "VmHWM"))
     assert peak < 256 << 10
-    assert f"the {listener} is full" in replica.log.read_text()
+    replica.await_log(f"the {listener} is full")
 
 
 def test_one_tenants_idle_connections_do_not_take_anothers(start, cleanup):

@@ -161,9 +161,11 @@ def test_cert_manager_alternative_builds():
     built = subprocess.run(
         ["kubectl", "kustomize", ROOT / "certs"], capture_output=True, check=True
     )
-    assert (
-        b"inject-ca-from" in built.stdout and b"mutatingwebhookconfigurations" not in built.stdout
-    )
+    right = "mutatingwebhookconfigurations"
+    assert b"inject-ca-from" in built.stdout and right.encode() in built.stdout
+    # With the API server's certificate too, sandgate has nothing to write there.
+    both = "certManager=true,webhook.clientCaConfigMap=ca"
+    assert right not in helm("template", CHART, "--set", both)
 
 
 def test_prometheus_takes_the_metrics_the_alerts_and_the_dashboards_queries(

@@ -158,7 +158,7 @@ def test_new_tenant_waits_for_its_namespace_and_then_for_the_server(
     eventually(published.exists)
     # It would exit if the file named the missing namespace.
     cleanup(Server(tmp_path, stack.cluster, port=port, tenants_file=published))
-    assert "until its namespace late is created" in sandgate.log.read_text()
+    sandgate.await_log("until its namespace late is created")
 
     d = cleanup(client(sandgate, "d"))
     upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
@@ -185,7 +185,7 @@ def test_new_tenant_waits_for_its_namespace_and_then_for_the_server(
 def test_nothing_is_published_or_ready_before_the_first_sync(stack, in_front, tmp_path):
     denied = stack.cluster.kubeconfig("stranger", token="not-a-token")
     sandgate = in_front(kubernetes={"kubeconfig": str(denied)})
-    eventually(lambda: "cannot watch namespaces" in sandgate.log.read_text())
+    eventually(lambda: "cannot watch namespace-names" in sandgate.log.read_text())
     assert sandgate.probe("/readyz") == 503
     assert not (tmp_path / "server-tenants.toml").exists()
     assert stack.sandgate.probe("/readyz") == 200
@@ -203,7 +203,7 @@ def test_server_that_comes_back_without_keys_gets_no_traffic(stack, start, tmp_p
     server = cleanup(Server(tmp_path, stack.cluster, port=port))
     assert refusal(a.post("/v1/sandboxes", json=CREATE)) == (503, "UPSTREAM_UNSAFE")
     assert "POST" not in server.log.read_text()
-    assert "accepts a made-up key" in sandgate.log.read_text()
+    sandgate.await_log("accepts a made-up key")
     assert sandgate.record(status=503)["rules"] == ["key-check"]
 
 
@@ -223,7 +223,7 @@ def test_single_tenant_server_is_refused_as_the_shared_one(start, own_server, c,
     sandgate = start(gateway={}, upstream={"url": own_server.url})
     answer = cleanup(client(sandgate, "a")).get(f"/v1/sandboxes/{create(c)}/proxy/44772/ping")
     assert refusal(answer) == (503, "UPSTREAM_UNSAFE")
-    assert "the shared server is single-tenant" in sandgate.log.read_text()
+    sandgate.await_log("the shared server is single-tenant")
 
 
 def test_gateway_needs_no_shared_server(start, faulty, tmp_path, cleanup):
@@ -233,4 +233,4 @@ def test_gateway_needs_no_shared_server(start, faulty, tmp_path, cleanup):
     assert cleanup(client(sandgate)).get("/health").json() == {"status": "healthy"}
     assert cleanup(client(sandgate, "a")).get("/v1/sandboxes").status_code == 200
     assert refusal(cleanup(client(sandgate, "b")).get("/v1/sandboxes")) == (503, "NO_UPSTREAM")
-    assert "tenant `b` has no server" in sandgate.log.read_text()
+    sandgate.await_log("tenant `b` has no server")

@@ -1,5 +1,6 @@
 """The tenants file changes under a running sandgate."""
 
+import itertools
 import os
 import re
 import resource
@@ -133,16 +134,19 @@ def test_file_that_is_missing_or_half_written_for_a_moment_changes_nothing(start
     assert "revoked" not in sandgate.log.read_text()
 
 
-def test_rewriting_the_file_again_and_again_delays_no_revocation(start, cleanup):
+@pytest.mark.parametrize(
+    ("keys", "seconds"), [(itertools.repeat("same"), 3), (map(str, itertools.count()), 7)]
+)
+def test_rewriting_the_file_again_and_again_stops_no_revocation(start, cleanup, keys, seconds):
     sandgate = start(gateway={})
     a = cleanup(client(sandgate, "a"))
 
     def is_revoked():
-        write_tenants(sandgate.tenants_file, [tenant("b")])
-        time.sleep(0.3)
+        write_tenants(sandgate.tenants_file, [tenant("b", api_keys=[next(keys)])])
+        time.sleep(0.5)
         return a.get(PROBE).status_code == 401
 
-    eventually(is_revoked, 10)
+    eventually(is_revoked, seconds)
 
 
 def test_revocation_ends_that_keys_streams_and_no_others(in_front, proxy, cleanup):

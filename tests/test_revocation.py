@@ -1,5 +1,6 @@
 """Revocation goes on, or says that it does not, whatever the surroundings do."""
 
+import resource
 import time
 
 import pytest
@@ -8,7 +9,7 @@ from lab.outages import ApiServerLink, StalledReader
 from lab.process import eventually
 from lab.sandgate import KEY_HEADER, Sandgate, run, write_tenants
 from resources import OWN
-from support import client, merge, rules, tenant
+from support import client, merge, named_key, rules, tenant
 
 UNCONFIRMED = "cannot confirm that all replicas have the change"
 
@@ -85,6 +86,46 @@ def test_change_that_would_take_a_tenant_out_of_service_is_refused(installed, do
         patch = {"spec": {"upstream": {"url": url}}}
         assert rules(merge(installed.cluster, f"{OWN}/tenants/steady", patch)) == {"fence"}
     assert http.get("/v1/whoami").is_success
+
+
+def test_key_is_deleted_while_the_audit_log_is_unwritable(installed, do, warnings, caller):
+    do("tenant create mute")
+    http = caller(do("key new --tenant mute --name k"))
+    [replica], unlimited = installed.ready, resource.RLIM_INFINITY
+    resource.prlimit(replica.child.pid, resource.RLIMIT_FSIZE, (1, unlimited))
+    try:
+        eventually(
+            lambda: http.get("/v1/whoami") and not replica.metrics()["sandgate_audit_writable"]
+        )
+        added = {"spec": {"members": [{"user": "corp:ann", "role": "view"}]}}
+        assert "[audit]" in merge(installed.cluster, f"{OWN}/tenants/mute", added).text
+        assert warnings("key delete --tenant mute --name k") == ""
+        assert http.get("/v1/whoami").status_code == 401
+    finally:
+        resource.prlimit(replica.child.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+
+
+def test_replica_follows_a_cluster_that_is_restored(fresh_cluster, start, cleanup):
+    """The restored cluster's resource versions are lower than those that the replica has seen."""
+    cluster = fresh_cluster
+    cluster.kubectl("apply", "-f-", stdin=run("crds").stdout).check_returncode()
+    eventually(lambda: cluster.http.get(f"{OWN}/memberships").is_success)
+    backup = cluster.back_up()
+    for number in range(300):
+        cluster.create("/api/v1/namespaces/ns-a/configmaps", {"metadata": {"name": f"c{number}"}})
+    spec = {"keys": [named_key("lost", "view")]}
+    written = {"apiVersion": "sandgate.io/v1alpha1", "kind": "Tenant", "metadata": {"name": "late"}}
+    cluster.create(f"{OWN}/tenants", written | {"spec": spec})
+    sandgate = start(
+        gateway={},
+        tenants={"file": "tenants.toml", "resources": True},
+        kubernetes={"kubeconfig": str(cluster.kubeconfig())},
+    )
+    http = cleanup(client(sandgate))
+    http.headers[KEY_HEADER] = "lost"
+    eventually(lambda: http.get("/v1/whoami").is_success)
+    cluster.restore(backup)
+    eventually(lambda: http.get("/v1/whoami").status_code == 401, 15)
 
 
 def test_stalled_log_reader_holds_up_neither_revocation_nor_a_stop(tmp_path, cleanup):

@@ -194,7 +194,7 @@ def test_duplicate_id(cluster, a):
 def test_duplicate_id_is_off_with_no_cluster_and_unready_with_no_list(stack, start):
     webhook = {"tls": stack.pki.tls_table()}
     with start(webhook=webhook) as alone:
-        assert "duplicate-id is off" in alone.log.read_text()
+        alone.await_log("duplicate-id is off")
     stranger = {"kubeconfig": str(stack.cluster.kubeconfig("stranger", token="not-a-token"))}
     blind = start(webhook=webhook, kubernetes=stranger)
     eventually(lambda: "cannot watch BatchSandboxes" in blind.log.read_text())

@@ -223,4 +223,4 @@ def test_tls_towards_servers(stack, in_front, sandbox, tmp_path, cleanup):
         answer = cleanup(client(cleanup(outer), "a")).get(f"/v1/sandboxes/{sandbox}")
         assert answer.status_code == status
     assert refusal(answer) == (502, "UPSTREAM_UNREACHABLE")
-    assert "UnknownIssuer" in outer.log.read_text()
+    outer.await_log("UnknownIssuer")

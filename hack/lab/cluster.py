@@ -3,6 +3,7 @@
 import json
 import random
 import secrets
+import shutil
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -54,7 +55,8 @@ class Cluster(ExitStack):
                 base_url=self.url, verify=pki.trust(), headers=headers, timeout=60, trust_env=False
             )
         )
-        self.etcd = self._start_etcd()
+        self.etcd, self._etcd_peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        self._start_etcd()
         self.start_api_server()
         for grant in (*rights.objects(), *rights.node_objects()):
             self.create(f"/apis/{grant['apiVersion']}/{grant['kind'].lower()}s", grant)
@@ -78,8 +80,20 @@ class Cluster(ExitStack):
             lambda: self.http.get("/api/v1/namespaces/default/serviceaccounts/default").is_success
         )
 
-    def _start_etcd(self) -> str:
-        client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+    def back_up(self) -> Path:
+        """Of etcd's files, while nothing writes."""
+        return Path(shutil.copytree(self.directory / "etcd", self.directory / "etcd-backup"))
+
+    def restore(self, backup: Path) -> None:
+        self.api_server.stop()
+        self._etcd.stop()
+        shutil.rmtree(self.directory / "etcd")
+        backup.rename(self.directory / "etcd")
+        self._start_etcd()
+        self.start_api_server()
+
+    def _start_etcd(self) -> None:
+        client, peer = self.etcd, self._etcd_peer
         command = [
             "etcd",
             "--data-dir=etcd",
@@ -89,8 +103,7 @@ class Cluster(ExitStack):
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
         ]
-        self.enter_context(Process(command, self.directory / "etcd.log"))
-        return client
+        self._etcd = self.enter_context(Process(command, self.directory / "etcd.log"))
 
     def start_api_server(self) -> None:
         command = [

@@ -77,6 +77,10 @@ class Process:
         if self.child.poll() is not None:
             raise RuntimeError(f"did not start; {self.log} ends:\n{self.log.read_text()[-3000:]}")
 
+    def await_log(self, text: str) -> None:
+        """A line can come a moment after what it describes."""
+        eventually(lambda: text in self.log.read_text(), 5)
+
     def terminate(self) -> int:
         self.child.terminate()
         return self.child.wait(40)

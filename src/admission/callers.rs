@@ -47,7 +47,10 @@ impl Callers {
         let is_current = |state: &Live<State>| {
             period_of(token, stage, &state.get().upstream_secret).is_some_and(|period| {
                 let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+                // A leader whose clock was ahead must not lock out the one that comes after it.
+                let by_the_clock = Timestamp::now().as_second() - OVERLAP.as_secs() as i64;
                 latest[stage as usize].accepts(period, Instant::now())
+                    || period >= by_the_clock / PERIOD_SECONDS
             })
         };
         match self.state.as_deref() {
@@ -89,7 +92,8 @@ pub fn next_token(
     now: Timestamp,
 ) -> Option<String> {
     let due = now.as_second() / PERIOD_SECONDS;
-    (period_of(stored, stage, key) < Some(due)).then(|| token(due, stage, key))
+    let will_do = period_of(stored, stage, key).is_some_and(|it| (due..=due + 1).contains(&it));
+    (!will_do).then(|| token(due, stage, key))
 }
 
 fn token(period: i64, stage: Stage, key: &SecretString) -> String {
@@ -118,7 +122,7 @@ mod tests {
         assert_eq!(period_of(&first, Stage::Mutate, &"other".into()), None);
         assert_eq!(period_of(&first.replacen("10", "11", 1), Stage::Mutate, &key), None);
         let is_replaced = |second| next_token(&first, Stage::Mutate, &key, at(second)).is_some();
-        assert_eq!([5000, 6599, 6600].map(is_replaced), [false, false, true]);
+        assert_eq!([5000, 5999, 6599, 6600].map(is_replaced), [true, false, false, true]);
     }
 
     #[test]

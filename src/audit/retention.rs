@@ -6,7 +6,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     ffi::OsString,
-    fs::{self, DirBuilder, OpenOptions},
+    fs::{self, DirBuilder, File, OpenOptions},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -76,10 +76,10 @@ impl Retention {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         let (mut shelf, mut log) = (self.shelf()?, Log::open(old, &ProgressBar::hidden())?);
         let (mut waiting, mut bytes) = (HashMap::<_, Vec<u8>>::new(), 0);
-        let mut more = true;
+        let (before, mut more) = (shelf.clone(), true);
         while more {
             more = log.advance()?;
-            if let Line::Record(record) = log.parse()?
+            if let Line::Record(record) = Line::parse(&log.line)
                 && let Some(series) = series(&record)
             {
                 waiting.entry(series).or_default().extend(record.json.bytes().chain(*b"\n"));
@@ -90,6 +90,15 @@ impl Retention {
                 waiting
                     .drain()
                     .try_for_each(|(series, lines)| self.add(&mut shelf, series, &lines))?;
+            }
+        }
+        // The original is about to go.
+        for (series, pieces) in &shelf {
+            let is_new = |(number, size): &(&u64, &u64)| {
+                before.get(series).and_then(|it| it.get(number)) != Some(size)
+            };
+            for (number, _) in pieces.iter().filter(is_new) {
+                File::open(self.piece(series, *number))?.sync_data()?;
             }
         }
         for (series, number) in surplus(shelf, self.budget) {

@@ -44,7 +44,9 @@ pub async fn ensure(
         }
         if !changes.is_empty() {
             let patch = Patch::Strategic(json!({ "webhooks": changes }));
-            api.patch(CONFIGURATION_NAME, &PatchParams::default(), &patch).await?;
+            let params =
+                PatchParams { field_manager: Some("sandgate".into()), ..Default::default() };
+            api.patch(CONFIGURATION_NAME, &params, &patch).await?;
             match lacks_bundle {
                 true => info!(kind = resource.kind, "set caBundle"),
                 false => debug!(kind = resource.kind, "set the path's token"),

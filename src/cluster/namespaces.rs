@@ -15,7 +15,7 @@ pub fn watch_namespaces(client: Client) -> Arc<Live<Namespaces>> {
     let namespaces = Live::new(None);
     let (live, mut names) = (namespaces.clone(), HashSet::new());
     let all = Collection::new(&client, &ApiResource::erase::<Namespace>(&()), None);
-    Watch::new("names of namespaces", all.metadata_only()).start(move |event: Event<Object>, _| {
+    Watch::new("namespace-names", all.metadata_only()).start(move |event: Event<Object>, _| {
         let changed = match event {
             Event::Init => {
                 names.clear();

@@ -35,7 +35,13 @@ const ASKS: u32 = 8;
 const PAGE: Duration = Duration::from_secs(8);
 
 const RETRY: Duration = Duration::from_millis(400);
-const RETRY_MISSING_KIND: Duration = Duration::from_secs(5);
+const RETRY_LATER: Duration = Duration::from_secs(5);
+
+/// An API server that has just started refuses for a while. More than this is no passing matter.
+const REFUSALS_AT_A_START: u32 = 25;
+
+/// No restore of etcd is quicker.
+const OUTAGE: Duration = Duration::from_secs(2);
 const COMPLAINTS: Duration = Duration::from_secs(30);
 
 pub trait Versioned: Clone + DeserializeOwned + Send + 'static {
@@ -71,6 +77,19 @@ impl Freshness {
     /// Whether the API server was heard from within the last few seconds, with nothing missed.
     pub fn is_current(&self) -> bool {
         self.current.load(Ordering::Acquire)
+    }
+}
+
+/// Since the last watch that lasted its time.
+struct Trouble {
+    since: Instant,
+    refusals: u32,
+    complained: Option<Instant>,
+}
+
+impl Trouble {
+    fn new() -> Self {
+        Self { since: Instant::now(), refusals: 0, complained: None }
     }
 }
 
@@ -112,9 +131,9 @@ impl Watch {
     }
 
     async fn keep_current<T: Versioned>(self, mut apply: impl FnMut(Event<T>, &str)) {
-        let (mut version, mut patience, mut complained) = (None, PAGE, None::<Instant>);
+        let (mut version, mut patience, mut trouble) = (None, PAGE, None::<Trouble>);
         loop {
-            let began = Instant::now();
+            let (began, lists) = (Instant::now(), version.is_none());
             let outcome = match &mut version {
                 Some(version) => self.watch(version, &mut apply).await,
                 None => {
@@ -124,26 +143,47 @@ impl Watch {
                     listed.map(|listed| version = listed).map_err(Into::into)
                 }
             };
-            self.freshness.current.store(outcome.is_ok() && version.is_some(), Ordering::Release);
-            let Err(error) = outcome else {
-                METRICS.note_heard(&self.kind);
-                complained = None;
-                if version.is_none() {
-                    sleep(RETRY_MISSING_KIND).await;
+            match outcome {
+                Ok(()) if lists && version.is_none() => {
+                    METRICS.note_heard(&self.kind);
+                    sleep(RETRY_LATER).await;
                 }
-                continue;
-            };
-            // Our version is too old, or after a restore too new.
-            let is_gone = |it: &kube::Error| matches!(it, kube::Error::Api(it) if matches!(it.code, 410 | 504));
-            if error.downcast_ref().is_some_and(is_gone) && version.take().is_some() {
-                continue;
+                Ok(()) if lists => {
+                    trouble.iter_mut().for_each(|it| it.since = Instant::now());
+                    self.note_current();
+                }
+                // The cluster may have been restored meanwhile. A watch from a version that it has
+                // yet to reach would bring nothing, and end on time.
+                Ok(()) if trouble.take().is_some_and(|it| began - it.since > OUTAGE) => {
+                    version = None
+                }
+                Ok(()) => self.note_current(),
+                Err(error) => {
+                    self.freshness.current.store(false, Ordering::Release);
+                    let status = match error.downcast_ref() {
+                        Some(kube::Error::Api(status)) => Some(status.code),
+                        _ => None,
+                    };
+                    let trouble = trouble.get_or_insert_with(Trouble::new);
+                    trouble.refusals += u32::from(status.is_some());
+                    // Our version is too old.
+                    if status == Some(410) && version.take().is_some() && trouble.refusals == 1 {
+                        continue;
+                    }
+                    if trouble.complained.is_none_or(|last| last.elapsed() > COMPLAINTS) {
+                        trouble.complained = Some(Instant::now());
+                        warn!("cannot watch {}: {}; trying again", self.kind, explain(&error));
+                    }
+                    let is_lasting = status.is_some() && trouble.refusals > REFUSALS_AT_A_START;
+                    sleep(if is_lasting { RETRY_LATER } else { RETRY }).await;
+                }
             }
-            if complained.is_none_or(|last| last.elapsed() > COMPLAINTS) {
-                complained = Some(Instant::now());
-                warn!("cannot watch {}: {}; trying again", self.kind, explain(&error));
-            }
-            sleep(RETRY).await;
         }
+    }
+
+    fn note_current(&self) {
+        self.freshness.current.store(true, Ordering::Release);
+        METRICS.note_heard(&self.kind);
     }
 
     /// Succeeds if it lasted its time, and so has brought all that there was.

@@ -29,6 +29,7 @@ const BASE_BYTES: usize = 32 << 10;
 const BUFFER_BYTES: usize = 128 << 10;
 const WINDOW_BYTES: usize = 1 << 20;
 
+const MOST_VOUCHED: usize = 1024;
 const COMPLAINTS: Duration = Duration::from_secs(10);
 
 pub struct Connections {
@@ -44,6 +45,8 @@ struct Books {
     by_address: HashMap<IpAddr, usize>,
     strangers: Ledger<IpAddr, CancellationToken>,
     idle: Ledger<SmolStr, CancellationToken>,
+    /// Addresses whose new connections count as that caller's from the start.
+    vouched: HashMap<IpAddr, SmolStr>,
     tickets: u64,
     complained: Option<Instant>,
 }
@@ -91,6 +94,7 @@ impl Connections {
             by_address: HashMap::new(),
             strangers: Ledger::new(),
             idle: Ledger::new(),
+            vouched: HashMap::new(),
             tickets: 0,
             complained: None,
         };
@@ -124,9 +128,10 @@ impl Connections {
         }
         books.open += 1;
         *books.by_address.entry(address).or_default() += 1;
+        let state = State { caller: books.vouched.get(&address).cloned(), ..State::default() };
         drop(guard);
         self.gauge.inc();
-        let (evicted, state) = Default::default();
+        let (evicted, state) = (CancellationToken::new(), Mutex::new(state));
         let connection = Arc::new(Connection { all: self.clone(), address, evicted, state });
         connection.update(|_| {});
         Some(Open(connection))
@@ -148,7 +153,15 @@ impl Connections {
         if books.complained.is_none_or(|last| last.elapsed() > COMPLAINTS) {
             books.complained = Some(Instant::now());
             let (open, unauthenticated) = (books.open, books.strangers.entries);
-            warn!(open, unauthenticated, "the {} is full, and closes connections", self.listener);
+            let (most, most_per_address) = (self.total, self.per_address);
+            warn!(
+                open,
+                unauthenticated,
+                most,
+                most_per_address,
+                "the {} is full, in all, for one address or in bytes, and closes connections",
+                self.listener
+            );
         }
     }
 }
@@ -177,6 +190,15 @@ impl Connection {
         self.update(|state| state.uses += 1);
         lock(&self.state).caller = Some(caller.into());
         InUse(self.clone())
+    }
+
+    /// For an address that is one caller's alone. Strangers then cannot displace its new connections.
+    pub fn vouch_for_address(&self, caller: &str) {
+        let vouched = &mut lock(&self.all.books).vouched;
+        if vouched.len() > MOST_VOUCHED {
+            vouched.clear();
+        }
+        vouched.insert(self.address, caller.into());
     }
 
     /// Makes its entry in the ledgers agree with the changed state.
@@ -258,6 +280,15 @@ mod tests {
         drop((early, flood));
         let books = lock(&all.books);
         assert_eq!((books.open, books.strangers.bytes, books.by_address.len()), (0, 0, 0));
+    }
+
+    #[test]
+    fn many_addresses_do_not_displace_one_that_is_vouched_for() {
+        let all = Connections::new("test", 4096, 2048);
+        from(&all, 1).0.vouch_for_address("api server");
+        let dialling = [1, 1, 2, 2].map(|host| from(&all, host));
+        let flood = Vec::from_iter((3..5000).map(|host| from(&all, host)));
+        assert_eq!([alive(&dialling[..2]), alive(&dialling[2..]), alive(&flood)], [2, 0, 1536]);
     }
 
     #[test]

@@ -34,6 +34,9 @@ const POLL: Duration = Duration::from_millis(250);
 /// So a change counts once the file has read the same for this long, unless it was renamed into place.
 const SETTLE: Duration = Duration::from_millis(1200);
 
+/// A file that changes for longer than this is taken at its next short rest.
+const RESTLESS: Duration = Duration::from_secs(5);
+
 /// What happened to the file last.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Change {
@@ -88,7 +91,8 @@ fn settled(
     mut last: Option<Change>,
     changes: &mpsc::Receiver<Change>,
 ) -> (Version, io::Result<String>) {
-    let (mut earlier, mut since) = (None, Instant::now());
+    let began = Instant::now();
+    let (mut earlier, mut since) = (None, began);
     loop {
         let (found, text) = (version(path), read_text(path));
         let read = Some(text.as_ref().cloned().map_err(io::Error::kind));
@@ -97,7 +101,8 @@ fn settled(
         }
         let later = changes.try_iter().last();
         let is_renamed = (last, later) == (Some(Change::RenamedOver), None) && text.is_ok();
-        if is_renamed || since.elapsed() >= SETTLE {
+        let needed = if began.elapsed() < RESTLESS { SETTLE } else { POLL };
+        if is_renamed || since.elapsed() >= needed {
             return (found, text);
         }
         last = later.or_else(|| changes.recv_timeout(SETTLE / 12).ok());

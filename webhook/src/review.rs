@@ -22,6 +22,8 @@ const KIND: &str = "AdmissionReview";
 /// adds the stored object twice, as the base of a patch and as `oldObject`.
 pub const MAX_REVIEW_BYTES: usize = 32 << 20;
 
+const ACCESS_LISTS: [&str; 3] = ["keys", "members", "issuers"];
+
 /// Once it is read, a map of seven bytes takes 700, and any other value 32.
 const MAX_MAPS: usize = 100_000;
 const MAX_VALUES: usize = 1_000_000;
@@ -151,6 +153,23 @@ impl Request {
         }
     }
 
+    /// Whether it takes keys, members or issuers from a Tenant, and changes nothing else in its spec.
+    fn only_revokes(&self) -> bool {
+        let specs = [&self.old_object, &self.object].map(|it| it.as_ref()?["spec"].as_object());
+        let [Some(old), Some(new)] = specs else { return false };
+        let stays_or_shrinks = |name: &String| match (old.get(name), new.get(name)) {
+            (Some(Value::Array(before)), now) if ACCESS_LISTS.contains(&&**name) => {
+                // Both are in the stored order, so one pass finds each that is left.
+                let mut before = before.iter();
+                let mut left = now.and_then(Value::as_array).into_iter().flatten();
+                left.all(|item| before.any(|earlier| earlier == item))
+            }
+            (before, now) => before == now,
+        };
+        self.kind.is(sandgate_tenancy::resources::GROUP, "Tenant")
+            && old.keys().chain(new.keys()).all(stays_or_shrinks)
+    }
+
     /// Each shard patch makes a pod to judge, so a short review can be a long job.
     pub fn has_shards_to_judge(&self) -> bool {
         let [old, new] = [&self.old_object, &self.object].map(|object| {
@@ -168,6 +187,9 @@ impl Request {
     /// A deletion, a write to an object that is being deleted, or one that changes nothing which a
     /// rule reads, such as the removal of a finalizer.
     pub fn is_clean_up(&self) -> bool {
+        if self.only_revokes() {
+            return true;
+        }
         let (Some(old), Some(new)) = (&self.old_object, &self.object) else {
             return self.operation == Operation::Delete;
         };
