@@ -166,7 +166,7 @@ impl Request {
             }
             (before, now) => before == now,
         };
-        self.kind.is(sandgate_tenancy::resources::GROUP, "Tenant")
+        (&*self.kind.group, &*self.kind.kind) == (sandgate_tenancy::resources::GROUP, "Tenant")
             && old.keys().chain(new.keys()).all(stays_or_shrinks)
     }
 
