@@ -35,6 +35,8 @@ def measure(site: Site) -> Figures:
             for (work, subject), samples in times.items():
                 figures[f"{work} (ms)"][subject].append(statistics.median(samples) * 1000)
         _toggle(site, stored, registered=True)
+        # Or the next part's first creates could go to a webhook that has just stopped.
+        eventually(partial(_both_are, site, False))
     return figures
 
 
