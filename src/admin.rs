@@ -22,7 +22,7 @@ pub struct Admin {
     pub stopping: CancellationToken,
     pub audit: Audit,
     pub directory: Arc<Live<Directory>>,
-    /// Present when sandgate needs to know them.
+    /// Absent with no cluster.
     pub namespaces: Option<Arc<Live<Namespaces>>>,
     pub rulebook: Option<Rulebook>,
 }

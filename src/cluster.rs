@@ -19,7 +19,7 @@ pub use self::{
     client::client,
     collection::{Collection, Metadata, Object},
     mirror::{Items, Mirror, Packed},
-    namespaces::{Namespaces, watch_namespaces},
+    namespaces::{Namespaces, list_namespaces, watch_namespaces},
     pods::{Pod, Pods},
     sandbox::{Address, Sandbox},
     sandboxes::Sandboxes,

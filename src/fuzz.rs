@@ -42,6 +42,7 @@ fn context() -> Context<'static> {
         settings: &WORLD.1,
         ids: None,
         snapshots: None,
+        namespaces: None,
         now: Timestamp::UNIX_EPOCH,
     }
 }

@@ -206,9 +206,19 @@ impl Gateway {
         }
         let (in_flight, usage) = self.limit(&mut visit, seat.as_ref().ok().copied(), public)?;
         let host = headers::check(&request, &visit.envelope.peer)?;
-        let outcome =
-            authorize(target, visit.caller.clone(), seat, request.headers(), &visit.snapshot)?;
+        let outcome = authorize(
+            target,
+            visit.caller.clone(),
+            seat.clone(),
+            request.headers(),
+            &visit.snapshot,
+        )?;
         self.require_audit(&visit)?;
+        if let (Ok(caller), Ok(seat), false) =
+            (&visit.caller, seat, public || matches!(outcome, Outcome::Answer(_)))
+        {
+            self.accept_invitation(caller, seat).await;
+        }
 
         let Visit { envelope, record, snapshot, .. } = visit;
         drop(snapshot);
@@ -278,9 +288,14 @@ impl Gateway {
         let (in_flight, _) = self.limit(&mut visit, seat.as_ref().ok().copied(), false)?;
         headers::check(&request, &visit.envelope.peer)?;
         let (caller, target) = (visit.caller.clone()?, target?);
-        let grant = Grant::new(caller, seat?, target.role)?;
+        let seat = seat?;
+        let grant = Grant::new(caller, seat, target.role)?;
         let kubernetes = self.kubernetes.as_ref().ok_or(Refusal::NotServed)?;
         self.require_audit(&visit)?;
+
+        if !target.is_for_no_namespace() {
+            self.accept_invitation(caller, seat).await;
+        }
 
         visit.record.decision = Verdict::Allow;
         // A list of namespaces shows them all, so the loss of any ends it.
@@ -336,6 +351,12 @@ impl Gateway {
         in_flight.connection =
             tenant.map(|it| visit.envelope.peer.connection.used_by(it.name.as_str()));
         Ok((in_flight, usage.clone()))
+    }
+
+    async fn accept_invitation(&self, caller: &Caller, seat: &Seat) {
+        if let Some((service, membership)) = self.self_service.as_ref().zip(caller.accepts(seat)) {
+            Box::pin(service.accept(membership, &caller.identity.principal.subject)).await;
+        }
     }
 
     fn require_audit(&self, visit: &Visit) -> Result<(), Refusal> {

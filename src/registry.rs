@@ -11,10 +11,11 @@ use kube::{
     api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, WatchEvent},
 };
 use sandgate_tenancy::{
-    KeyDigest,
+    KeyDigest, acceptance_annotation,
     access::Who,
     resources::{
-        GROUP, KeySpec, MembershipSpec, Object, ProjectSpec, Provenance, TenantSpec, VERSION,
+        CREATED_BY_ANNOTATION, GROUP, KeySpec, MembershipSpec, Object, ProjectSpec, TenantSpec,
+        VERSION,
     },
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -104,14 +105,10 @@ impl Registry {
     /// field that the installed definition lacks is an error: it may be an expiry.
     pub async fn put(&self, kind: &str, name: &str, spec: Value, maker: &str) -> kube::Result<()> {
         let api = self.api(kind);
-        let annotations = Provenance {
-            created_by: Some(maker.into()),
-            created_at: Some(Timestamp::now().to_string()),
-        };
         let mut object = json!({
             "apiVersion": format!("{GROUP}/{VERSION}"),
             "kind": kind,
-            "metadata": { "name": name, "annotations": annotations },
+            "metadata": { "name": name, "annotations": { CREATED_BY_ANNOTATION: maker } },
         });
         let fields = json!({ "spec": spec });
         json_patch::merge(&mut object, &fields);
@@ -126,6 +123,13 @@ impl Registry {
             created => created,
         }
         .map(drop)
+    }
+
+    /// Notes on a Membership that `subject` has accepted it.
+    pub async fn accept(&self, membership: &str, subject: &str) -> kube::Result<()> {
+        let annotations = json!({ acceptance_annotation(subject): Timestamp::now() });
+        let patch = Patch::Merge(json!({ "metadata": { "annotations": annotations } }));
+        self.api("Membership").patch(membership, &PatchParams::default(), &patch).await.map(drop)
     }
 
     /// Returns whether it existed.

@@ -7,7 +7,7 @@ use sandgate_tenancy::Directory;
 use sandgate_webhook::{Context, SandboxIds, Settings, SnapshotImages};
 
 use crate::{
-    cluster::{Sandboxes, Snapshots},
+    cluster::{Namespaces, Sandboxes, Snapshots},
     live::Live,
 };
 
@@ -15,9 +15,10 @@ use crate::{
 pub struct Rulebook {
     pub directory: Arc<Live<Directory>>,
     pub settings: Arc<Settings>,
-    /// These two are absent with no cluster.
+    /// These three are absent with no cluster.
     pub sandboxes: Option<Arc<Sandboxes>>,
     pub snapshots: Option<Arc<Snapshots>>,
+    pub namespaces: Option<Arc<Live<Namespaces>>>,
 }
 
 impl Rulebook {
@@ -29,11 +30,13 @@ impl Rulebook {
 
     /// Calls `judge` with the state of this moment.
     pub fn now<T>(&self, judge: impl FnOnce(Context) -> T) -> T {
+        let namespaces = self.namespaces.as_ref().map(|live| live.get());
         judge(Context {
             directory: &self.directory.get(),
             settings: &self.settings,
             ids: self.sandboxes.as_deref().map(|sandboxes| sandboxes as &dyn SandboxIds),
             snapshots: self.snapshots.as_deref().map(|snapshots| snapshots as &dyn SnapshotImages),
+            namespaces: namespaces.as_deref().and_then(Option::as_ref),
             now: Timestamp::now(),
         })
     }

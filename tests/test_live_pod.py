@@ -13,8 +13,10 @@ from lab.cluster import USERS
 from lab.controller.names import ENDPOINTS
 from lab.kubelet import POD_CIDR, add_running_pod
 from lab.process import eventually
+from lab.sandgate import write_tenants
 from support import (
     LABEL,
+    OWN_KEY,
     UNDISTURBED,
     FaultyServer,
     acting_as,
@@ -25,6 +27,7 @@ from support import (
     merge,
     refusal,
     shout,
+    tenant,
 )
 
 NO_POD = (404, "KUBERNETES::POD_IP_NOT_AVAILABLE")
@@ -115,16 +118,17 @@ def outliving(stack, http, cleanup):
     return id, listener, f"/v1/sandboxes/{id}/proxy/{listener.server_port}/"
 
 
+def without_end(request):
+    request.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+    for _ in range(300):
+        request.wfile.write(b"1\r\nx\r\n")
+        time.sleep(0.05)
+    request.wfile.write(b"0\r\n\r\n")
+
+
 @pytest.mark.parametrize("ending", ["finishes", "is deleted"])
 def test_stream_ends_with_its_pod(stack, http, outliving, ending):
     id, listener, path = outliving
-
-    def without_end(request):
-        request.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
-        for _ in range(300):
-            request.wfile.write(b"1\r\nx\r\n")
-            time.sleep(0.05)
-        request.wfile.write(b"0\r\n\r\n")
 
     listener.behave = without_end
     with http.stream("GET", path) as stream:
@@ -153,6 +157,59 @@ def test_websocket_ends_with_its_pod(stack, gateway, http):
         merge(stack.cluster, f"{path}/status", patch).raise_for_status()
         with pytest.raises(ConnectionClosed):
             socket.recv(5)
+
+
+def test_own_server_is_asked_for_a_sandbox_that_this_cluster_lacks(
+    stack, tmp_path, start, faulty, cleanup
+):
+    own = tenant("c", upstream={"url": faulty.url, "api_key": OWN_KEY})
+    write_tenants(tmp_path / "tenants.toml", [tenant("a"), own])
+    sandgate = start(
+        gateway={},
+        upstream={"url": stack.server.url},
+        kubernetes={"kubeconfig": str(stack.cluster.kubeconfig())},
+    )
+    path = execd(uuid.uuid4())
+    assert cleanup(client(sandgate, "c")).get(path).status_code == 200
+    assert [it for _, it, _ in faulty.requests] == [path]
+    assert refusal(cleanup(client(sandgate, "a")).get(path)) == (
+        404,
+        "KUBERNETES::SANDBOX_NOT_FOUND",
+    )
+
+
+def test_stream_that_needed_a_look_up_ends_when_the_sandbox_moves(
+    fresh_cluster, start, faulty, cleanup
+):
+    cluster, id = fresh_cluster, str(uuid.uuid4())
+    labels, at = {"opensandbox.io/id": id, LABEL: "a"}, {ENDPOINTS: '["127.0.0.1"]'}
+    stored = cluster.create(collection("ns-a"), manifest(id, labels=labels, annotations=at))
+    add_running_pod(cluster, stored, "127.0.0.1")
+    # With no right to watch pods, every call needs a look-up.
+    rights = "--verb=list --resource=pods,namespaces", "--verb=* --resource=batchsandboxes"
+    for name, rule in zip(("lists", "watches"), rights, strict=True):
+        cluster.kubectl("create", "clusterrole", name, *rule.split()).check_returncode()
+        binding = f"clusterrolebinding {name} --clusterrole={name} --serviceaccount=default:lister"
+        cluster.kubectl("create", *binding.split()).check_returncode()
+    cluster.kubectl("create", "serviceaccount", "lister").check_returncode()
+    token = cluster.kubectl("create", "token", "lister").stdout.strip()
+    sandgate = start(
+        gateway={"sandbox_traffic": "direct", "pod_cidrs": [POD_CIDR]},
+        upstream={"url": faulty.url},
+        kubernetes={"kubeconfig": str(cluster.kubeconfig("lister", token))},
+    )
+    sandgate.await_log("cannot watch pods")
+    eventually(lambda: sandgate.probe("/readyz") == 200)
+    faulty.behave = without_end
+    path = f"/v1/sandboxes/{id}/proxy/{faulty.server_port}/"
+    with cleanup(client(sandgate, "a")).stream("GET", path) as stream:
+        chunks = stream.iter_raw()
+        assert all(next(chunks) for _ in range(5))
+        assert sandgate.metrics()['sandgate_sandbox_lookups_total{reason="stale"}'] == 1
+        moved = {"metadata": {"annotations": {ENDPOINTS: '["127.0.0.2"]'}}}
+        merge(cluster, f"{collection('ns-a')}/{id}", moved).raise_for_status()
+        with pytest.raises(httpx.TransportError):
+            list(chunks)
 
 
 @pytest.mark.parametrize("fault", [signal.SIGSTOP, signal.SIGKILL])

@@ -32,6 +32,11 @@ def snapshot_of(sandbox, name="snapshot"):
     return manifest(name, kind="SandboxSnapshot") | {"spec": {"sandboxName": sandbox}}
 
 
+def own_name(cluster, namespace, name="dev"):
+    uid = cluster.http.get(f"/api/v1/namespaces/{namespace}").json()["metadata"]["uid"]
+    return f"{uid[-12:]}.{name}"
+
+
 def finished(cluster, namespace, name):
     """The snapshot's first container."""
     path = f"{collection(namespace, 'SandboxSnapshot')}/{name}"
@@ -94,29 +99,28 @@ def test_two_tenants_pause_a_sandbox_called_dev(stack, cluster):
     pause, images = {"spec": {"pause": True}}, []
     for name in "ab":
         namespace, other = f"ns-{name}", "ns-b" if name == "a" else "ns-a"
-        for shared in ("dev", f"{other}.dev", f"{SOME_ID}-egress"):
+        for shared in ("dev", f"{namespace}.dev", own_name(cluster, other), f"{SOME_ID}-egress"):
             assert rules(attempt(cluster, name, with_pod({}, shared))) == set()
             assert rules(attempt(cluster, name, with_pod({}, shared, pause=True))) == REFUSED
             assert rules(attempt(cluster, name, snapshot_of(shared))) == REFUSED
 
-        own = f"{namespace}.dev"
+        own = own_name(cluster, namespace)
+        assert own[:13] in denial(attempt(cluster, name, snapshot_of("dev")))
         cluster.create(collection(namespace), manifest(own))
         stack.kubelet.pod(namespace, own)
         merge(cluster, f"{collection(namespace)}/{own}", pause).raise_for_status()
         images.append(finished(cluster, namespace, f"{own}-pause")["imageUri"])
     assert [stack.committer.pushed[it][0] for it in images] == ["ns-a", "ns-b"]
 
-    always = {"imagePullPolicy": "Always"}
-    assert rules(attempt(cluster, "a", running(images[0], **always))) == set()
-    assert rules(attempt(cluster, "a", running(images[1], **always))) == REFUSED
-    # A node may have an image of that name from an earlier namespace called ns-a.
-    assert rules(attempt(cluster, "a", running(images[0]))) == REFUSED
-    path = f"{collection('ns-a')}/ns-a.dev"
+    assert rules(attempt(cluster, "a", running(images[0]))) == set()
+    assert rules(attempt(cluster, "a", running(images[1]))) == REFUSED
+    own = own_name(cluster, "ns-a")
+    path = f"{collection('ns-a')}/{own}"
     eventually(lambda: cluster.http.get(path).json()["status"]["phase"] == "Paused")
     merge(cluster, path, {"spec": {"pause": False}}).raise_for_status()
     eventually(lambda: cluster.http.get(path).json()["status"]["phase"] == "Succeed")
-    [resumed] = stack.kubelet.pod("ns-a", "ns-a.dev")["spec"]["containers"]
-    assert (resumed["image"], resumed["imagePullPolicy"]) == (images[0], "Always")
+    [resumed] = stack.kubelet.pod("ns-a", own)["spec"]["containers"]
+    assert resumed["image"] == images[0]
 
 
 def test_a_tenant_cannot_take_a_name_that_is_the_servers_or_the_controllers(cluster):
@@ -136,7 +140,7 @@ def test_a_tenant_cannot_claim_an_image_or_choose_what_is_committed(cluster):
     status = {"status": {"phase": "Succeed", "containers": containers}}
     written = merge(cluster, f"{stored}/claiming/status", status, headers=INTRUDER)
     assert rules(written) == {"controller-fields"}
-    other = {"spec": {"sandboxName": "ns-b.other"}}
+    other = {"spec": {"sandboxName": own_name(cluster, "ns-b", "other")}}
     assert rules(merge(cluster, f"{stored}/claiming", other)) == REFUSED
 
     pool = with_pod({}, kind="Pool")

@@ -1,5 +1,6 @@
 """What passes from a tenant to a later one of its name, and from an admin to whom it lets in."""
 
+import re
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -7,9 +8,20 @@ import pytest
 
 from lab.process import eventually
 from resources import OWN
-from support import CREATE, INTRUDER, merge, namespaces, refusal, rules
+from support import (
+    CREATE,
+    INTRUDER,
+    collection,
+    denial,
+    manifest,
+    merge,
+    namespaces,
+    refusal,
+    rules,
+)
 
 SINCE = "sandgate.io/data-since"
+TEMPLATES = {"policy": {"allow_templates": True}}
 RESTORE = {name: value for name, value in CREATE.items() if name != "image"}
 
 
@@ -19,7 +31,6 @@ def admin_of(installed, do, caller):
 
     def admin_of(name, options="", **spec):
         do(f"tenant create {name} {options}")
-        spec["policy"] = {"allow_templates": True}
         merge(installed.cluster, f"{OWN}/tenants/{name}", {"spec": spec}).raise_for_status()
         http = caller(do(f"key new --tenant {name} --name first --role admin"))
         eventually(lambda: http.get("/v1/sandboxes").is_success)
@@ -65,13 +76,13 @@ def listed(http, size=20):
 
 @pytest.mark.timeout(240)
 def test_new_tenant_starts_empty(installed, api, do, admin_of, add_data):
-    first = admin_of("cust", "--delete-namespace")
+    first = admin_of("cust", "--delete-namespace", **TEMPLATES)
     old = add_data(first, "cust", 3)
     assert listed(first, 2) == old
     do("tenant delete cust")
     eventually(lambda: api.get("/api/v1/namespaces/cust").status_code == 404, 90)
 
-    second = admin_of("cust")
+    second = admin_of("cust", **TEMPLATES)
     assert listed(second) == listed(second, 2) == set()
     for path in old:
         table, id = path.split("/")[2:]
@@ -91,8 +102,28 @@ def test_new_tenant_starts_empty(installed, api, do, admin_of, add_data):
 
 
 @pytest.mark.timeout(240)
+def test_new_tenant_cannot_commit_under_a_name_of_the_old_one(api, do):
+    """Or a leftover Job would make the old one's image pass for its own."""
+
+    def snapshot(sandbox):
+        made = manifest("s", kind="SandboxSnapshot") | {"spec": {"sandboxName": sandbox}}
+        return api.post(collection("heir", "SandboxSnapshot"), json=made, params={"dryRun": "All"})
+
+    def offered():
+        return re.search(r'starts with "(.*?)"', denial(snapshot("dev")))[1] + "dev"
+
+    do("tenant create heir --delete-namespace")
+    assert rules(snapshot(old := offered())) == set()
+    do("tenant delete heir")
+    eventually(lambda: api.get("/api/v1/namespaces/heir").status_code == 404, 90)
+    do("tenant create heir")
+    assert rules(snapshot(old)) == {"snapshots"}
+    assert rules(snapshot(offered())) == set()
+
+
+@pytest.mark.timeout(240)
 def test_adopted_or_restored_namespace_keeps_its_data(installed, api, do, admin_of, add_data):
-    data = add_data(admin_of("kept"), "kept")
+    data = add_data(admin_of("kept", **TEMPLATES), "kept")
     do("tenant delete kept")
     assert listed(admin_of("kept", "--adopt")) == data
 
@@ -116,10 +147,6 @@ def test_invitation_changes_neither_where_calls_land_nor_whose_limits_they_use(
 ):
     home, other = admin_of("zulu"), admin_of("alpha")
     member, who = account(installed, caller, "member")
-    # One that has lapsed gives no claim to be the first.
-    brief = {"role": "view", "expires": (datetime.now(UTC) + timedelta(seconds=2)).isoformat()}
-    other.post("/v1/members", json=who | brief).raise_for_status()
-    eventually(lambda: not namespaces(member))
     home.post("/v1/members", json=who | {"role": "edit"}).raise_for_status()
     sandbox = eventually(lambda: member.post("/v1/sandboxes", json=CREATE).json().get("id"))
     other.post("/v1/members", json=who | {"role": "admin"}).raise_for_status()
@@ -131,6 +158,27 @@ def test_invitation_changes_neither_where_calls_land_nor_whose_limits_they_use(
         assert replica.record(request_id=answer.headers["X-Request-ID"])["tenant"] == "zulu"
     chosen = member.get("/v1/sandboxes", headers={"X-Sandgate-Tenant": "alpha"})
     assert chosen.json()["items"] == []
+
+
+def test_invitation_counts_only_once_it_is_used(installed, caller, admin_of):
+    early, wanted = admin_of("early"), admin_of("wanted")
+    member, who = account(installed, caller, "newcomer")
+    for admin in (early, wanted):
+        admin.post("/v1/members", json=who | {"role": "edit"}).raise_for_status()
+        assert namespaces(member)
+    assert refusal(member.get("/v1/sandboxes")) == (400, "AMBIGUOUS_TENANT")
+
+    member.get("/v1/sandboxes", headers={"X-Sandgate-Tenant": "wanted"}).raise_for_status()
+    eventually(lambda: member.get("/v1/sandboxes").is_success)
+    member.get("/v1/sandboxes", headers={"X-Sandgate-Tenant": "early"}).raise_for_status()
+    # Neither a new role nor a new process undoes it.
+    wanted.post("/v1/members", json=who | {"role": "view"}).raise_for_status()
+    [old] = installed.ready
+    new = installed.add_replica()
+    old.stop()
+    eventually(lambda: installed.ready == [new] and installed.leaders())
+    request_id = member.get("/v1/sandboxes").raise_for_status().headers["X-Request-ID"]
+    assert new.record(request_id=request_id)["tenant"] == "wanted"
 
 
 def test_what_an_expiring_key_makes_expires_with_it(installed, api, do, caller, admin_of):

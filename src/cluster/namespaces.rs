@@ -1,37 +1,50 @@
 //! Which namespaces exist.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Client, api::ApiResource, runtime::watcher::Event};
+use uuid::Uuid;
 
 use super::{Collection, Object, watch::Watch};
 use crate::live::Live;
 
-/// The names of all namespaces; `None` until the first full list has arrived.
-pub type Namespaces = Option<HashSet<String>>;
+/// The uid of each namespace, by its name; `None` until the first full list has arrived.
+pub type Namespaces = Option<HashMap<String, Uuid>>;
 
-pub fn watch_namespaces(client: Client) -> Arc<Live<Namespaces>> {
+pub fn watch_namespaces(client: &Client) -> Arc<Live<Namespaces>> {
     let namespaces = Live::new(None);
-    let (live, mut names) = (namespaces.clone(), HashSet::new());
-    let all = Collection::new(&client, &ApiResource::erase::<Namespace>(&()), None);
-    Watch::new("namespace-names", all.metadata_only()).start(move |event: Event<Object>, _| {
+    let (live, mut uids) = (namespaces.clone(), HashMap::new());
+    Watch::new("namespace-names", collection(client)).start(move |event: Event<Object>, _| {
         let changed = match event {
             Event::Init => {
-                names.clear();
+                uids.clear();
                 false
             }
-            Event::InitApply(namespace) => {
-                names.insert(namespace.metadata.name);
+            Event::InitApply(Object { metadata, .. }) => {
+                uids.insert(metadata.name, metadata.uid);
                 false
             }
             Event::InitDone => true,
-            Event::Apply(namespace) => names.insert(namespace.metadata.name),
-            Event::Delete(namespace) => names.remove(&namespace.metadata.name),
+            Event::Apply(Object { metadata, .. }) => {
+                uids.insert(metadata.name, metadata.uid) != Some(metadata.uid)
+            }
+            Event::Delete(namespace) => uids.remove(&namespace.metadata.name).is_some(),
         };
         if changed {
-            live.set(Some(names.clone()));
+            live.set(Some(uids.clone()));
         }
     });
     namespaces
+}
+
+pub async fn list_namespaces(client: &Client) -> kube::Result<Arc<Live<Namespaces>>> {
+    let mut uids = HashMap::new();
+    let add = |Object { metadata, .. }: Object| _ = uids.insert(metadata.name, metadata.uid);
+    collection(client).each(add).await?;
+    Ok(Live::new(Some(uids)))
+}
+
+fn collection(client: &Client) -> Collection {
+    Collection::new(client, &ApiResource::erase::<Namespace>(&()), None).metadata_only()
 }

@@ -43,8 +43,13 @@ struct Judged<'a> {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let rules = config::load_rules(&args.config.path)?;
     let directory = Live::new(TenantsFile::of(&rules).load()?.directory);
-    let rulebook =
-        Rulebook { directory, settings: rules.settings, sandboxes: None, snapshots: None };
+    let rulebook = Rulebook {
+        directory,
+        settings: rules.settings,
+        sandboxes: None,
+        snapshots: None,
+        namespaces: None,
+    };
     let writer = input::Writer { namespace: args.namespace.as_ref(), user: args.user.as_deref() };
 
     let (mut judged, mut skipped) = (Vec::new(), 0);

@@ -43,6 +43,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let client = cluster::client(cluster).await.context("cannot use `[kubernetes]`")?;
         let sandboxes = Sandboxes::list(&client).await.context("cannot list batchsandboxes")?;
         let snapshots = Snapshots::list(&client).await.context("cannot list sandboxsnapshots")?;
+        let namespaces =
+            cluster::list_namespaces(&client).await.context("cannot list namespaces")?;
         let directory = Live::new(if rules.resources {
             file.load_with_resources(&client).await?
         } else {
@@ -53,6 +55,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             settings: rules.settings,
             sandboxes: Some(sandboxes),
             snapshots: Some(snapshots),
+            namespaces: Some(namespaces),
         };
         let found = scan(&client, &rulebook).await?;
         let fixed = if args.fix { fix(&client, &found).await } else { 0 };

@@ -113,17 +113,19 @@ async fn serve(
     });
     let sandboxes = shared.client.as_ref().map(Sandboxes::watch);
     let snapshots = shared.client.as_ref().map(Snapshots::watch);
+    let namespaces = shared.client.as_ref().map(cluster::watch_namespaces);
     let rulebook = Rulebook {
         directory: directory.clone(),
         settings: config.rules.settings,
         sandboxes,
         snapshots,
+        namespaces: namespaces.clone(),
     };
     let mut admin = Admin {
         stopping: stopping.clone(),
         audit: audit.clone(),
         directory: directory.clone(),
-        namespaces: None,
+        namespaces: namespaces.clone(),
         rulebook: None,
     };
     let (gateway_tasks, webhook_tasks) = (Drain::default(), Drain::default());
@@ -177,14 +179,8 @@ async fn serve(
         let mut derives_from = None;
         if let Some(publish) = gateway.upstream.publish.clone() {
             let (target, secret) = shared.publication(publish)?;
-            admin.namespaces = shared.client.clone().map(cluster::watch_namespaces);
-            publish::start(
-                target,
-                derives_from.insert(secret).clone(),
-                directory,
-                admin.namespaces.clone(),
-            )
-            .context("cannot write `[upstream] publish_file`")?;
+            publish::start(target, derives_from.insert(secret).clone(), directory, namespaces)
+                .context("cannot write `[upstream] publish_file`")?;
         }
         let gateway = Gateway::start(
             gateway,

@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 use jiff::Timestamp;
-use sandgate_tenancy::{Directory, Seat};
+use sandgate_tenancy::{Directory, Precedence, Seat, access::Basis};
 use serde_json::{Value, json};
 
 use super::{authenticate::Identity, refusal::Refusal};
@@ -25,9 +25,17 @@ impl Caller {
     }
 
     /// For a request that is for no namespace in particular: where the caller's calls land by default,
-    /// or else its oldest seat.
+    /// or else the first of the choices.
     pub fn default_seat(&self) -> Option<&Seat> {
-        self.choose(&HeaderMap::new(), None).ok().or_else(|| oldest(self.seats.iter()))
+        self.choose(&HeaderMap::new(), None).ok().or_else(|| foremost(self.seats.iter()))
+    }
+
+    /// The Membership that a call in `seat` accepts, if the caller has nothing but invitations so far.
+    pub fn accepts<'a>(&self, seat: &'a Seat) -> Option<&'a str> {
+        let is_first_use = self.seats.iter().all(|seat| seat.precedence == Precedence::Invited);
+        // A tenant's own issuer can make up any number of users, and they have no other tenant.
+        let is_bound = matches!(&self.identity.principal.basis, Basis::Issuer(issuer) if issuer.tenant.is_some());
+        seat.invitation.as_ref().filter(|_| is_first_use && !is_bound)?.open_membership()
     }
 
     pub fn has(&self, namespace: &str) -> bool {
@@ -51,8 +59,8 @@ impl Caller {
         };
         let mut fitting: Vec<_> = self.seats.iter().filter(fits).collect();
         // Any tenant's admin can invite anybody, so an invitation must not move calls that work already.
-        if let Some(Seat { invited: first, .. }) = oldest(fitting.iter().copied()) {
-            fitting.retain(|seat| seat.invited == *first);
+        if let Some(first) = foremost(fitting.iter().copied()) {
+            fitting.retain(|seat| seat.precedence == first.precedence);
         }
         // A tenant's own namespace goes before its projects.
         let is_project_of = |seat: &Seat, home: &Seat| {
@@ -91,8 +99,8 @@ impl Caller {
     }
 }
 
-fn oldest<'a>(seats: impl Iterator<Item = &'a Seat>) -> Option<&'a Seat> {
-    seats.min_by_key(|seat| seat.invited)
+fn foremost<'a>(seats: impl Iterator<Item = &'a Seat>) -> Option<&'a Seat> {
+    seats.min_by_key(|seat| seat.precedence)
 }
 
 #[cfg(test)]
@@ -100,7 +108,8 @@ mod tests {
     use std::sync::Arc;
 
     use sandgate_tenancy::{
-        access::{Basis, Principal, Role},
+        acceptance_annotation,
+        access::{Principal, Role},
         resources::{Object, Objects, resolve},
     };
     use serde::de::DeserializeOwned;
@@ -108,9 +117,12 @@ mod tests {
     use super::*;
     use crate::audit::Auth;
 
-    fn object<Spec: DeserializeOwned>(name: &str, second: usize, spec: Value) -> Arc<Object<Spec>> {
-        let annotations =
-            json!({ "sandgate.io/created-at": format!("2026-01-01T00:00:00.{second}Z") });
+    const EARLY: &str = "2026-01-01T00:00:00Z";
+
+    /// `spec["accepted"]` says when ann accepted it.
+    fn object<Spec: DeserializeOwned>(name: &str, spec: Value) -> Arc<Object<Spec>> {
+        let accepted = spec["accepted"].as_str().unwrap_or_default();
+        let annotations = json!({ acceptance_annotation("corp:ann"): accepted });
         let metadata = json!({ "name": name, "uid": name, "annotations": annotations });
         let object = json!({ "metadata": metadata, "spec": spec, "status": { "namespace": name } });
         Arc::new(serde_json::from_value(object).unwrap())
@@ -121,18 +133,18 @@ mod tests {
         let membership = |(index, spec): (usize, &Value)| {
             let mut all = json!({ "user": "corp:ann", "role": "edit" });
             json_patch::merge(&mut all, spec);
-            object(&format!("m{index}"), index, all)
+            object(&format!("m{index}"), all)
         };
         let objects = Objects {
-            tenants: vec![object("a", 0, json!({})), object("z", 0, json!({}))],
-            projects: vec![object("z-web", 0, json!({ "tenant": "z", "name": "web" }))],
+            tenants: vec![object("a", json!({})), object("z", json!({}))],
+            projects: vec![object("z-web", json!({ "tenant": "z", "name": "web" }))],
             memberships: memberships.iter().enumerate().map(membership).collect(),
         };
         let resolved =
             resolve(&Directory::default(), &objects, &Default::default(), &Default::default());
         let principal = Principal {
             subject: "corp:ann".into(),
-            groups: Vec::new(),
+            groups: vec!["corp:staff".into()],
             basis: Basis::Configuration,
         };
         let now = "2026-06-01T00:00:00Z".parse().unwrap();
@@ -142,21 +154,37 @@ mod tests {
     #[test]
     fn an_invitation_moves_no_call() {
         let invited = |tenant| json!({ "tenant": tenant, "invited": true, "role": "admin" });
-        let in_web = |invited| json!({ "tenant": "z", "project": "web", "invited": invited });
+        let in_web = |invited| json!({ "tenant": "z", "project": "web", "invited": invited, "accepted": EARLY });
         for (before, expected) in [
-            (invited("z"), "z"),
+            (json!({ "tenant": "z", "invited": true, "accepted": EARLY }), "z"),
             (json!({ "tenant": "z" }), "z"),
             (in_web(true), "z-web"),
             (in_web(false), "z-web"),
         ] {
-            let caller = ann(&[before, invited("a"), invited("z")]);
+            let of_group =
+                json!({ "tenant": "a", "invited": true, "user": null, "group": "corp:staff" });
+            let caller = ann(&[of_group, before, invited("a"), invited("z")]);
             let landing = caller.choose(&HeaderMap::new(), None).unwrap();
             assert_eq!(landing.tenant.namespace.as_str(), expected);
             assert_eq!(caller.default_seat().unwrap().tenant.namespace.as_str(), expected);
             assert_eq!(caller.choose(&HeaderMap::new(), Some("a")).unwrap().role, Role::Admin);
+            assert!(caller.seats.iter().all(|seat| caller.accepts(seat).is_none()));
         }
         let granted_both = ann(&[json!({ "tenant": "a" }), json!({ "tenant": "z" })]);
         assert!(matches!(granted_both.choose(&HeaderMap::new(), None), Err(Refusal::Ambiguous(_))));
+    }
+
+    #[test]
+    fn the_first_use_chooses_among_invitations() {
+        let invited = |tenant| json!({ "tenant": tenant, "invited": true });
+        let caller = ann(&[invited("a"), invited("z")]);
+        assert!(matches!(caller.choose(&HeaderMap::new(), None), Err(Refusal::Ambiguous(_))));
+        let chosen = caller.choose(&HeaderMap::new(), Some("z-web")).unwrap();
+        assert_eq!(caller.accepts(chosen), Some("m1"));
+
+        let accepted = |tenant, at| json!({ "tenant": tenant, "invited": true, "accepted": at });
+        let returned = ann(&[accepted("a", EARLY), accepted("z", "2026-02-01T00:00:00Z")]);
+        assert_eq!(returned.default_seat().unwrap().tenant.namespace.as_str(), "z");
     }
 
     #[test]

@@ -76,7 +76,7 @@ pub fn start(
             None => None,
         };
         let exists = |tenant: &Tenant| {
-            existing.is_none_or(|names| names.contains(tenant.namespace.as_str()))
+            existing.is_none_or(|names| names.contains_key(tenant.namespace.as_str()))
         };
         Some(plan(&*Some(directory.get()).filter(|it| !it.partial)?, &secret, exists))
     };

@@ -14,12 +14,13 @@ use sandgate_tenancy::{
     Limits, Namespace, Policy, TenantName,
     access::Role,
     resources::{
-        DeletionPolicy, KeySpec, MemberSpec, MembershipSpec, Object, TENANT_ID_LABEL, TenantSpec,
+        CREATED_BY_ANNOTATION, DeletionPolicy, KeySpec, MemberSpec, MembershipSpec, Object,
+        TENANT_ID_LABEL, TenantSpec,
     },
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::timeout};
 use tracing::warn;
 
 use super::{authorize::Grant, refusal::Refusal, route::Target};
@@ -38,6 +39,7 @@ const MAX_BODY_BYTES: usize = 16 << 10;
 const MAX_KEYS: usize = 100;
 const MAX_MEMBERS: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(20);
+const ACCEPTANCE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct SelfService {
     registry: Registry,
@@ -170,6 +172,14 @@ impl SelfService {
         Ok(body::json(StatusCode::CREATED, &created))
     }
 
+    /// Makes an invitation the subject's default. If that fails the call goes on, and the next tries again.
+    pub async fn accept(&self, membership: &str, subject: &str) {
+        let noted = timeout(ACCEPTANCE_TIMEOUT, self.registry.accept(membership, subject)).await;
+        if !matches!(noted, Ok(Ok(()))) {
+            warn!(membership, outcome = ?noted, "cannot note that an invitation was accepted");
+        }
+    }
+
     async fn create_project(
         &self,
         tenant: &Object<TenantSpec>,
@@ -253,7 +263,7 @@ impl SelfService {
             .map_err(|error| refuse(StatusCode::BAD_REQUEST, error.to_string()))?;
         let mut stored =
             self.registry.get::<MembershipSpec>("Membership", &name).await.map_err(failed)?;
-        // Revived, it would count as older than the invitations that came since.
+        // Revived, it would count as accepted.
         if stored.take_if(|it| it.spec.expires.is_some_and(|end| end <= Timestamp::now())).is_some()
         {
             self.registry.delete("Membership", &name).await.map_err(failed)?;
@@ -384,7 +394,7 @@ fn describe_project<Spec>(name: &str, project: &Object<Spec>) -> Value {
         "namespace": project.status.namespace,
         "ready": ready.is_some_and(|it| it.status == "True"),
         "message": ready.map(|it| &it.message),
-        "createdBy": project.metadata.annotations.created_by,
+        "createdBy": project.metadata.annotations.get(CREATED_BY_ANNOTATION),
     })
 }
 
@@ -392,7 +402,7 @@ fn describe_member(Object { metadata, spec, .. }: &Object<MembershipSpec>) -> Va
     let mut member = json!(spec.member);
     (member["name"], member["project"]) = (json!(metadata.name), json!(spec.project));
     member["expires"] = json!(spec.expires);
-    member["createdBy"] = json!(metadata.annotations.created_by);
+    member["createdBy"] = json!(metadata.annotations.get(CREATED_BY_ANNOTATION));
     member
 }
 

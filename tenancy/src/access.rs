@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use crate::{KeyDigest, TenantName};
+use crate::{Invitation, KeyDigest, TenantName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -105,15 +105,15 @@ impl Who {
 pub struct Member {
     pub who: Who,
     pub role: Role,
-    /// When the tenant's own admin let it in. Absent if the operator did.
-    pub invited: Option<Timestamp>,
+    /// Present if the tenant's own admin let it in, and absent if the operator did.
+    pub invitation: Option<Arc<Invitation>>,
     pub expires: Option<Timestamp>,
 }
 
 impl Member {
     /// One that the operator has listed in the tenant's own entry.
     pub fn listed(who: Who, role: Role) -> Self {
-        Self { who, role, invited: None, expires: None }
+        Self { who, role, invitation: None, expires: None }
     }
 }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 
 use crate::{
-    KeyDigest, Limits, Namespace, Origin, Policy, PolicyDigest, TenantName,
+    Invitation, KeyDigest, Limits, Namespace, Origin, Policy, PolicyDigest, Precedence, TenantName,
     access::{Basis, Issuer, Key, Member, Principal, Role, Who},
 };
 
@@ -52,9 +52,9 @@ pub struct Credential {
 pub struct Seat {
     pub tenant: Arc<Tenant>,
     pub role: Role,
-    /// When the tenant's own admin, who may add anyone without asking, first let the principal in.
-    /// Absent if the operator did. So the least of these is the access that the principal had first.
-    pub invited: Option<Timestamp>,
+    pub precedence: Precedence,
+    /// Absent if the operator gave this access.
+    pub invitation: Option<Arc<Invitation>>,
     /// When the principal loses this role.
     pub expires: Option<Timestamp>,
 }
@@ -87,11 +87,12 @@ impl Directory {
         for key in keys {
             self.by_key.insert(key.digest, Credential { tenant: tenant.clone(), key });
         }
-        for Member { who, role, invited, expires } in members {
+        for Member { who, role, invitation, expires } in members {
             self.by_member.entry(who).or_default().push(Seat {
                 tenant: tenant.clone(),
                 role,
-                invited,
+                precedence: Precedence::Granted,
+                invitation,
                 expires,
             });
         }
@@ -156,7 +157,8 @@ impl Directory {
                 seats.extend(self.credential(digest).map(|it| Seat {
                     tenant: it.tenant.clone(),
                     role: it.key.role,
-                    invited: None,
+                    precedence: Precedence::Granted,
+                    invitation: None,
                     expires: it.key.expires,
                 }));
             }
@@ -168,6 +170,11 @@ impl Directory {
             }
         }
         seats.retain(|seat| seat.expires.is_none_or(|end| now < end));
+        for seat in &mut seats {
+            if let Some(invitation) = &seat.invitation {
+                seat.precedence = invitation.precedence(&principal.subject);
+            }
+        }
         if let Basis::Issuer(issuer) = &principal.basis {
             seats
                 .retain(|seat| issuer.tenant.as_ref().is_none_or(|only| *only == seat.tenant.name));
@@ -175,7 +182,7 @@ impl Directory {
         for index in 0..seats.len() {
             let home = seats[index].clone();
             let projects = self.projects_by_home.get(&home.tenant.namespace).into_iter().flatten();
-            seats.extend(projects.map(|it| Seat { tenant: it.clone(), ..home }));
+            seats.extend(projects.map(|it| Seat { tenant: it.clone(), ..home.clone() }));
         }
         fn order(seat: &Seat) -> impl Ord + '_ {
             let best = (seat.role, seat.expires.unwrap_or(Timestamp::MAX));
@@ -185,7 +192,7 @@ impl Directory {
         seats.dedup_by(|lesser, kept| {
             let is_same = lesser.tenant.namespace == kept.tenant.namespace;
             if is_same {
-                kept.invited = kept.invited.min(lesser.invited);
+                kept.precedence = kept.precedence.min(lesser.precedence);
             }
             is_same
         });

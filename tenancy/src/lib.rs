@@ -6,6 +6,7 @@ pub mod access;
 mod digest;
 mod directory;
 pub mod file;
+mod invitation;
 mod key;
 mod limits;
 mod names;
@@ -18,6 +19,7 @@ mod token;
 
 pub use digest::PolicyDigest;
 pub use directory::{Credential, Directory, OwnServer, Project, Seat, Tenant};
+pub use invitation::{Invitation, Precedence, acceptance_annotation};
 pub use key::KeyDigest;
 pub use limits::Limits;
 pub use names::{InvalidName, Namespace, TenantName};

@@ -39,6 +39,9 @@ pub const OWNER_LABEL: &str = "sandgate.io/owner";
 /// `creationTimestamp`, it survives a restore from a backup.
 pub const DATA_SINCE_LABEL: &str = "sandgate.io/data-since";
 
+/// Who made a Tenant, Project or Membership: a subject of the gateway's, or a Kubernetes user.
+pub const CREATED_BY_ANNOTATION: &str = "sandgate.io/created-by";
+
 /// The name of everything that is provisioned in a namespace.
 pub const PROVISIONED: &str = "sandgate";
 
@@ -60,25 +63,7 @@ pub struct Metadata {
     pub creation_timestamp: Timestamp,
     pub deletion_timestamp: Option<Timestamp>,
     pub owner_references: Vec<Owner>,
-    pub annotations: Provenance,
-}
-
-/// The annotations that say who made an object, and when.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Provenance {
-    /// A subject of the gateway's, or a Kubernetes user.
-    #[serde(rename = "sandgate.io/created-by")]
-    pub created_by: Option<String>,
-    /// Finer than `creationTimestamp`, and a restore from a backup keeps it.
-    #[serde(rename = "sandgate.io/created-at")]
-    pub created_at: Option<String>,
-}
-
-impl Metadata {
-    pub fn created_at(&self) -> Timestamp {
-        let noted = self.annotations.created_at.as_ref().and_then(|time| time.parse().ok());
-        noted.unwrap_or(self.creation_timestamp)
-    }
+    pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

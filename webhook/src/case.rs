@@ -1,5 +1,7 @@
 //! All that a rule may look at.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use sandgate_tenancy::{Directory, Namespace, Policy, Tenant};
 use serde::{Deserialize, Serialize};
@@ -76,6 +78,8 @@ pub struct Context<'a> {
     pub ids: Option<&'a dyn SandboxIds>,
     /// Absent likewise. No snapshot image can then be shown to be the tenant's own.
     pub snapshots: Option<&'a dyn SnapshotImages>,
+    /// The uid of each namespace. Absent likewise, and until they are listed.
+    pub namespaces: Option<&'a HashMap<String, Uuid>>,
     pub now: Timestamp,
 }
 

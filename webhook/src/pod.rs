@@ -49,7 +49,6 @@ pub struct Member<'a> {
 pub struct Image<'a> {
     pub field: String,
     pub reference: &'a str,
-    pub pull_policy: Option<&'a str>,
     /// Absent for an image volume.
     pub member: Option<Member<'a>>,
 }
@@ -117,7 +116,6 @@ impl Pod {
         let of_containers = self.members().map(|member| Image {
             field: member.field("image"),
             reference: member.container.image.as_deref().unwrap_or_default(),
-            pull_policy: text(&member.container.image_pull_policy),
             member: Some(member),
         });
         let of_volumes = self.volumes().filter_map(|volume| {
@@ -125,7 +123,6 @@ impl Pod {
             Some(Image {
                 field: volume_field(volume, "image.reference"),
                 reference: source.reference.as_deref().unwrap_or_default(),
-                pull_policy: text(&source.pull_policy),
                 member: None,
             })
         });

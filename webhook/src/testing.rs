@@ -1,5 +1,7 @@
 //! Fixtures. Tenant `a` owns `ns-a`, tenant `b` owns `ns-b`, and `legacy` is unmanaged.
 
+use std::collections::HashMap;
+
 use sandgate_tenancy::{Directory, Source, TENANT_LABEL, file};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -20,6 +22,7 @@ pub struct World {
     pub settings: Settings,
     pub listed: bool,
     pub snapshot_keys_in_ns_b: Vec<String>,
+    pub namespaces: HashMap<String, Uuid>,
 }
 
 impl Default for World {
@@ -58,6 +61,9 @@ impl World {
             settings,
             listed: true,
             snapshot_keys_in_ns_b: Vec::new(),
+            namespaces: [("ns-a", 0xa), ("ns-b", 0xb)]
+                .map(|(name, uid)| (name.into(), Uuid::from_u128(uid)))
+                .into(),
         }
     }
 
@@ -68,6 +74,7 @@ impl World {
             settings: &self.settings,
             ids: Some(self),
             snapshots: Some(self),
+            namespaces: Some(&self.namespaces),
             now,
         }
     }

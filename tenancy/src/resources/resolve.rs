@@ -12,8 +12,8 @@ use super::{
     settings::{overridden, quota, within},
 };
 use crate::{
-    Directory, KeyDigest, Limits, Namespace, Origin, OwnServer, Policy, Project, Tenant,
-    TenantName,
+    Directory, Invitation, KeyDigest, Limits, Namespace, Origin, OwnServer, Policy, Project,
+    Tenant, TenantName,
     access::{Issuer, Key, Member},
     file::Reserved,
 };
@@ -126,11 +126,13 @@ pub fn resolve(
             resolver.parent(metadata, &spec.tenant, spec.project.as_deref()).and_then(|index| {
                 let entry = &mut resolver.entries[index];
                 let who = spec.member.who(&entry.site.tenant).map_err(invalid)?;
-                let invited = spec.invited.then(|| metadata.created_at());
+                let invitation = spec
+                    .invited
+                    .then(|| Arc::new(Invitation::new(&metadata.name, &metadata.annotations)));
                 entry.members.push(Member {
                     who,
                     role: spec.member.role,
-                    invited,
+                    invitation,
                     expires: spec.expires,
                 });
                 Ok(())

@@ -1,13 +1,15 @@
 //! `snapshots`: no tenant runs, overwrites or shares another's snapshot image.
 //!
 //! The controller pushes all snapshots to one registry, as `<sandbox>-<container>:snap-…`, and the name
-//! says nothing of the namespace. So only a sandbox whose name no other namespace can have may be
-//! paused or snapshotted, and [`images`] lets a pod run only its own namespace's snapshots.
+//! says nothing of the namespace. So only a sandbox whose name no other namespace can have or has had
+//! may be paused or snapshotted, and [`images`] lets a pod run only its own namespace's snapshots.
 //!
 //! Restricts a sandbox's `metadata.name` and `spec.pause`, a snapshot's `metadata.name` and
 //! `spec.sandboxName`, containers' names, and the pod label by which the controller finds what to commit.
 
 pub mod images;
+
+use uuid::Uuid;
 
 use super::duplicate_id::id_in_name;
 use crate::{
@@ -19,6 +21,8 @@ use crate::{
 };
 
 const SANDBOX_LABEL: &str = "batch-sandbox.sandbox.opensandbox.io/name";
+
+const PREFIX_DIGITS: usize = 12;
 
 /// Who may give a name. These are about the writer, and a stored object does not break them.
 pub fn check_write(case: &Case) -> Vec<Violation> {
@@ -77,17 +81,30 @@ fn is_in_dns_label(byte: u8) -> bool {
     matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')
 }
 
-/// Neither a namespace's name, an id nor a container's name has a dot, so these names cannot meet.
+/// What a tenant starts a sandbox's name with, before a dot, if it is to be committed: the last group of
+/// the namespace's uid.
+///
+/// The namespace's name would not do, since a later tenant can get it. Nodes and the registry keep the
+/// earlier images, and the controller calls a snapshot finished if it finds a leftover Job of its name.
+fn prefix(namespace: Uuid) -> String {
+    let digits = namespace.simple().to_string();
+    digits[digits.len() - PREFIX_DIGITS..].to_owned()
+}
+
+/// Neither a prefix, an id nor a container's name has a dot, so these names cannot meet.
 fn source(field: &str, sandbox: Option<&str>, case: &Case) -> Option<Violation> {
-    let (sandbox, namespace) = (sandbox.unwrap_or_default(), case.namespace);
-    let is_own = sandbox.split_once('.').is_some_and(|(prefix, _)| prefix == namespace);
+    let sandbox = sandbox.unwrap_or_default();
+    let own = case.context.namespaces.and_then(|all| all.get(case.namespace)).copied().map(prefix);
+    let is_own = sandbox.split_once('.').is_some_and(|(start, _)| own.as_deref() == Some(start));
     (!is_own && id_in_name(sandbox).is_none()).then(|| {
+        let or_named = own.map(|own| format!(", or one whose name starts with \"{own}.\""));
         let message = format!(
             "would push an image named after the sandbox {}, a name that other tenants can have \
-             too; use a sandbox that a server made, or one whose name starts with \"{namespace}.\"",
-            quoted(sandbox)
+             too; use a sandbox that a server made{}",
+            quoted(sandbox),
+            or_named.unwrap_or_default()
         );
-        violation(field, message)
+        violation(field, message).because_of(sandbox)
     })
 }
 
@@ -120,10 +137,11 @@ mod tests {
         let world = World::default();
         for (name, allowed) in [
             (ID, true),
-            ("ns-a.dev", true),
+            ("00000000000a.dev", true),
             ("dev", false),
-            ("ns-b.dev", false),
-            ("ns-a-dev", false),
+            ("ns-a.dev", false),
+            ("00000000000b.dev", false),
+            ("00000000000a-dev", false),
             // With the container `7a19-…-sandbox`, this has the image name of the sandbox `ID`.
             ("0d1f3b5e", false),
         ] {
@@ -136,6 +154,17 @@ mod tests {
             // One that was paused before the rule can be resumed.
             world.expect(update("ns-a", sandbox(true), sandbox(false)), &[]);
         }
+    }
+
+    #[test]
+    fn a_later_namespace_of_the_same_name_has_other_names() {
+        let mut world = World::default();
+        world.namespaces.insert("ns-a".into(), Uuid::from_u128(0xc));
+        world.expect(snapshot("s", "00000000000a.dev"), &["[snapshots] spec.sandboxName"]);
+        world.expect(snapshot("s", "00000000000c.dev"), &[]);
+        world.namespaces.clear();
+        world.expect(snapshot("s", "00000000000c.dev"), &["[snapshots] spec.sandboxName"]);
+        world.expect(snapshot("s", ID), &[]);
     }
 
     #[test]

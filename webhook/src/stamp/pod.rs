@@ -15,7 +15,6 @@ use crate::{
     object::{Kind, Object},
     placement::{self, NODE_LABEL},
     pod::{self, items},
-    rules::snapshots::images::may_be_cached_from_another,
 };
 
 const TERMS: &[&str] = &[
@@ -50,26 +49,7 @@ pub fn stamp(case: &Case, tenant: &Tenant) -> Vec<PatchOperation> {
         .into_iter()
         .flatten()
         .chain(injected.then(|| without_token(spec)).into_iter().flatten())
-        .chain(pulled_anew(spec, case))
         .collect()
-}
-
-/// The controller resumes a sandbox from its snapshot's images, and leaves the pull policies alone.
-fn pulled_anew(spec: &Value, case: &Case) -> Vec<PatchOperation> {
-    let resumes = case.by_controller() && case.enforces(Rule::Snapshots);
-    let containers = spec["containers"].as_array().filter(|_| resumes).into_iter().flatten();
-    let cached = containers.enumerate().filter(|(_, container)| {
-        container["image"].as_str().is_some_and(may_be_cached_from_another)
-            && container["imagePullPolicy"] != "Always"
-    });
-    let always = |(index, _): (usize, _)| {
-        let index = index.to_string();
-        let path =
-            [case.object.template_path(), &["spec", "containers", &index, "imagePullPolicy"]]
-                .concat();
-        add(&path, path.len() - 1, json!("Always"))
-    };
-    cached.map(always).collect()
 }
 
 /// The API server has mounted the token in a Pod before any webhook sees it.

@@ -3,7 +3,7 @@
 //! A snapshot image is known by the form of its name, so it stays closed after its SandboxSnapshot has
 //! gone. The registry's host plays no part, since a registry can have many.
 
-use super::violation;
+use super::{PREFIX_DIGITS, violation};
 use crate::{
     Context, Violation, case::Case, pod::Pod, rules::duplicate_id::id_in_name, violation::quoted,
 };
@@ -38,11 +38,11 @@ impl<'a> Reference<'a> {
     }
 
     /// Whether it is named after a sandbox that may be committed.
-    fn has_snapshot_repository(&self, context: Context) -> bool {
+    fn has_snapshot_repository(&self) -> bool {
         let mut sandboxes =
             self.repository.match_indices('-').map(|(at, _)| &self.repository[..at]);
-        let is_tenants = |(namespace, _)| context.directory.owner(namespace).is_some();
-        self.repository.split_once('.').is_some_and(is_tenants)
+        let is_prefix = |start: &str| start.len() == PREFIX_DIGITS && is_hex(start);
+        self.repository.split_once('.').is_some_and(|(start, _)| is_prefix(start))
             || sandboxes.any(|name| id_in_name(name).is_some())
     }
 }
@@ -54,24 +54,11 @@ pub fn snapshot_keys(image_uri: &str, digest: Option<&str>) -> Vec<String> {
     [reference.repository.to_owned(), reference.key()].into_iter().chain(pinned).collect()
 }
 
-/// Whether it is a snapshot of a sandbox that a tenant named. An earlier namespace of the same name
-/// may have left an image of that very name on a node, so it must always be pulled.
-pub fn may_be_cached_from_another(image: &str) -> bool {
-    let reference = Reference::of(image);
-    reference.digest.is_none() && reference.has_snapshot_tag() && reference.repository.contains('.')
-}
-
 pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
-    let found = pod.images().flat_map(|image| {
-        let is_stale =
-            may_be_cached_from_another(image.reference) && image.pull_policy != Some("Always");
-        let message =
-            "is a snapshot whose name may have been used before; set its pull policy to Always";
-        let stale = is_stale.then(|| violation(&image.field, message).because_of(image.reference));
-        let foreign = ownership(image.field, image.reference, case.namespace, case.context);
-        [foreign, stale]
-    });
-    found.flatten().collect()
+    let foreign = pod
+        .images()
+        .filter_map(|image| ownership(image.field, image.reference, case.namespace, case.context));
+    foreign.collect()
 }
 
 /// Another namespace's snapshot and one that does not exist get the same answer.
@@ -86,7 +73,7 @@ pub fn ownership(
     let is_known = |key: &str| namespaces(key).is_some_and(|all| !all.is_empty());
     let is_snapshot = reference.has_snapshot_tag()
         || match reference.digest {
-            Some(_) => reference.has_snapshot_repository(context) || is_known(reference.repository),
+            Some(_) => reference.has_snapshot_repository() || is_known(reference.repository),
             None => is_known(&reference.key()),
         };
     let what = match is_snapshot.then(|| namespaces(&reference.key())) {
@@ -166,7 +153,7 @@ mod tests {
             ("registry.example/custom:form", false),
             ("registry.example/custom@sha256:0b", false),
             ("registry.example/dev-main:snap-gen2", false),
-            ("registry.example/ns-b.dev-main@sha256:0a", false),
+            ("registry.example/00000000000b.dev-main@sha256:0a", false),
             ("sha256:0a", false),
             (&"0a".repeat(32), false),
         ] {
@@ -175,23 +162,5 @@ mod tests {
                 if allowed { &[] } else { &["[snapshots]"] },
             );
         }
-    }
-
-    #[test]
-    fn a_name_that_can_come_again_is_always_pulled() {
-        let image = "registry.example/ns-b.dev-main:snap-gen2";
-        let world = with_snapshot(image);
-        world.expect(create("ns-b", running(image)), &["[snapshots]"]);
-        let mut resume = by(CONTROLLER, update("ns-b", running("python"), running(image)));
-        assert_eq!(world.rehearse(&mut resume).denials, []);
-        let resumed = resume.object.unwrap();
-        assert_eq!(
-            resumed["spec"]["template"]["spec"]["containers"][0]["imagePullPolicy"],
-            "Always"
-        );
-        world.expect(create("ns-b", resumed.clone()), &[]);
-        let mut cached = resumed.clone();
-        cached["spec"]["template"]["spec"]["containers"][0]["imagePullPolicy"].take();
-        World::default().expect(update("ns-b", resumed, cached), &["[snapshots]"]);
     }
 }
