@@ -214,9 +214,11 @@ impl Gateway {
             &visit.snapshot,
         )?;
         self.require_audit(&visit)?;
-        if let (Ok(caller), Ok(seat), false) =
-            (&visit.caller, seat, public || matches!(outcome, Outcome::Answer(_)))
-        {
+        if let (Ok(caller), Ok(seat), false) = (
+            &visit.caller,
+            seat,
+            public || matches!(outcome, Outcome::Answer(_) | Outcome::SetDefault(_)),
+        ) {
             self.accept_invitation(caller, seat).await;
         }
 
@@ -245,6 +247,12 @@ impl Gateway {
                 let service = self.self_service.as_ref().ok_or(Refusal::UnknownRoute)?;
                 record.decision = Verdict::Allow;
                 Box::pin(service.serve(&target, &grant, request, record)).await
+            }
+            Outcome::SetDefault(acceptance) => {
+                let service = self.self_service.as_ref().ok_or(Refusal::UnknownRoute)?;
+                record.decision = Verdict::Allow;
+                Box::pin(service.accept(acceptance)).await?;
+                Ok(self_service::no_content())
             }
             Outcome::Answer(json) => {
                 record.decision = Verdict::Allow;
@@ -353,9 +361,10 @@ impl Gateway {
         Ok((in_flight, usage.clone()))
     }
 
+    /// If it cannot be noted the call goes on, and the next one tries again.
     async fn accept_invitation(&self, caller: &Caller, seat: &Seat) {
-        if let Some((service, membership)) = self.self_service.as_ref().zip(caller.accepts(seat)) {
-            Box::pin(service.accept(membership, &caller.identity.principal.subject)).await;
+        if let Some((service, acceptance)) = self.self_service.as_ref().zip(caller.accepts(seat)) {
+            let _ = Box::pin(service.accept(acceptance)).await;
         }
     }
 

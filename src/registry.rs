@@ -126,8 +126,14 @@ impl Registry {
     }
 
     /// Notes on a Membership that `subject` has accepted it.
-    pub async fn accept(&self, membership: &str, subject: &str) -> kube::Result<()> {
-        let annotations = json!({ acceptance_annotation(subject): Timestamp::now() });
+    pub async fn accept(
+        &self,
+        membership: &str,
+        subject: &str,
+        as_default: bool,
+    ) -> kube::Result<()> {
+        let value = if as_default { Timestamp::now().to_string() } else { String::new() };
+        let annotations = json!({ acceptance_annotation(subject): value });
         let patch = Patch::Merge(json!({ "metadata": { "annotations": annotations } }));
         self.api("Membership").patch(membership, &PatchParams::default(), &patch).await.map(drop)
     }

@@ -180,6 +180,15 @@ def test_invitation_counts_only_once_it_is_used(installed, caller, admin_of):
     request_id = member.get("/v1/sandboxes").raise_for_status().headers["X-Request-ID"]
     assert new.record(request_id=request_id)["tenant"] == "wanted"
 
+    def landing():
+        return member.get("/k8s/api/v1/namespaces/default").json()["metadata"]["name"]
+
+    member.put("/v1/default-tenant", headers={"X-Sandgate-Tenant": "early"}).raise_for_status()
+    eventually(lambda: landing() == "early", 2)
+    foreign = member.put("/v1/default-tenant", headers={"X-Sandgate-Tenant": "a"})
+    assert refusal(foreign) == (403, "FORBIDDEN")
+    assert refusal(early.put("/v1/default-tenant")) == (409, "CONFLICT")
+
 
 def test_what_an_expiring_key_makes_expires_with_it(installed, api, do, caller, admin_of):
     lasting = admin_of("brief")

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderValue};
 use jiff::Timestamp;
 use sandgate_tenancy::{
-    Seat, Tenant,
+    Precedence, Seat, Tenant,
     access::{Basis, Principal, Role},
 };
 use serde_json::{Value, json};
 
 use super::{
     authenticate::presented,
-    caller::Caller,
+    caller::{Acceptance, Caller},
     headers,
     refusal::Refusal,
     replica::KeyUse,
@@ -26,6 +26,7 @@ pub enum Outcome<'a> {
     /// The gateway serves the shared server's pools itself.
     Pools(Target<'a>, Grant),
     SelfService(Target<'a>, Grant),
+    SetDefault(Acceptance<'a>),
     Answer(Value),
 }
 
@@ -68,8 +69,8 @@ pub struct Permit<'a> {
 
 pub fn authorize<'a>(
     target: Result<Target<'a>, Refusal>,
-    caller: Result<&Caller, Refusal>,
-    seat: Result<&Seat, Refusal>,
+    caller: Result<&'a Caller, Refusal>,
+    seat: Result<&'a Seat, Refusal>,
     headers: &HeaderMap,
     snapshot: &Snapshot,
 ) -> Result<Outcome<'a>, Refusal> {
@@ -89,7 +90,13 @@ pub fn authorize<'a>(
     if target.route.class == Class::Whoami {
         return Ok(Outcome::Answer(caller.describe()));
     }
-    let grant = Grant::new(caller, seat?, target.route.role)?;
+    let seat = seat?;
+    if target.route.class == Class::DefaultTenant {
+        let is_granted = caller.seats.iter().any(|seat| seat.precedence == Precedence::Granted);
+        let acceptance = caller.as_default(seat).filter(|_| !is_granted);
+        return acceptance.map(Outcome::SetDefault).ok_or(Refusal::FixedDefault);
+    }
+    let grant = Grant::new(caller, seat, target.route.role)?;
     if target.route.class == Class::SelfService {
         return Ok(Outcome::SelfService(target, grant));
     }

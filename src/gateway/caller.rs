@@ -2,7 +2,10 @@
 
 use http::HeaderMap;
 use jiff::Timestamp;
-use sandgate_tenancy::{Directory, Precedence, Seat, access::Basis};
+use sandgate_tenancy::{
+    Directory, Precedence, Seat,
+    access::{Basis, Principal},
+};
 use serde_json::{Value, json};
 
 use super::{authenticate::Identity, refusal::Refusal};
@@ -19,6 +22,13 @@ pub struct Caller {
     pub seats: Vec<Seat>,
 }
 
+/// That a subject uses these invitations.
+pub struct Acceptance<'a> {
+    pub memberships: Vec<&'a str>,
+    pub subject: &'a str,
+    pub as_default: bool,
+}
+
 impl Caller {
     pub fn new(identity: Identity, directory: &Directory, now: Timestamp) -> Self {
         Self { seats: directory.seats(&identity.principal, now), identity }
@@ -30,12 +40,21 @@ impl Caller {
         self.choose(&HeaderMap::new(), None).ok().or_else(|| foremost(self.seats.iter()))
     }
 
-    /// The Membership that a call in `seat` accepts, if the caller has nothing but invitations so far.
-    pub fn accepts<'a>(&self, seat: &'a Seat) -> Option<&'a str> {
-        let is_first_use = self.seats.iter().all(|seat| seat.precedence == Precedence::Invited);
+    /// What a call in `seat` accepts. The first one that a caller uses becomes its default.
+    pub fn accepts<'a>(&'a self, seat: &'a Seat) -> Option<Acceptance<'a>> {
+        let as_default = || self.seats.iter().all(|seat| seat.precedence == Precedence::Invited);
+        let is_new = seat.precedence == Precedence::Invited;
+        is_new.then(|| Some(Acceptance { as_default: as_default(), ..self.as_default(seat)? }))?
+    }
+
+    /// What makes `seat` the default. `None` if there is nowhere to note that.
+    pub fn as_default<'a>(&'a self, seat: &'a Seat) -> Option<Acceptance<'a>> {
+        let Principal { subject, basis, .. } = &self.identity.principal;
         // A tenant's own issuer can make up any number of users, and they have no other tenant.
-        let is_bound = matches!(&self.identity.principal.basis, Basis::Issuer(issuer) if issuer.tenant.is_some());
-        seat.invitation.as_ref().filter(|_| is_first_use && !is_bound)?.open_membership()
+        let is_bound = matches!(basis, Basis::Issuer(issuer) if issuer.tenant.is_some());
+        let open = seat.invitations.iter().filter(|it| !is_bound && it.has_room_for(subject));
+        let memberships: Vec<_> = open.map(|invitation| invitation.membership.as_str()).collect();
+        (!memberships.is_empty()).then_some(Acceptance { memberships, subject, as_default: true })
     }
 
     pub fn has(&self, namespace: &str) -> bool {
@@ -109,7 +128,7 @@ mod tests {
 
     use sandgate_tenancy::{
         acceptance_annotation,
-        access::{Principal, Role},
+        access::Role,
         resources::{Object, Objects, resolve},
     };
     use serde::de::DeserializeOwned;
@@ -119,10 +138,11 @@ mod tests {
 
     const EARLY: &str = "2026-01-01T00:00:00Z";
 
-    /// `spec["accepted"]` says when ann accepted it.
+    /// `spec["accepted"]` is the value of ann's annotation.
     fn object<Spec: DeserializeOwned>(name: &str, spec: Value) -> Arc<Object<Spec>> {
-        let accepted = spec["accepted"].as_str().unwrap_or_default();
-        let annotations = json!({ acceptance_annotation("corp:ann"): accepted });
+        let accepted =
+            spec.get("accepted").map(|at| (acceptance_annotation("corp:ann"), at.clone()));
+        let annotations = Value::from_iter(accepted);
         let metadata = json!({ "name": name, "uid": name, "annotations": annotations });
         let object = json!({ "metadata": metadata, "spec": spec, "status": { "namespace": name } });
         Arc::new(serde_json::from_value(object).unwrap())
@@ -168,7 +188,9 @@ mod tests {
             assert_eq!(landing.tenant.namespace.as_str(), expected);
             assert_eq!(caller.default_seat().unwrap().tenant.namespace.as_str(), expected);
             assert_eq!(caller.choose(&HeaderMap::new(), Some("a")).unwrap().role, Role::Admin);
-            assert!(caller.seats.iter().all(|seat| caller.accepts(seat).is_none()));
+            assert!(
+                caller.seats.iter().flat_map(|seat| caller.accepts(seat)).all(|it| !it.as_default)
+            );
         }
         let granted_both = ann(&[json!({ "tenant": "a" }), json!({ "tenant": "z" })]);
         assert!(matches!(granted_both.choose(&HeaderMap::new(), None), Err(Refusal::Ambiguous(_))));
@@ -177,12 +199,17 @@ mod tests {
     #[test]
     fn the_first_use_chooses_among_invitations() {
         let invited = |tenant| json!({ "tenant": tenant, "invited": true });
-        let caller = ann(&[invited("a"), invited("z")]);
+        let of_group =
+            json!({ "tenant": "z", "invited": true, "user": null, "group": "corp:staff" });
+        let caller = ann(&[invited("a"), invited("z"), of_group]);
         assert!(matches!(caller.choose(&HeaderMap::new(), None), Err(Refusal::Ambiguous(_))));
         let chosen = caller.choose(&HeaderMap::new(), Some("z-web")).unwrap();
-        assert_eq!(caller.accepts(chosen), Some("m1"));
+        let Acceptance { memberships, as_default, .. } = caller.accepts(chosen).unwrap();
+        assert_eq!((memberships, as_default), (vec!["m2", "m1"], true));
 
         let accepted = |tenant, at| json!({ "tenant": tenant, "invited": true, "accepted": at });
+        let used = ann(&[invited("a"), accepted("z", "")]);
+        assert_eq!(used.default_seat().unwrap().tenant.namespace.as_str(), "z");
         let returned = ann(&[accepted("a", EARLY), accepted("z", "2026-02-01T00:00:00Z")]);
         assert_eq!(returned.default_seat().unwrap().tenant.namespace.as_str(), "z");
     }

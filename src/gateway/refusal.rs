@@ -57,6 +57,10 @@ pub enum Refusal {
     ForeignTenant,
     #[error("Choose with the header X-Sandgate-Tenant or X-Sandgate-Namespace: {0}.")]
     Ambiguous(String),
+    #[error(
+        "Your default cannot be set, as when the operator gave you a tenant. Send X-Sandgate-Tenant with each call."
+    )]
+    FixedDefault,
     #[error("The gateway has not loaded its tenants yet. Try again shortly.")]
     Loading,
     #[error("This needs the role `{0}`.")]
@@ -210,6 +214,7 @@ impl Refusal {
                 (S::FORBIDDEN, "FORBIDDEN", Some("foreign-tenant"))
             }
             Self::Ambiguous(_) => (S::BAD_REQUEST, "AMBIGUOUS_TENANT", Some("ambiguous")),
+            Self::FixedDefault => (S::CONFLICT, "CONFLICT", Some("ambiguous")),
             Self::Loading => (S::SERVICE_UNAVAILABLE, "NOT_READY", Some("not-ready")),
             Self::Role(_) => (S::FORBIDDEN, "FORBIDDEN", Some("role")),
             Self::NotServed => (S::FORBIDDEN, "FORBIDDEN", Some("kubernetes-api")),

@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use http::{Response, StatusCode};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
@@ -23,7 +24,7 @@ use serde_json::{Map, Value, json};
 use tokio::{sync::Mutex, time::timeout};
 use tracing::warn;
 
-use super::{authorize::Grant, refusal::Refusal, route::Target};
+use super::{authorize::Grant, caller::Acceptance, refusal::Refusal, route::Target};
 use crate::{
     audit::Record,
     commands::key::new_key,
@@ -172,12 +173,11 @@ impl SelfService {
         Ok(body::json(StatusCode::CREATED, &created))
     }
 
-    /// Makes an invitation the subject's default. If that fails the call goes on, and the next tries again.
-    pub async fn accept(&self, membership: &str, subject: &str) {
-        let noted = timeout(ACCEPTANCE_TIMEOUT, self.registry.accept(membership, subject)).await;
-        if !matches!(noted, Ok(Ok(()))) {
-            warn!(membership, outcome = ?noted, "cannot note that an invitation was accepted");
-        }
+    pub async fn accept(&self, acceptance: Acceptance<'_>) -> Result<(), Refusal> {
+        let Acceptance { memberships, subject, as_default } = acceptance;
+        let notes = memberships.iter().map(|name| self.registry.accept(name, subject, as_default));
+        timeout(ACCEPTANCE_TIMEOUT, try_join_all(notes)).await.map_err(failed)?.map_err(failed)?;
+        Ok(())
     }
 
     async fn create_project(
@@ -375,7 +375,7 @@ fn no_such() -> Refusal {
     refuse(StatusCode::NOT_FOUND, "The tenant has nothing of this name.")
 }
 
-fn no_content() -> Response<Body> {
+pub fn no_content() -> Response<Body> {
     let mut response = Response::new(body::whole(""));
     *response.status_mut() = StatusCode::NO_CONTENT;
     response

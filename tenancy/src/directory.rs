@@ -53,8 +53,8 @@ pub struct Seat {
     pub tenant: Arc<Tenant>,
     pub role: Role,
     pub precedence: Precedence,
-    /// Absent if the operator gave this access.
-    pub invitation: Option<Arc<Invitation>>,
+    /// Those of the Memberships behind this access that the tenant's own admin made.
+    pub invitations: Vec<Arc<Invitation>>,
     /// When the principal loses this role.
     pub expires: Option<Timestamp>,
 }
@@ -92,7 +92,7 @@ impl Directory {
                 tenant: tenant.clone(),
                 role,
                 precedence: Precedence::Granted,
-                invitation,
+                invitations: Vec::from_iter(invitation),
                 expires,
             });
         }
@@ -158,7 +158,7 @@ impl Directory {
                     tenant: it.tenant.clone(),
                     role: it.key.role,
                     precedence: Precedence::Granted,
-                    invitation: None,
+                    invitations: Vec::new(),
                     expires: it.key.expires,
                 }));
             }
@@ -171,7 +171,7 @@ impl Directory {
         }
         seats.retain(|seat| seat.expires.is_none_or(|end| now < end));
         for seat in &mut seats {
-            if let Some(invitation) = &seat.invitation {
+            if let Some(invitation) = seat.invitations.first() {
                 seat.precedence = invitation.precedence(&principal.subject);
             }
         }
@@ -193,6 +193,7 @@ impl Directory {
             let is_same = lesser.tenant.namespace == kept.tenant.namespace;
             if is_same {
                 kept.precedence = kept.precedence.min(lesser.precedence);
+                kept.invitations.append(&mut lesser.invitations);
             }
             is_same
         });

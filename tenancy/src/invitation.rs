@@ -1,12 +1,11 @@
 //! Which of a user's tenants is its default.
 //!
 //! A tenant's admin can invite anybody without asking, and whole groups. Neither the order of
-//! invitations nor their kind shows which one a user wants, so sandgate notes the one that it first uses.
+//! invitations nor their kind shows which one a user wants, so sandgate notes those that it uses.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
-use smol_str::SmolStr;
 
 use crate::KeyDigest;
 
@@ -18,22 +17,25 @@ const MAX_ACCEPTANCES: usize = 3_000;
 /// A Membership that the tenant's own admin made.
 #[derive(Debug)]
 pub struct Invitation {
-    membership: SmolStr,
-    /// By [`acceptance_annotation`].
-    accepted: BTreeMap<String, Timestamp>,
+    pub membership: String,
+    /// By [`acceptance_annotation`], with the time at which the subject made it its default, if it did.
+    accepted: BTreeMap<String, Option<Timestamp>>,
 }
 
-/// How a principal came by its access to a namespace. The least is its default.
+/// How a principal came by its access to a namespace. Among several, a call goes to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Precedence {
     /// By the operator.
     Granted,
-    /// The latest comes first: it was accepted while the others gave no access.
-    Accepted(Reverse<Timestamp>),
+    /// Invited, and made the default at this time. The latest comes first.
+    Default(Reverse<Timestamp>),
+    /// Invited, and used.
+    Accepted,
     Invited,
 }
 
-/// The name of the annotation that says when this subject accepted.
+/// The name of the annotation that says that this subject has accepted. Its value is the time at which
+/// the subject made it its default, or else empty.
 pub fn acceptance_annotation(subject: &str) -> String {
     format!("{ANNOTATION_PREFIX}{}", &KeyDigest::of(subject.as_bytes()).to_hex()[..32])
 }
@@ -43,17 +45,19 @@ impl Invitation {
         let accepted = annotations
             .iter()
             .filter(|(name, _)| name.starts_with(ANNOTATION_PREFIX))
-            .filter_map(|(name, time)| Some((name.clone(), time.parse().ok()?)));
+            .map(|(name, time)| (name.clone(), time.parse().ok()));
         Self { membership: membership.into(), accepted: accepted.collect() }
     }
 
     pub fn precedence(&self, subject: &str) -> Precedence {
-        let accepted = self.accepted.get(&acceptance_annotation(subject));
-        accepted.map_or(Precedence::Invited, |time| Precedence::Accepted(Reverse(*time)))
+        match self.accepted.get(&acceptance_annotation(subject)) {
+            Some(Some(time)) => Precedence::Default(Reverse(*time)),
+            Some(None) => Precedence::Accepted,
+            None => Precedence::Invited,
+        }
     }
 
-    /// The Membership on which to note an acceptance, unless it is full.
-    pub fn open_membership(&self) -> Option<&str> {
-        (self.accepted.len() < MAX_ACCEPTANCES).then_some(&self.membership)
+    pub fn has_room_for(&self, subject: &str) -> bool {
+        self.accepted.len() < MAX_ACCEPTANCES || self.precedence(subject) != Precedence::Invited
     }
 }

@@ -1,6 +1,6 @@
 //! Every route that the gateway lets through. Each is served with and without `/v1`.
 
-use Class::{Api, Endpoint, Login, Long, Pool, Proxy, Public, SelfService, Whoami};
+use Class::{Api, DefaultTenant, Endpoint, Login, Long, Pool, Proxy, Public, SelfService, Whoami};
 use sandgate_tenancy::access::Role::{self, Admin, Edit, View};
 
 #[derive(Debug)]
@@ -24,6 +24,8 @@ pub enum Class {
     Login,
     /// Needs no tenant, and the gateway answers.
     Whoami,
+    /// The gateway notes the caller's choice.
+    DefaultTenant,
     /// The gateway writes the tenant's own resources.
     SelfService,
     Api,
@@ -144,6 +146,7 @@ pub static ROUTES: &[Route] = &[
     route("DELETE", "/keys/{id}",     "key.delete",     Admin, SelfService),
 
     route("GET",    "/whoami",                     "whoami",         View,  Whoami),
+    route("PUT",    "/default-tenant",             "default.set",    View,  DefaultTenant),
     route("GET",    "/login",                      "login",          View,  Login),
     route("POST",   "/metrics/events",             "metrics.report", Edit,  Api).only(Mount::V1),
     route("GET",    "/health",                     "health",         View,  Public).only(Mount::Bare),

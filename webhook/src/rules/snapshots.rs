@@ -24,6 +24,9 @@ const SANDBOX_LABEL: &str = "batch-sandbox.sandbox.opensandbox.io/name";
 
 const PREFIX_DIGITS: usize = 12;
 
+/// The controller names a Job `<sandbox>-pause-unpause`, and retries for ever if that is over 63.
+const MAX_NAME_BYTES: usize = 49;
+
 /// Who may give a name. These are about the writer, and a stored object does not break them.
 pub fn check_write(case: &Case) -> Vec<Violation> {
     let name = case.object.json["metadata"]["name"].as_str().unwrap_or_default();
@@ -96,6 +99,10 @@ fn source(field: &str, sandbox: Option<&str>, case: &Case) -> Option<Violation> 
     let sandbox = sandbox.unwrap_or_default();
     let own = case.context.namespaces.and_then(|all| all.get(case.namespace)).copied().map(prefix);
     let is_own = sandbox.split_once('.').is_some_and(|(start, _)| own.as_deref() == Some(start));
+    if is_own && sandbox.len() > MAX_NAME_BYTES {
+        let message = format!("needs a sandbox whose name has at most {MAX_NAME_BYTES} characters");
+        return Some(violation(field, message));
+    }
     (!is_own && id_in_name(sandbox).is_none()).then(|| {
         let or_named = own.map(|own| format!(", or one whose name starts with \"{own}.\""));
         let message = format!(
@@ -138,6 +145,7 @@ mod tests {
         for (name, allowed) in [
             (ID, true),
             ("00000000000a.dev", true),
+            (&format!("00000000000a.{}", "x".repeat(37)), false),
             ("dev", false),
             ("ns-a.dev", false),
             ("00000000000b.dev", false),
@@ -183,7 +191,7 @@ mod tests {
         world.expect(pause, &["[snapshots] metadata.name"]);
 
         let of = |sandbox| json!({ "spec": { "sandboxName": sandbox } });
-        let retarget = of_kind("SandboxSnapshot", update("ns-a", of(ID), of("ns-a.mine")));
+        let retarget = of_kind("SandboxSnapshot", update("ns-a", of(ID), of("00000000000a.mine")));
         world.expect(retarget, &["[snapshots] spec.sandboxName: cannot change"]);
     }
 
