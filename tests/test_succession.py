@@ -110,7 +110,7 @@ def test_new_tenant_cannot_commit_under_a_name_of_the_old_one(api, do):
         return api.post(collection("heir", "SandboxSnapshot"), json=made, params={"dryRun": "All"})
 
     def offered():
-        return re.search(r'starts with "(.*?)"', denial(snapshot("dev")))[1] + "dev"
+        return re.search(r'such as "(.*?)"', denial(snapshot("dev")))[1]
 
     do("tenant create heir --delete-namespace")
     assert rules(snapshot(old := offered())) == set()

@@ -104,7 +104,7 @@ fn source(field: &str, sandbox: Option<&str>, case: &Case) -> Option<Violation> 
         return Some(violation(field, message));
     }
     (!is_own && id_in_name(sandbox).is_none()).then(|| {
-        let or_named = own.map(|own| format!(", or one whose name starts with \"{own}.\""));
+        let or_named = own.map(|own| format!(", or create one with a name such as \"{own}.dev\""));
         let message = format!(
             "would push an image named after the sandbox {}, a name that other tenants can have \
              too; use a sandbox that a server made{}",
