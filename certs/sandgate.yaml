@@ -961,6 +961,11 @@ data:
     [admin]
     listen = "[::]:9090"
 
+    [audit]
+    file = "/var/log/sandgate/audit.jsonl"
+    max_file_bytes = 10485760
+    print = true
+
     [certificates]
     names = ["sandgate.sandgate-system.svc", "sandgate.sandgate-system.svc.cluster.local"]
 
@@ -1168,7 +1173,7 @@ rules:
     verbs: [get, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, create, patch, delete]
+    verbs: [get, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -1254,7 +1259,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "b057722f333baa26"
+        sandgate.io/config: "d9c70d6a5e938088"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:
@@ -1310,6 +1315,7 @@ spec:
               memory: 512Mi
             requests:
               cpu: 100m
+              ephemeral-storage: 700Mi
               memory: 64Mi
           securityContext:
             allowPrivilegeEscalation: false
@@ -1319,7 +1325,9 @@ spec:
             - { name: config, mountPath: /etc/sandgate/config, readOnly: true }
             - { name: tenants, mountPath: /etc/sandgate/tenants, readOnly: true }
             - { name: tls, mountPath: /etc/sandgate/tls, readOnly: true }
+            - { name: sandgate-audit, mountPath: /var/log/sandgate }
       volumes:
+        - { name: sandgate-audit, emptyDir: {} }
         - name: config
           configMap:
             name: sandgate

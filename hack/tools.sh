@@ -164,7 +164,9 @@ use_release() {
   export SANDGATE_BIN=${SANDGATE_BIN:-$PWD/target/pgo/sandgate}
 }
 
+# A debug build, unless $SANDGATE_BIN names another binary.
 use_sandgate() {
+  [[ -z ${SANDGATE_BIN:-} ]] || return 0
   have cargo || die "install Rust 1.95 or later: https://rustup.rs"
   cargo build --locked --workspace
   SANDGATE_BIN=$(cargo metadata --format-version 1 --no-deps |

@@ -955,6 +955,11 @@ data:
     [admin]
     listen = "[::]:9090"
 
+    [audit]
+    file = "/var/log/sandgate/audit.jsonl"
+    max_file_bytes = 10485760
+    print = true
+
     [certificates]
     names = ["sandgate.sandgate-system.svc", "sandgate.sandgate-system.svc.cluster.local"]
 
@@ -1161,7 +1166,7 @@ rules:
     verbs: [get, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, create, patch, delete]
+    verbs: [get, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -1247,7 +1252,7 @@ spec:
       labels:
         app.kubernetes.io/name: sandgate
       annotations:
-        sandgate.io/config: "dfac6a975d7e506c"
+        sandgate.io/config: "aae4e60f4a31c9a0"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
     spec:
@@ -1303,6 +1308,7 @@ spec:
               memory: 512Mi
             requests:
               cpu: 100m
+              ephemeral-storage: 700Mi
               memory: 64Mi
           securityContext:
             allowPrivilegeEscalation: false
@@ -1311,7 +1317,9 @@ spec:
           volumeMounts:
             - { name: config, mountPath: /etc/sandgate/config, readOnly: true }
             - { name: tenants, mountPath: /etc/sandgate/tenants, readOnly: true }
+            - { name: sandgate-audit, mountPath: /var/log/sandgate }
       volumes:
+        - { name: sandgate-audit, emptyDir: {} }
         - name: config
           configMap:
             name: sandgate

@@ -41,6 +41,7 @@ use self::{
 };
 pub use self::{
     record::{Auth, Record, Source, Stamps},
+    retention::KEPT_PREFIX,
     sink::rotated_files,
 };
 use crate::{config, metrics::METRICS};

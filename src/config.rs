@@ -141,6 +141,8 @@ pub struct Webhook {
 pub struct Audit {
     /// Absent for standard output.
     pub file: Option<PathBuf>,
+    /// Whether standard output gets a copy of the file's records.
+    pub print: bool,
     pub key: Option<Key>,
     pub max_file_bytes: u64,
     pub keep_files: usize,

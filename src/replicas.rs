@@ -7,17 +7,22 @@ use std::{collections::BTreeMap, env, time::Duration};
 
 use anyhow::{Context, ensure};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams},
+    api::{ApiResource, DeleteParams, ListParams, Patch, PatchParams},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::{leader::Leader, registry::short_hash, supervisor, tenants::resources::Views};
+use crate::{
+    cluster::{Collection, Metadata},
+    registry::short_hash,
+    supervisor,
+    tenants::resources::Views,
+};
 
 const LABEL: &str = "sandgate.io/replica";
 
@@ -25,9 +30,8 @@ const RENEW: Duration = Duration::from_secs(10);
 const GATHER: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// A replica that has not reported for so long is cut off, or gone. After the second, its Lease goes.
+/// A replica that has not reported for so long is cut off, or gone.
 const SILENT: SignedDuration = SignedDuration::from_secs(30);
-const FORGOTTEN: SignedDuration = SignedDuration::from_hours(1);
 
 pub struct Report {
     leases: Api<Lease>,
@@ -36,16 +40,17 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn start(client: Client, namespace: &str, views: Views, leader: Leader) -> Self {
+    pub fn start(client: Client, namespace: &str, views: Views) -> Self {
         let host = gethostname::gethostname().display().to_string();
         // The same after a restart, so that a crash leaves no Lease behind.
         let process = format!("{host} {:?} {:?}", env::current_dir().ok(), env::args_os());
         let name = format!("sandgate-replica-{}", short_hash(&process, 12));
+        let pods = Collection::new(&client, &ApiResource::erase::<Pod>(&()), Some(namespace));
         let (leases, withdrawn) = (Api::namespaced(client, namespace), CancellationToken::new());
         let ours =
             Self { leases: leases.clone(), name: name.clone(), withdrawn: withdrawn.clone() };
         supervisor::spawn("reporting what is in force", async move {
-            let reporting = ours.keep_reporting(&host, &views, &leader);
+            let reporting = ours.keep_reporting(&host, pods, &views);
             ours.withdrawn.run_until_cancelled(reporting).await;
             std::future::pending().await
         });
@@ -57,45 +62,48 @@ impl Report {
         let _ = self.leases.delete(&self.name, &DeleteParams::default()).await;
     }
 
-    async fn keep_reporting(&self, host: &str, views: &Views, leader: &Leader) {
-        let (mut changes, mut failing, mut swept) = (views.subscribe(), false, Instant::now());
+    async fn keep_reporting(&self, host: &str, pods: Collection, views: &Views) {
+        let (mut changes, mut failing, mut owners) = (views.subscribe(), false, None);
         loop {
+            if owners.is_none() {
+                owners = own_pod(pods.clone(), host).await.ok();
+            }
             if let Some(versions) = Option::as_ref(&views.get()).map(|view| view.versions.clone()) {
                 let versions = versions.map(|(kind, version)| (annotation(kind), version));
-                let outcome = self.write(host, versions.into()).await;
+                let outcome = self.write(host, &owners, versions.into()).await;
                 if let (Err(error), false) = (&outcome, failing) {
                     warn!(%error, "cannot write this replica's Lease, so commands cannot confirm a change");
                 }
                 failing = outcome.is_err();
-            }
-            if leader.is_leader() && swept.elapsed() > RENEW * 30 {
-                swept = Instant::now();
-                let _ = self.forget_the_gone().await;
             }
             let _ = timeout(if failing { GATHER * 5 } else { RENEW }, changes.changed()).await;
             sleep(GATHER).await;
         }
     }
 
-    async fn write(&self, host: &str, versions: BTreeMap<String, String>) -> kube::Result<Lease> {
+    async fn write(
+        &self,
+        host: &str,
+        owners: &Option<Value>,
+        versions: BTreeMap<String, String>,
+    ) -> kube::Result<Lease> {
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
-            "metadata": { "name": self.name, "labels": { LABEL: "true" }, "annotations": versions },
+            "metadata": { "name": self.name, "labels": { LABEL: "true" }, "annotations": versions, "ownerReferences": owners },
             "spec": { "holderIdentity": host, "renewTime": format!("{:.6}", Timestamp::now()) },
         });
         let params = PatchParams::apply("sandgate").force();
         self.leases.patch(&self.name, &params, &Patch::Apply(lease)).await
     }
+}
 
-    async fn forget_the_gone(&self) -> kube::Result<()> {
-        for lease in self.leases.list(&ListParams::default().labels(LABEL)).await? {
-            if silence(&lease, Timestamp::now()) > FORGOTTEN {
-                self.leases.delete(&lease.name_any(), &DeleteParams::default()).await?;
-            }
-        }
-        Ok(())
-    }
+/// The Lease's `ownerReferences`. Silence does not show that a replica is gone, but the deletion of its
+/// pod does, and Kubernetes then deletes the Lease too.
+async fn own_pod(pods: Collection, host: &str) -> kube::Result<Value> {
+    let reference =
+        |pod: Metadata| json!({ "apiVersion": "v1", "kind": "Pod", "name": host, "uid": pod.uid });
+    Ok(pods.named(host).await?.into_iter().map(reference).collect())
 }
 
 /// Waits for all replicas to have `kind` up to this resource version. With none, there was nothing to

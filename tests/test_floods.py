@@ -187,7 +187,10 @@ def test_a_tenants_volume_pushes_out_no_other_tenants_denials_or_writes(
 
     kept = sorted((tmp_path / "kept-audit.jsonl").iterdir())
     assert sum(it.stat().st_size for it in kept) <= 2 * 65536 / 5
-    found = run("audit", "query", "--tenant=b", "-o", "json", *kept, *sandgate.logs()).stdout
+    (folder := tmp_path / "copy").mkdir()
+    for path in (tmp_path / "kept-audit.jsonl", *sandgate.logs()):
+        (folder / path.name).symlink_to(path)
+    found = run("audit", "query", "--tenant=b", "-o", "json", folder).stdout
     assert {json.loads(it)["request_id"] for it in found.splitlines()} == wanted
     verify = ["audit", "verify", "--kept", "--key-file", tmp_path / "audit.key", *kept]
     assert run(*verify).returncode == 0

@@ -61,7 +61,7 @@ def test_replica_that_is_cut_off_shows_it_and_catches_up(installed, do, warnings
         assert UNCONFIRMED in warnings(command)
     assert min(ages(replica)) > 10
     link.restore()
-    eventually(lambda: not works("three"), 2.5)
+    eventually(lambda: not works("three"), 2)
 
     assert replica.terminate() == 0
     do("tenant create near")

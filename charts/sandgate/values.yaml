@@ -8,7 +8,8 @@ image:
 replicas: 2
 
 resources:
-  requests: { cpu: 100m, memory: 64Mi }
+  # The storage is for the audit log.
+  requests: { cpu: 100m, memory: 64Mi, ephemeral-storage: 700Mi }
   limits: { memory: 512Mi }
 
 nodeSelector: {}

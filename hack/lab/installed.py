@@ -66,6 +66,7 @@ class Installed(ExitStack):
         config = tomllib.loads(text)
         for listener in ("gateway", "webhook", "admin"):
             del config[listener]["listen"]
+        config["audit"] |= {"file": "audit.jsonl", "print": False}
         config["tenants"]["file"] = str(self.tenants_file)
         config["upstream"]["url"] = f"http://127.0.0.1:{self.server_port}"
         config["gateway"]["pod_cidrs"] = ["127.0.0.0/8"]

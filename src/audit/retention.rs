@@ -25,6 +25,9 @@ use super::{
 };
 use crate::supervisor;
 
+/// The folder's name is this and the log's.
+pub const KEPT_PREFIX: &str = "kept-";
+
 /// The folder may take this part of what the rotated files do, in pieces of this part of that.
 const SHARE: u64 = 5;
 const PIECES: u64 = 256;
@@ -44,7 +47,7 @@ type Shelf = BTreeMap<String, BTreeMap<u64, u64>>;
 impl Retention {
     /// Works on a thread of its own, each time that the sender is used.
     pub fn start(path: &Path, max_bytes: u64, keep_files: usize) -> io::Result<mpsc::Sender<()>> {
-        let mut folder = OsString::from("kept-");
+        let mut folder = OsString::from(KEPT_PREFIX);
         folder.extend(path.file_name());
         let budget = max_bytes.saturating_mul(keep_files as u64) / SHARE;
         let ours =

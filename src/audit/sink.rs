@@ -12,7 +12,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tracing::warn;
+use tracing::{error, warn};
 
 use super::{chain::Head, read::Line, retention::Retention};
 use crate::config::{self, directory_of};
@@ -24,6 +24,8 @@ pub struct Sink {
     file: File,
     /// Absent for standard output, a pipe or a device.
     rotation: Option<Rotation>,
+    /// Standard output, if it gets a copy of what the file does.
+    copy: Option<File>,
     size: u64,
     /// Whether the file holds a whole record. One that does not start the chain must begin by
     /// saying so.
@@ -49,10 +51,13 @@ impl Sink {
     /// Also returns the end of the chain that is there already.
     pub fn open(config: &config::Audit) -> io::Result<(Self, Option<End>)> {
         let stream = |file| {
-            Ok((Self { file, rotation: None, size: 0, has_record: true, torn: false }, None))
+            Ok((
+                Self { file, rotation: None, copy: None, size: 0, has_record: true, torn: false },
+                None,
+            ))
         };
         let path = match &config.file {
-            None => return stream(io::stdout().as_fd().try_clone_to_owned()?.into()),
+            None => return stream(standard_output()?),
             Some(path) if fs::metadata(path).is_ok_and(|found| !found.is_file()) => {
                 return stream(OpenOptions::new().append(true).open(path)?);
             }
@@ -73,9 +78,17 @@ impl Sink {
             max_bytes: config.max_file_bytes,
             retention: Retention::start(path, config.max_file_bytes, config.keep_files)?,
         };
+        let copy = config.print.then(standard_output).transpose()?;
         let torn = tail.last().is_some_and(|byte| *byte != b'\n');
         Ok((
-            Self { size: file.metadata()?.len(), file, rotation: Some(rotation), has_record, torn },
+            Self {
+                size: file.metadata()?.len(),
+                file,
+                rotation: Some(rotation),
+                copy,
+                has_record,
+                torn,
+            },
             head,
         ))
     }
@@ -87,6 +100,10 @@ impl Sink {
         let written = counting.written;
         self.size += written as u64;
         self.torn = bytes[..written].last().map_or(self.torn, |byte| *byte != b'\n');
+        if let Some(Err(error)) = self.copy.as_mut().map(|copy| copy.write_all(&bytes[..written])) {
+            error!(%error, "cannot print the audit log any more; its file goes on");
+            self.copy = None;
+        }
         (written, outcome)
     }
 
@@ -143,6 +160,11 @@ impl Write for Counting<'_> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Without the standard library's buffer and lock.
+fn standard_output() -> io::Result<File> {
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
 fn open_locked(path: &Path) -> io::Result<File> {

@@ -7,11 +7,16 @@ mod query;
 mod report;
 mod verify;
 
-use std::{fs, path::PathBuf, process::ExitCode};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
+use anyhow::Context;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::audit::read::Log;
+use crate::audit::{KEPT_PREFIX, read::Log};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,22 +38,48 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
 
 #[derive(clap::Args)]
 struct Files {
-    /// Logs of any replicas, in any order, plain or gzip. `-` is standard input
+    /// Logs of any replicas, in any order, plain or gzip, or folders of them. `-` is standard input
     #[arg(value_name = "FILE", required = true)]
     paths: Vec<PathBuf>,
 }
 
 impl Files {
     /// The bar shows only if standard error is a terminal, and only for files.
-    fn open(&self) -> anyhow::Result<(Vec<Log>, ProgressBar)> {
-        let sizes = self.paths.iter().map(|path| fs::metadata(path).ok().filter(|it| it.is_file()));
+    fn open(&self, kept: Kept) -> anyhow::Result<(Vec<Log>, ProgressBar)> {
+        let mut paths = Vec::new();
+        for path in &self.paths {
+            add_files(path, kept, &mut paths).with_context(|| path.display().to_string())?;
+        }
+        let sizes = paths.iter().map(|path| fs::metadata(path).ok().filter(|it| it.is_file()));
         let total: Option<u64> = sizes.map(|file| Some(file?.len())).sum();
         let progress = total.map_or_else(ProgressBar::hidden, ProgressBar::new);
         let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}")?;
         let progress = progress.with_style(style).with_finish(ProgressFinish::AndClear);
-        let logs = self.paths.iter().map(|path| Log::open(path, &progress));
+        let logs = paths.iter().map(|path| Log::open(path, &progress));
         Ok((logs.collect::<Result<_, _>>()?, progress))
     }
+}
+
+/// What to do about a `kept-…` folder inside a folder of logs. It holds no whole chain.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kept {
+    Read,
+    Skip,
+}
+
+fn add_files(path: &Path, kept: Kept, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    if !path.is_dir() {
+        files.push(path.into());
+        return Ok(());
+    }
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        let is_kept = entry.file_name().to_string_lossy().starts_with(KEPT_PREFIX);
+        if entry.path().is_file() || (is_kept && kept == Kept::Read) {
+            add_files(&entry.path(), kept, files)?;
+        }
+    }
+    Ok(())
 }
 
 const NO_RECORDS: &str = "has no audit record; a log is JSON lines in UTF-8, plain or gzip";

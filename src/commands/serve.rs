@@ -108,9 +108,8 @@ async fn serve(
         );
     }
     let report = shared.client.clone().zip(shared.lease_namespace.clone()).zip(views.clone());
-    let report = report.map(|((client, namespace), views)| {
-        replicas::Report::start(client, &namespace, views, shared.leader.clone())
-    });
+    let report = report
+        .map(|((client, namespace), views)| replicas::Report::start(client, &namespace, views));
     let sandboxes = shared.client.as_ref().map(Sandboxes::watch);
     let snapshots = shared.client.as_ref().map(Snapshots::watch);
     let namespaces = shared.client.as_ref().map(cluster::watch_namespaces);

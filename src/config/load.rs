@@ -187,6 +187,7 @@ impl Loader<'_> {
         Ok(Audit {
             key: audit.key_file.as_ref().map(&mut key).transpose()?,
             file: audit.file.as_ref().map(|name| self.output(name)).transpose()?,
+            print: audit.print,
             max_file_bytes: audit.max_file_bytes.map_or(100 << 20, u64::from),
             keep_files: audit.keep_files.map_or(50, usize::from),
         })

@@ -52,6 +52,8 @@ pub struct Tenants {
 #[serde(deny_unknown_fields)]
 pub struct Audit {
     pub file: Option<FileName>,
+    #[serde(default)]
+    pub print: bool,
     pub key_file: Option<FileName>,
     pub max_file_bytes: Option<NonZeroU64>,
     pub keep_files: Option<NonZeroUsize>,

@@ -75,6 +75,12 @@ certificates:
 scan:
   interval_seconds: {{ int .Values.scan.intervalSeconds }}
 {{- end }}
+{{- if not (dig "audit" "file" "" .Values.config) }}
+audit:
+  file: /var/log/sandgate/audit.jsonl
+  print: true
+  max_file_bytes: 10485760
+{{- end }}
 admin:
   listen: "[::]:9090"
 shutdown:

@@ -86,7 +86,9 @@ spec:
             {{- range $name, $_ := $volumes }}
             - { name: {{ $name }}, mountPath: /etc/sandgate/{{ $name }}, readOnly: {{ not (hasKey $.Values.volumes $name) }} }
             {{- end }}
+            - { name: sandgate-audit, mountPath: /var/log/sandgate }
       volumes:
+        - { name: sandgate-audit, emptyDir: {} }
         {{- range $name, $source := $volumes }}
         - name: {{ $name }}
           {{- toYaml $source | nindent 10 }}

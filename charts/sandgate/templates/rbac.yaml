@@ -97,7 +97,7 @@ rules:
     verbs: [get, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, create, patch, delete]
+    verbs: [get, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

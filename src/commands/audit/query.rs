@@ -11,7 +11,7 @@ use std::{
 
 use indicatif::ProgressBar;
 
-use super::{Files, filter::Filter, follow::Followed, merge};
+use super::{Files, Kept, filter::Filter, follow::Followed, merge};
 use crate::{audit::read::Stored, text};
 
 #[derive(clap::Args)]
@@ -37,10 +37,12 @@ enum Format {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let streams = args.files.paths.iter().any(|path| !path.is_file() || path == Path::new("-"));
+    let has_folder = args.files.paths.iter().any(|path| path.is_dir());
+    anyhow::ensure!(!(args.follow && has_folder), "--follow takes files, not folders");
     if args.follow && !streams {
         return follow(args);
     }
-    let (logs, progress) = args.files.open()?;
+    let (logs, progress) = args.files.open(Kept::Read)?;
     let mut printer = Printer::new(args.output, progress)?;
     let mut matched = false;
     let visit = |record: &Stored| {

@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::json;
 
 use self::chains::Chains;
-use super::{Files, NO_RECORDS};
+use super::{Files, Kept, NO_RECORDS};
 use crate::{
     audit::{
         chain::{Head, Key},
@@ -94,7 +94,7 @@ struct Skipped {
 }
 
 fn check(args: &Args, chains: &mut Chains, skipped: &mut Skipped) -> anyhow::Result<()> {
-    let (logs, _progress) = args.files.open()?;
+    let (logs, _progress) = args.files.open(Kept::Skip)?;
     let mut started = Vec::new();
     for mut log in logs {
         let others = skipped.others;
