@@ -28,6 +28,7 @@ const LABEL: &str = "sandgate.io/replica";
 
 const RENEW: Duration = Duration::from_secs(10);
 const GATHER: Duration = Duration::from_millis(200);
+const LOOKUP: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A replica that has not reported for so long is cut off, or gone.
@@ -66,7 +67,8 @@ impl Report {
         let (mut changes, mut failing, mut owners) = (views.subscribe(), false, None);
         loop {
             if owners.is_none() {
-                owners = own_pod(pods.clone(), host).await.ok();
+                owners =
+                    timeout(LOOKUP, own_pod(pods.clone(), host)).await.ok().and_then(Result::ok);
             }
             if let Some(versions) = Option::as_ref(&views.get()).map(|view| view.versions.clone()) {
                 let versions = versions.map(|(kind, version)| (annotation(kind), version));

@@ -192,7 +192,7 @@ def test_a_tenants_volume_pushes_out_no_other_tenants_denials_or_writes(
         (folder / path.name).symlink_to(path)
     found = run("audit", "query", "--tenant=b", "-o", "json", folder).stdout
     assert {json.loads(it)["request_id"] for it in found.splitlines()} == wanted
-    verify = ["audit", "verify", "--kept", "--key-file", tmp_path / "audit.key", *kept]
+    verify = ["audit", "verify", "--partial", "--key-file", tmp_path / "audit.key", folder]
     assert run(*verify).returncode == 0
     [denials] = (it for it in kept if it.name.startswith("b.gateway-denials"))
     denials.write_text(denials.read_text().replace('"deny"', '"allow"'))

@@ -151,7 +151,7 @@ def test_each_rendering_has_a_configuration_that_loads_from_its_volumes(tmp_path
             capture_output=True,
         )
     text = objects["ConfigMap", "sandgate"]["data"]["sandgate.toml"]
-    config = tomllib.loads(text.replace('"/etc/', f'"{tmp_path}/etc/'))
+    config = tomllib.loads(text.replace('"/', f'"{tmp_path}/'))
     (tmp_path / "sandgate.toml").write_text(tomli_w.dumps(config))
     checked = run("check", "--config", tmp_path / "sandgate.toml")
     assert checked.stdout == "ok: 0 tenants\n", checked.stderr

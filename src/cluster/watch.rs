@@ -40,8 +40,6 @@ const RETRY_LATER: Duration = Duration::from_secs(5);
 /// An API server that has just started refuses for a while. More than this is no passing matter.
 const REFUSALS_AT_A_START: u32 = 25;
 
-/// No restore of etcd is quicker.
-const OUTAGE: Duration = Duration::from_secs(2);
 const COMPLAINTS: Duration = Duration::from_secs(30);
 
 pub trait Versioned: Clone + DeserializeOwned + Send + 'static {
@@ -82,14 +80,15 @@ impl Freshness {
 
 /// Since the last watch that lasted its time.
 struct Trouble {
-    since: Instant,
+    /// Whether the API server has been away, as opposed to one connection having closed.
+    may_be_restored: bool,
     refusals: u32,
     complained: Option<Instant>,
 }
 
 impl Trouble {
     fn new() -> Self {
-        Self { since: Instant::now(), refusals: 0, complained: None }
+        Self { may_be_restored: false, refusals: 0, complained: None }
     }
 }
 
@@ -149,14 +148,12 @@ impl Watch {
                     sleep(RETRY_LATER).await;
                 }
                 Ok(()) if lists => {
-                    trouble.iter_mut().for_each(|it| it.since = Instant::now());
+                    trouble.iter_mut().for_each(|it| it.may_be_restored = false);
                     self.note_current();
                 }
                 // The cluster may have been restored meanwhile. A watch from a version that it has
                 // yet to reach would bring nothing, and end on time.
-                Ok(()) if trouble.take().is_some_and(|it| began - it.since > OUTAGE) => {
-                    version = None
-                }
+                Ok(()) if trouble.take().is_some_and(|it| it.may_be_restored) => version = None,
                 Ok(()) => self.note_current(),
                 Err(error) => {
                     self.freshness.current.store(false, Ordering::Release);
@@ -164,7 +161,9 @@ impl Watch {
                         Some(kube::Error::Api(status)) => Some(status.code),
                         _ => None,
                     };
+                    let is_outage = trouble.is_some() || began.elapsed() > WATCH;
                     let trouble = trouble.get_or_insert_with(Trouble::new);
+                    trouble.may_be_restored |= is_outage;
                     trouble.refusals += u32::from(status.is_some());
                     // Our version is too old.
                     if status == Some(410) && version.take().is_some() && trouble.refusals == 1 {

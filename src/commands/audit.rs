@@ -45,10 +45,10 @@ struct Files {
 
 impl Files {
     /// The bar shows only if standard error is a terminal, and only for files.
-    fn open(&self, kept: Kept) -> anyhow::Result<(Vec<Log>, ProgressBar)> {
+    fn open(&self) -> anyhow::Result<(Vec<Log>, ProgressBar)> {
         let mut paths = Vec::new();
         for path in &self.paths {
-            add_files(path, kept, &mut paths).with_context(|| path.display().to_string())?;
+            add_files(path, &mut paths).with_context(|| path.display().to_string())?;
         }
         let sizes = paths.iter().map(|path| fs::metadata(path).ok().filter(|it| it.is_file()));
         let total: Option<u64> = sizes.map(|file| Some(file?.len())).sum();
@@ -60,26 +60,23 @@ impl Files {
     }
 }
 
-/// What to do about a `kept-…` folder inside a folder of logs. It holds no whole chain.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kept {
-    Read,
-    Skip,
-}
-
-fn add_files(path: &Path, kept: Kept, files: &mut Vec<PathBuf>) -> io::Result<()> {
+/// Of the folders inside a folder, only those with kept records are read.
+fn add_files(path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
     if !path.is_dir() {
         files.push(path.into());
         return Ok(());
     }
     for entry in fs::read_dir(path)? {
-        let entry = entry?;
-        let is_kept = entry.file_name().to_string_lossy().starts_with(KEPT_PREFIX);
-        if entry.path().is_file() || (is_kept && kept == Kept::Read) {
-            add_files(&entry.path(), kept, files)?;
+        let path = entry?.path();
+        if path.is_file() || is_kept_folder(&path) {
+            add_files(&path, files)?;
         }
     }
     Ok(())
+}
+
+fn is_kept_folder(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(KEPT_PREFIX))
 }
 
 const NO_RECORDS: &str = "has no audit record; a log is JSON lines in UTF-8, plain or gzip";

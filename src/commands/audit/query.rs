@@ -11,7 +11,7 @@ use std::{
 
 use indicatif::ProgressBar;
 
-use super::{Files, Kept, filter::Filter, follow::Followed, merge};
+use super::{Files, filter::Filter, follow::Followed, merge};
 use crate::{audit::read::Stored, text};
 
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.follow && !streams {
         return follow(args);
     }
-    let (logs, progress) = args.files.open(Kept::Read)?;
+    let (logs, progress) = args.files.open()?;
     let mut printer = Printer::new(args.output, progress)?;
     let mut matched = false;
     let visit = |record: &Stored| {

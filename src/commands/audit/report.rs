@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, ensure};
 
 use self::tally::Tally;
-use super::{Files, Kept, filter::Filter, merge};
+use super::{Files, filter::Filter, merge};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let is_page = |path: &PathBuf| path.extension().is_some_and(|it| it == "html" || it == "htm");
     ensure!(args.out.as_ref().is_none_or(is_page), "`--out` must name a file that ends in .html");
 
-    let (logs, progress) = args.files.open(Kept::Read)?;
+    let (logs, progress) = args.files.open()?;
     let mut tally = Tally::default();
     let broken = merge::merge(
         logs,

@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::json;
 
 use self::chains::Chains;
-use super::{Files, Kept, NO_RECORDS};
+use super::{Files, NO_RECORDS, is_kept_folder};
 use crate::{
     audit::{
         chain::{Head, Key},
@@ -36,7 +36,7 @@ pub struct Args {
     /// Accept a log whose beginning is missing, as from `kubectl logs --tail`
     #[arg(long)]
     partial: bool,
-    /// Check each record by itself, for the files of a kept-… folder, which hold no whole chain
+    /// Check each record by itself, as is done unasked for the files in a kept-… folder, which hold no whole chain
     #[arg(long, conflicts_with_all = ["head", "partial"])]
     kept: bool,
     /// The form of the report
@@ -94,7 +94,7 @@ struct Skipped {
 }
 
 fn check(args: &Args, chains: &mut Chains, skipped: &mut Skipped) -> anyhow::Result<()> {
-    let (logs, _progress) = args.files.open(Kept::Skip)?;
+    let (logs, _progress) = args.files.open()?;
     let mut started = Vec::new();
     for mut log in logs {
         let others = skipped.others;
@@ -109,8 +109,9 @@ fn check(args: &Args, chains: &mut Chains, skipped: &mut Skipped) -> anyhow::Res
     started.sort_by_key(|(seq, _)| *seq);
     for (_, mut log) in started {
         let mut broken = None;
+        let is_kept = args.kept || log.path.parent().is_some_and(is_kept_folder);
         while let Line::Record(record) = log.parse()? {
-            let checked = if args.kept { chains.check_alone(&record) } else { chains.add(&record) };
+            let checked = if is_kept { chains.check_alone(&record) } else { chains.add(&record) };
             checked.with_context(|| broken.take().unwrap_or(log.place()))?;
             broken = next_record(&mut log, skipped)?;
         }
