@@ -4,6 +4,11 @@
 cache=${SANDGATE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/sandgate}
 kubernetes_version=1.34.3
 old_servers=(0.2.3 0.1.14)
+released_commit=4ccd4dd
+
+# The target directory for builds of sandgate from other sources than the checkout. They share
+# compiled dependencies. Cargo tells their own files apart by time alone, so each must be new.
+export SANDGATE_BUILDS=$cache/builds
 
 die() {
   echo "error: $*" >&2
@@ -172,4 +177,29 @@ use_sandgate() {
   SANDGATE_BIN=$(cargo metadata --format-version 1 --no-deps |
     python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')/debug/sandgate
   export SANDGATE_BIN
+}
+
+# from_history DIR COMMIT: a debug build of that commit in DIR/bin, and its chart and manifests.
+from_history() {
+  local dir=$1 commit=$2
+  have cargo || die "install Rust 1.95 or later: https://rustup.rs"
+  mkdir -p "$dir/source"
+  git archive "$commit" | tar --extract --touch --directory "$dir/source"
+  CARGO_INCREMENTAL=0 cargo install --locked --debug --no-track --path "$dir/source" \
+    --root "$dir" --target-dir "$SANDGATE_BUILDS"
+  mv "$dir"/source/{charts,manifests} "$dir"
+  rm -r "$dir/source"
+}
+
+# The last release, for the tests of an upgrade. Without its commit, they are skipped.
+use_released() {
+  local name=released-$released_commit
+  if [[ -e $cache/$name/.complete ]] || git cat-file -e "$released_commit^{commit}" 2>/dev/null; then
+    cached "$name" from_history "$released_commit"
+    export SANDGATE_RELEASED=$cache/$name
+  else
+    unset SANDGATE_RELEASED
+    echo "WARNING: LEAVING OUT the tests of an upgrade. This checkout lacks the released commit," \
+      "$released_commit. In a shallow clone, run: git fetch --unshallow" >&2
+  fi
 }

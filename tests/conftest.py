@@ -1,17 +1,19 @@
 """Tenants a and b share a server. Tenant c has its own, of version 0.1.14. Others have policies."""
 
 import socket
+import uuid
 from contextlib import ExitStack
 
 import pytest
 
-from lab.cluster import Cluster
+from lab.cluster import USERS, Cluster
 from lab.installed import Installed
 from lab.kubelet import POD_CIDR
 from lab.oidc import Provider
 from lab.opensandbox import Server
 from lab.pki import Pki
 from lab.process import eventually, free_port
+from lab.released import last_release
 from lab.sandgate import KEY_HEADER, Sandgate, run, write_tenants
 from lab.stack import Stack
 from support import (
@@ -20,12 +22,23 @@ from support import (
     POLICIES,
     ROLES,
     FaultyServer,
+    acting_as,
     add_intruder,
     client,
+    collection,
     create,
+    merge,
     named_key,
     tenant,
 )
+
+
+@pytest.fixture(scope="session")
+def release():
+    """The last release's binary, chart and manifests."""
+    return last_release() or pytest.skip(
+        "LEFT OUT: this checkout lacks the released commit, so no upgrade from it is tested"
+    )
 
 
 @pytest.fixture(scope="session")
@@ -155,6 +168,36 @@ def direct(stack, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def annotate(stack, direct, a):
+    """Annotates a sandbox of a's as the controller, and returns the path to its execd.
+
+    It returns once `direct` and the server have seen the change. A watch keeps changes in order,
+    so it is enough that they have seen a later one: a new access token on a marker sandbox.
+    """
+
+    def execd(id):
+        return f"/v1/sandboxes/{id}/proxy/44772"
+
+    def write(id, annotations):
+        path, patch = f"{collection('ns-a')}/{id}", {"metadata": {"annotations": annotations}}
+        merge(stack.cluster, path, patch, headers=acting_as(USERS["controller"])).raise_for_status()
+
+    def annotate(id, annotations):
+        write(id, annotations)
+        old, new = {"OpenSandbox-Secure-Access": tokens[-1]}, uuid.uuid4().hex
+        tokens.append(new)
+        write(marker, {"opensandbox.io/secure-access-token": new})
+        eventually(
+            lambda: all(http.get(execd(marker), headers=old).status_code == 401 for http in callers)
+        )
+        return execd(id)
+
+    with client(direct, "a") as directly:
+        marker, tokens, callers = create(a, timeout=7200), ["none yet"], (directly, a)
+        yield annotate
+
+
+@pytest.fixture(scope="session")
 def provider(tmp_path_factory):
     with Provider(tmp_path_factory.mktemp("provider")) as provider:
         yield provider
@@ -192,6 +235,15 @@ def holding(stack, roles, cleanup):
         return http
 
     return holding
+
+
+@pytest.fixture
+def credentials_file(tmp_path, monkeypatch):
+    """Where `sandgate login` will keep its tokens."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY", "OPEN_SANDBOX_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path / "sandgate/credentials.json"
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import socket
 import threading
@@ -14,6 +15,8 @@ from websockets.sync.client import connect as websocket
 
 from lab.cluster import API, GROUP, PLURALS, USERS
 from lab.kube import IGNORE
+from lab.oidc import sign_in
+from lab.process import Process, eventually
 from lab.sandgate import KEY_HEADER
 
 LABEL = "opensandbox.io/tenant"
@@ -169,6 +172,21 @@ def merge(cluster, path, patch, **options):
     return cluster.http.patch(path, headers=headers, json=patch, **options)
 
 
+def log_in(directory, user, *options, binary=None, **env):
+    """Runs `sandgate login`, and signs in as `user` at the page that it names."""
+    command = [binary or os.environ["SANDGATE_BIN"], "login", *options]
+    with Process(command, directory / "login.log", env) as login:
+        pattern = r"(http\S+/auth\?\S+)\n|Open (\S+) and enter the code (\S+)\n"
+        page, device, code = eventually(lambda: re.search(pattern, login.log.read_text())).groups()
+        assert bool(page) == ("BROWSER" in env)
+        if page:
+            assert "code_challenge_method=S256" in page
+            callback = httpx.URL(page).params["redirect_uri"]
+            assert httpx.get(f"{callback}?code=x&state=guess", trust_env=False).status_code == 404
+        sign_in(page or device, user, code or "")
+        assert login.child.wait(30) == 0, login.log.read_text()
+
+
 def shout(sandgate, proxy, name="a", **options):
     url = f"ws{sandgate.urls['gateway'].removeprefix('http')}{proxy}/shout"
     return websocket(url, additional_headers={KEY_HEADER: KEYS[name]}, proxy=None, **options)
@@ -217,6 +235,7 @@ class FaultyServer(ThreadingHTTPServer):
         self.requests = []
         self.open_proxy = False
         self.early = b""  # Sent before the body is read.
+        self.sent_early = threading.Semaphore(0)
         self.behave = lambda request: request.answer(200)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -238,6 +257,7 @@ class FaultyHandler(BaseHTTPRequestHandler):
             return self.answer(404 if self.server.open_proxy and "/proxy/" in self.path else 401)
         self.server.requests.append((self.command, self.path, self.headers))
         self.wfile.write(self.server.early)
+        self.server.sent_early.release()
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.behave(self)
         self.served += 1

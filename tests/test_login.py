@@ -2,46 +2,21 @@
 
 import json
 import os
-import re
 import subprocess
 
-import httpx
 import pytest
 from opensandbox.sync.sandbox import SandboxSync
 
-from lab.oidc import Provider, sign_in
+from lab.oidc import Provider
 from lab.opensandbox import sdk_config
-from lab.process import Process, eventually
 from lab.sandgate import run
-
-
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY", "OPEN_SANDBOX_API_KEY"):
-        monkeypatch.delenv(name, raising=False)
-    return tmp_path / "sandgate/credentials.json"
-
-
-def log_in(directory, user, *options, **env):
-    with Process(
-        [os.environ["SANDGATE_BIN"], "login", *options], directory / "login.log", env
-    ) as login:
-        pattern = r"(http\S+/auth\?\S+)\n|Open (\S+) and enter the code (\S+)\n"
-        page, device, code = eventually(lambda: re.search(pattern, login.log.read_text())).groups()
-        assert bool(page) == ("BROWSER" in env)
-        if page:
-            assert "code_challenge_method=S256" in page
-            callback = httpx.URL(page).params["redirect_uri"]
-            assert httpx.get(f"{callback}?code=x&state=guess", trust_env=False).status_code == 404
-        sign_in(page or device, user, code or "")
-        assert login.child.wait(30) == 0, login.log.read_text()
+from support import log_in
 
 
 @pytest.mark.parametrize("env", [{"BROWSER": "true"}, {}])
-def test_login_whoami_kubectl_and_logout(stack, roles, provider, home, tmp_path, env):
+def test_login_whoami_kubectl_and_logout(stack, roles, provider, credentials_file, tmp_path, env):
     log_in(tmp_path, "only-a", "--gateway", roles.urls["gateway"], "--ca-file", stack.pki.ca, **env)
-    assert home.stat().st_mode & 0o777 == 0o600
+    assert credentials_file.stat().st_mode & 0o777 == 0o600
     me = json.loads(run("whoami", "-ojson").stdout)
     assert (me["subject"], me["groups"], me["tenants"][0]["name"]) == (
         "corp:only-a",
@@ -61,15 +36,15 @@ def test_login_whoami_kubectl_and_logout(stack, roles, provider, home, tmp_path,
         "-oname",
     ]
     assert subprocess.run(kubectl, capture_output=True, text=True).stdout == "namespace/ns-a\n"
-    assert run("kubeconfig", "--out", home).returncode == 1
+    assert run("kubeconfig", "--out", credentials_file).returncode == 1
 
     revocations = provider.log.read_text().count("/revocation")
     run("logout").check_returncode()
-    assert "token" not in home.read_text() and "not logged in" in run("whoami").stderr
+    assert "token" not in credentials_file.read_text() and "not logged in" in run("whoami").stderr
     assert provider.log.read_text().count("/revocation") == revocations + 1
 
 
-def test_token_is_refreshed_even_by_many_at_once(start, home, tmp_path, cleanup):
+def test_token_is_refreshed_even_by_many_at_once(start, credentials_file, tmp_path, cleanup):
     provider = cleanup(Provider(tmp_path, seconds=30))
     issuers = [{"name": "corp", "url": provider.url, "audience": "sandgate"}]
     sandgate = start(gateway={}, authentication={"issuers": issuers})
@@ -83,7 +58,7 @@ def test_token_is_refreshed_even_by_many_at_once(start, home, tmp_path, cleanup)
 
 
 @pytest.mark.parametrize("credential", ["key", "token"])
-def test_sdk_and_osb(stack, roles, home, tmp_path, monkeypatch, credential):
+def test_sdk_and_osb(stack, roles, credentials_file, tmp_path, monkeypatch, credential):
     url, secret = roles.urls["gateway"], "a-edit"
     if credential == "token":
         log_in(tmp_path, "only-a", "--gateway", url, "--ca-file", stack.pki.ca, BROWSER="true")

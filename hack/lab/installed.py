@@ -32,7 +32,12 @@ PUBLISHED = "/api/v1/namespaces/opensandbox-system/secrets/sandgate-server-tenan
 
 class Installed(ExitStack):
     def __init__(
-        self, directory: Path, tenants: list[dict[str, Any]], managed: bool = False, **changes: Any
+        self,
+        directory: Path,
+        tenants: list[dict[str, Any]],
+        managed: bool = False,
+        manifests: Path = MANIFESTS,
+        **changes: Any,
     ) -> None:
         """`changes` are merged into the configuration's tables."""
         super().__init__()
@@ -41,7 +46,7 @@ class Installed(ExitStack):
             Cluster(directory, Pki(directory), managed, templates=True)
         )
         cluster.add_namespaces("opensandbox-system", *(tenant["namespace"] for tenant in tenants))
-        cluster.kubectl("apply", "--kustomize", str(MANIFESTS)).check_returncode()
+        cluster.kubectl("apply", "--kustomize", str(manifests)).check_returncode()
         if managed:
             cluster.start_controller_manager()
         token = cluster.kubectl("create", "token", "sandgate", "--namespace=sandgate-system").stdout
@@ -61,12 +66,15 @@ class Installed(ExitStack):
         self.callback(setattr, self, "_running", False)
         threading.Thread(target=self._kubelet, daemon=True).start()
 
-    def add_replica(self, kubeconfig: Path | None = None, under: Sequence[str] = ()) -> Sandgate:
+    def add_replica(
+        self, kubeconfig: Path | None = None, under: Sequence[str] = (), binary: Path | None = None
+    ) -> Sandgate:
         text = self.cluster.http.get(f"{HOME}/configmaps/sandgate").json()["data"]["sandgate.toml"]
         config = tomllib.loads(text)
         for listener in ("gateway", "webhook", "admin"):
             del config[listener]["listen"]
-        config["audit"] |= {"file": "audit.jsonl", "print": False}
+        if "audit" in config:
+            config["audit"] |= {"file": "audit.jsonl", "print": False}
         config["tenants"]["file"] = str(self.tenants_file)
         config["upstream"]["url"] = f"http://127.0.0.1:{self.server_port}"
         config["gateway"]["pod_cidrs"] = ["127.0.0.0/8"]
@@ -76,7 +84,7 @@ class Installed(ExitStack):
             config[table] = config.get(table, {}) | values
         home = self.directory / f"replica-{next(self.numbers)}"
         home.mkdir()
-        replica = self.enter_context(Sandgate(home, under=under, **config))
+        replica = self.enter_context(Sandgate(home, binary, under, **config))
         self.replicas.append(replica)
         eventually(lambda: replica in self.ready)
         return replica

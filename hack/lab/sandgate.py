@@ -16,8 +16,10 @@ from .process import Process, eventually, free_port
 KEY_HEADER = "OPEN-SANDBOX-API-KEY"
 
 
-def run(*args: str | Path, stdin: str = "", **env: str) -> subprocess.CompletedProcess[str]:
-    command = [os.environ["SANDGATE_BIN"], *args]
+def run(
+    *args: str | Path, stdin: str = "", binary: Path | None = None, **env: str
+) -> subprocess.CompletedProcess[str]:
+    command = [binary or os.environ["SANDGATE_BIN"], *args]
     return subprocess.run(
         command, input=stdin, capture_output=True, text=True, timeout=60, env=os.environ | env
     )

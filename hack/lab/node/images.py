@@ -21,12 +21,15 @@ from typing import Any
 import certifi
 import yaml  # type: ignore[import-untyped]
 
+from ..released import Release
 from . import layout
 from .commands import run
 
-_CHART = yaml.safe_load((layout.CHECKOUT / "charts/sandgate/Chart.yaml").read_text())
+_CHART = yaml.safe_load((layout.CHART / "Chart.yaml").read_text())
 
 SANDGATE_REPOSITORY = "registry.example/sandgate"
+SANDGATE_TAG = _CHART["appVersion"]
+RELEASED_TAG = "released"
 PAUSE = "registry.example/pause:lab"
 BUSYBOX = "registry.example/busybox:lab"
 COREDNS = "registry.example/coredns:lab"
@@ -123,7 +126,7 @@ def image_id(name: str) -> str | None:
     return next((reference for reference in same if reference.startswith("sha256:")), None)
 
 
-def load_all() -> None:
+def load_all(release: Release | None) -> None:
     with image(PAUSE, Entrypoint=["sleep", "inf"]) as layer:
         layer.busybox()
     with image(BUSYBOX, Cmd=["sh"]) as layer:
@@ -136,16 +139,18 @@ def load_all() -> None:
         coredns = str(shutil.which("coredns"))
         layer.copy(coredns, "/coredns")
         layer.libraries(coredns)
-    _load_sandgate()
+    _load_sandgate(os.environ["SANDGATE_BIN"], SANDGATE_TAG)
+    if release:
+        _load_sandgate(release.binary, RELEASED_TAG)
     _load_server()
 
 
-def _load_sandgate() -> None:
+def _load_sandgate(binary: str | Path, tag: str) -> None:
     """Like the Dockerfile's image: the binary, glibc and CA certificates, with no shell."""
-    name, program = f"{SANDGATE_REPOSITORY}:{_CHART['appVersion']}", "/usr/local/bin/sandgate"
+    name, program = f"{SANDGATE_REPOSITORY}:{tag}", "/usr/local/bin/sandgate"
     with image(name, Entrypoint=[program], User="65532:65532") as layer:
-        layer.copy(os.environ["SANDGATE_BIN"], program)
-        layer.libraries(os.environ["SANDGATE_BIN"])
+        layer.copy(binary, program)
+        layer.libraries(binary)
         layer.copy(certifi.where(), "/etc/ssl/certs/ca-certificates.crt")
 
 

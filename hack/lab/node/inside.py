@@ -9,12 +9,15 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 from ..process import Process
+from ..released import Release, last_release
 from . import control_plane, images, isolation, layout, report, worker, workloads
 
-PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-o", "testpaths=tests/node"]
+PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
+# It needs a cluster of its own, which starts with the last release.
+UPGRADE_TEST = "tests/node/test_upgrade.py"
 
 
-def start(bare: bool) -> None:
+def start(bare: bool, release: Release | None) -> None:
     began = time.monotonic()
 
     def done(what: str) -> None:
@@ -22,7 +25,7 @@ def start(bare: bool) -> None:
 
     worker.start_containerd()
     with ThreadPoolExecutor() as pool:
-        loading = pool.submit(images.load_all)
+        loading = pool.submit(images.load_all, release)
         control_plane.start()
         workloads.define_opensandbox()
         control_plane.start_controllers()
@@ -33,7 +36,7 @@ def start(bare: bool) -> None:
     workloads.start_dns()
     done("the node is ready")
     if not bare:
-        workloads.install_sandgate()
+        workloads.install_sandgate(release)
         done("sandgate is installed")
     workloads.start_controller()
     workloads.start_server(connected=not bare)
@@ -42,19 +45,22 @@ def start(bare: bool) -> None:
 
 
 def main(arguments: list[str]) -> int:
-    bare = arguments[:1] == ["--bare"]
+    bare, release = arguments[:1] == ["--bare"], None
     match arguments[bare:]:
         case ["--shell"]:
             command, testing = ["bash", "--norc"], False
         case ["--", program, *rest]:
             command, testing = [program, *rest], False
-        case rest if not bare and not {"--", "--shell", "--bare"} & set(rest):
-            command, testing = [*PYTEST, *rest], True
+        case ["--upgrade", *rest] if not bare:
+            command, testing, release = [*PYTEST, UPGRADE_TEST, *rest], True, last_release()
+        case rest if not bare and not {"--", "--shell", "--bare", "--upgrade"} & set(rest):
+            suite = ["-o", "testpaths=tests/node", f"--ignore={UPGRADE_TEST}"]
+            command, testing = [*PYTEST, *suite, *rest], True
         case _:
             print("error: see hack/node --help for the arguments", file=sys.stderr)
             return 2
     try:
-        start(bare)
+        start(bare, release)
     except Exception:
         report.print_logs()
         traceback.print_exc()

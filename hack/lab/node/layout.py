@@ -10,6 +10,7 @@ SERVICES = "10.96.0.0/24"
 DNS = "10.96.0.10"
 
 CHECKOUT = Path(__file__).parents[3]
+CHART = CHECKOUT / "charts/sandgate"
 STATE = Path("/var/lib/lab")
 LOGS = Path("/var/log/lab")
 PKI = STATE / "pki"

@@ -13,6 +13,7 @@ import yaml  # type: ignore[import-untyped]
 from .. import crds, rights
 from ..controller import Controller
 from ..process import eventually
+from ..released import Release
 from . import images, layout
 from .commands import apply, kubectl, run
 from .control_plane import kubeconfig_for
@@ -47,12 +48,13 @@ def start_controller() -> None:
     Controller(layout.LOGS, kubeconfig_for(OPENSANDBOX, rights.CONTROLLER))
 
 
-def install_sandgate() -> None:
-    """Step 2 of docs/install.md."""
-    chart = layout.CHECKOUT / "charts/sandgate"
-    options = (f"--namespace={SANDGATE}", "--create-namespace")
-    image = f"--set=image.repository={images.SANDGATE_REPOSITORY}"
-    run("helm", "install", "sandgate", chart, *options, image)
+def install_sandgate(release: Release | None) -> None:
+    """Installs the chart of `release`, or else the checkout's, as docs/install.md says."""
+    options = [f"--namespace={SANDGATE}", "--create-namespace"]
+    options.append(f"--set=image.repository={images.SANDGATE_REPOSITORY}")
+    if release:
+        options.append(f"--set=image.tag={images.RELEASED_TAG}")
+    run("helm", "install", "sandgate", release.chart if release else layout.CHART, *options)
     wait_for(SANDGATE, "sandgate")
 
 
