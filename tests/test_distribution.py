@@ -49,20 +49,52 @@ def test_demo_exits_after_the_tour():
     assert '"decision": "deny", "rules": ["tenant-label"]' in tour.stdout
 
 
+def cargo(*arguments, cwd):
+    # In a lasting directory, so that only the first run builds the dependencies.
+    env = {"CARGO_TARGET_DIR": os.environ["SANDGATE_BUILDS"], "CARGO_INCREMENTAL": "0"}
+    subprocess.run(["cargo", *arguments], cwd=cwd, env=os.environ | env, check=True)
+
+
+def install_from_git(checkout, root):
+    cargo("install", "--locked", "--debug", "--git", checkout.as_uri(), "--root", root, cwd=root)
+    shutil.rmtree(checkout)
+
+
+def install_from_packages(checkout, root):
+    """From what `cargo publish` would upload, and nothing else of the checkout."""
+    # The install is the build that --no-verify leaves out.
+    packaged = checkout / "target"
+    cargo(
+        "package", "--workspace", "--locked", "--no-verify", "--target-dir", packaged, cwd=checkout
+    )
+    unpacked = root / "packages"
+    for archive in packaged.glob("package/*.crate"):
+        name = archive.stem.rpartition("-")[0]
+        (unpacked / name).mkdir(parents=True)
+        # With the archive's fixed dates, cargo would take an earlier run's build for current.
+        extract = ["tar", "--extract", "--touch", "--strip-components=1", "--file", archive]
+        subprocess.run(extract, cwd=unpacked / name, check=True)
+    shutil.rmtree(checkout)
+
+    # The libraries' packages stand in for their releases on crates.io.
+    main = unpacked / "sandgate"
+    with (main / "Cargo.toml").open("a") as manifest:
+        for library in unpacked.glob("sandgate-*"):
+            manifest.write(f'\n[patch.crates-io.{library.name}]\npath = "../{library.name}"\n')
+    cargo("update", "--workspace", cwd=main)
+    cargo("install", "--locked", "--debug", "--path", main, "--root", root, cwd=root)
+    shutil.rmtree(unpacked)
+
+
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("source", ["--path", "--git"])
-def test_installed_binary_serves_with_its_sources_gone(start, faulty, tmp_path, cleanup, source):
+@pytest.mark.parametrize("install", [install_from_packages, install_from_git])
+def test_installed_binary_serves_with_its_sources_gone(start, faulty, tmp_path, cleanup, install):
     checkout = tmp_path / "checkout"
     shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns("target", ".*"))
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for git in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "test"]):
         subprocess.run(["git", *git], cwd=checkout, check=True, capture_output=True)
-    where = "." if source == "--path" else checkout.as_uri()
-    # Unoptimised and in a lasting directory, so that only the first run builds the dependencies.
-    quick = ["--debug", "--target-dir", Path(os.environ["SANDGATE_BIN"]).parent.parent / "install"]
-    install = ["cargo", "install", "--locked", source, where, "--root", tmp_path, *quick]
-    subprocess.run(install, cwd=checkout, check=True)
-    shutil.rmtree(checkout)
+    install(checkout, tmp_path)
 
     sandgate = start(binary=tmp_path / "bin/sandgate", gateway={}, upstream={"url": faulty.url})
     assert cleanup(client(sandgate, "a")).get("/v1/sandboxes").status_code == 200
