@@ -11,6 +11,7 @@ spec:
     - sandgate
     kind: Tenant
     plural: tenants
+    singular: tenant
   scope: Cluster
   versions:
   - additionalPrinterColumns:
@@ -32,6 +33,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
+        description: A tenant of sandgate
         properties:
           metadata:
             properties:
@@ -41,21 +43,23 @@ spec:
             type: object
           spec:
             default: {}
+            description: A tenant, with a namespace of its own.
             properties:
               adoptNamespace:
-                description: Takes the namespace even if it exists
+                description: Takes the namespace even if it exists.
                 type: boolean
               deletionPolicy:
                 default: Retain
-                description: Of the namespace
+                description: Whether the namespace is deleted with this object.
                 enum:
                 - Retain
                 - Delete
                 type: string
               displayName:
-                description: For people
+                description: A name for people.
                 type: string
               inherit:
+                description: What is copied from the tenant's namespace into its projects'.
                 properties:
                   configMaps:
                     items:
@@ -70,46 +74,54 @@ spec:
                 type: object
               issuers:
                 items:
+                  description: An OpenID Connect provider whose tokens are believed.
                   properties:
                     audience:
-                      description: The client id
+                      description: The client id.
                       type: string
                     groups_claim:
-                      description: By default, groups
+                      description: By default, groups.
                       type: string
                     name:
-                      description: Its users are <tenant>/<name>:<user>
+                      description: >-
+                        What its users' names start with. For a tenant's own issuer, they are
+                        TENANT/NAME:USER.
                       maxLength: 512
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                       type: string
+                    scopes:
+                      description: What `sandgate login` asks for, beside `openid` and `offline_access`.
+                      items:
+                        type: string
+                      type: array
                     url:
-                      description: Exactly as in its tokens
+                      description: Exactly as in its tokens.
                       type: string
                     user_claim:
-                      description: By default, sub
+                      description: By default, sub.
                       type: string
                   required:
+                  - audience
                   - name
                   - url
-                  - audience
                   type: object
                 type: array
               keys:
                 items:
                   properties:
                     createdBy:
-                      description: Who made it
+                      description: Who made it.
                       type: string
                     expires:
                       format: date-time
                       type: string
                     name:
-                      description: What the audit log calls it
+                      description: What the audit log calls it.
                       maxLength: 512
                       pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
                     project:
-                      description: The one project that the key is for
+                      description: The one project that the key is for.
                       maxLength: 512
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                       type: string
@@ -120,45 +132,46 @@ spec:
                       - admin
                       type: string
                     sha256:
-                      description: The key's digest, from `sandgate key new`
+                      description: The key's digest, from `sandgate key new`.
                       maxLength: 512
                       pattern: ^[0-9a-f]{64}$
                       type: string
                   required:
                   - name
-                  - sha256
                   - role
+                  - sha256
                   type: object
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
               limits:
-                description: As in tenants.toml
+                description: As in tenants.toml.
                 properties:
                   burst_seconds:
-                    minimum: 0
-                    pattern: ^unlimited$
-                    x-kubernetes-int-or-string: true
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
                   max_in_flight:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
                   requests_per_second:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
                 type: object
               maxProjects:
                 default: 10
-                description: How many the tenant's admins may make
-                minimum: 0
+                description: How many projects the tenant's admins may make.
+                format: uint
+                minimum: 0.0
                 type: integer
               members:
                 items:
                   properties:
                     group:
-                      description: With its source, as in corp:staff
+                      description: With its source, as in corp:staff.
                       maxLength: 512
                       pattern: ^[^:]+:.+$
                       type: string
@@ -169,12 +182,12 @@ spec:
                       - admin
                       type: string
                     serviceAccount:
-                      description: namespace/name
+                      description: As namespace/name.
                       maxLength: 512
                       pattern: ^[^/:]+/[^/:]+$
                       type: string
                     user:
-                      description: With its source, as in corp:ann
+                      description: With its source, as in corp:ann.
                       maxLength: 512
                       pattern: ^[^:]+:.+$
                       type: string
@@ -187,7 +200,7 @@ spec:
                 maxItems: 1000
                 type: array
               namespace:
-                description: By default, the tenant's name, or <tenant>-<project>
+                description: By default, the tenant's name, or TENANT-PROJECT.
                 maxLength: 512
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
@@ -195,7 +208,7 @@ spec:
                 - message: cannot change
                   rule: self == oldSelf
               policy:
-                description: As in tenants.toml
+                description: As in tenants.toml.
                 properties:
                   allow_default_storage_class:
                     type: boolean
@@ -229,19 +242,19 @@ spec:
                       type: string
                     type: array
                   max_cpu:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$|^unlimited$
                     x-kubernetes-int-or-string: true
                   max_lifetime_seconds:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
                   max_memory:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$|^unlimited$
                     x-kubernetes-int-or-string: true
                   max_replicas:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
                   pod_annotations:
@@ -250,6 +263,7 @@ spec:
                       type: string
                     type: array
                   pod_security:
+                    description: A level of Kubernetes' Pod Security Standards.
                     enum:
                     - baseline
                     - restricted
@@ -326,10 +340,10 @@ spec:
                 type: object
               quota:
                 additionalProperties:
-                  minimum: 0
+                  minimum: 0.0
                   pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$
                   x-kubernetes-int-or-string: true
-                description: As in a ResourceQuota, and `sandboxes`
+                description: As in a ResourceQuota, and `sandboxes`.
                 maxProperties: 100
                 type: object
                 x-kubernetes-validations:
@@ -342,7 +356,7 @@ spec:
               upstream:
                 properties:
                   url:
-                    description: The tenant's own OpenSandbox server
+                    description: The tenant's own OpenSandbox server.
                     type: string
                 required:
                 - url
@@ -352,6 +366,9 @@ spec:
             - message: namespace cannot change
               rule: has(self.__namespace__) == has(oldSelf.__namespace__)
           status:
+            description: |-
+              Written by the leader. It records who holds what, so that every replica settles a conflict the
+              same way, and for the present owner.
             properties:
               conditions:
                 items:
@@ -362,6 +379,7 @@ spec:
                     message:
                       type: string
                     observedGeneration:
+                      format: int64
                       type: integer
                     reason:
                       type: string
@@ -370,29 +388,41 @@ spec:
                     type:
                       type: string
                   required:
-                  - type
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
                   - status
+                  - type
                   type: object
                 type: array
               deletionPolicy:
-                description: The one in force
+                description: "`Delete` for as long as Kubernetes may delete the namespace with this object."
+                enum:
+                - Retain
+                - Delete
                 type: string
               holds:
-                description: Its server, issuers and keys' projects
+                description: >-
+                  A tenant's server and issuers, and the project that each bound key was first
+                  found with.
                 items:
                   type: string
                 type: array
               keys:
-                description: The digests that this tenant holds
+                description: The digests of the keys that this tenant holds.
                 items:
                   type: string
                 type: array
               namespace:
-                description: Set once it is provisioned
+                description: Set once the namespace is provisioned. Until then nobody has access to it.
+                maxLength: 512
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
             type: object
         required:
         - spec
+        title: Tenant
         type: object
     served: true
     storage: true
@@ -410,6 +440,7 @@ spec:
     - sandgate
     kind: Project
     plural: projects
+    singular: project
   scope: Cluster
   versions:
   - additionalPrinterColumns:
@@ -431,22 +462,23 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
+        description: A further namespace of a tenant
         properties:
-          metadata:
-            type: object
           spec:
+            description: A further namespace of a tenant.
             properties:
               adoptNamespace:
-                description: Takes the namespace even if it exists
+                description: Takes the namespace even if it exists.
                 type: boolean
               deletionPolicy:
                 default: Retain
-                description: Of the namespace
+                description: Whether the namespace is deleted with this object.
                 enum:
                 - Retain
                 - Delete
                 type: string
               inherit:
+                description: What is copied from the tenant's namespace into its projects'.
                 properties:
                   configMaps:
                     items:
@@ -460,23 +492,23 @@ spec:
                     type: array
                 type: object
               limits:
-                description: As in tenants.toml
+                description: As in tenants.toml.
                 properties:
                   burst_seconds:
-                    minimum: 0
-                    pattern: ^unlimited$
-                    x-kubernetes-int-or-string: true
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
                   max_in_flight:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
                   requests_per_second:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
                 type: object
               name:
-                description: Within the tenant
+                description: Its name within the tenant.
                 maxLength: 512
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
@@ -484,7 +516,7 @@ spec:
                 - message: cannot change
                   rule: self == oldSelf
               namespace:
-                description: By default, the tenant's name, or <tenant>-<project>
+                description: By default, the tenant's name, or TENANT-PROJECT.
                 maxLength: 512
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
@@ -492,7 +524,7 @@ spec:
                 - message: cannot change
                   rule: self == oldSelf
               policy:
-                description: As in tenants.toml
+                description: As in tenants.toml.
                 properties:
                   allow_default_storage_class:
                     type: boolean
@@ -526,19 +558,19 @@ spec:
                       type: string
                     type: array
                   max_cpu:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$|^unlimited$
                     x-kubernetes-int-or-string: true
                   max_lifetime_seconds:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
                   max_memory:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$|^unlimited$
                     x-kubernetes-int-or-string: true
                   max_replicas:
-                    minimum: 0
+                    minimum: 0.0
                     pattern: ^unlimited$
                     x-kubernetes-int-or-string: true
                   pod_annotations:
@@ -547,6 +579,7 @@ spec:
                       type: string
                     type: array
                   pod_security:
+                    description: A level of Kubernetes' Pod Security Standards.
                     enum:
                     - baseline
                     - restricted
@@ -623,10 +656,10 @@ spec:
                 type: object
               quota:
                 additionalProperties:
-                  minimum: 0
+                  minimum: 0.0
                   pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$
                   x-kubernetes-int-or-string: true
-                description: As in a ResourceQuota, and `sandboxes`
+                description: As in a ResourceQuota, and `sandboxes`.
                 maxProperties: 100
                 type: object
                 x-kubernetes-validations:
@@ -637,10 +670,10 @@ spec:
                     self.all(name,
                     name.matches('^(sandboxes|pods|secrets|configmaps|persistentvolumeclaims|resourcequotas|replicationcontrollers|services([.](nodeports|loadbalancers))?|requests[.]storage|((requests|limits)[.])?(cpu|memory|ephemeral-storage)|(requests[.])?hugepages-.+|.+/.+)$'))
               selfService:
-                description: The tenant's admins may delete it
+                description: Whether the tenant's own admin made it, and so may delete it.
                 type: boolean
               tenant:
-                description: The Tenant's name
+                description: The Tenant's name.
                 maxLength: 512
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
@@ -648,13 +681,16 @@ spec:
                 - message: cannot change
                   rule: self == oldSelf
             required:
-            - tenant
             - name
+            - tenant
             type: object
             x-kubernetes-validations:
             - message: namespace cannot change
               rule: has(self.__namespace__) == has(oldSelf.__namespace__)
           status:
+            description: |-
+              Written by the leader. It records who holds what, so that every replica settles a conflict the
+              same way, and for the present owner.
             properties:
               conditions:
                 items:
@@ -665,6 +701,7 @@ spec:
                     message:
                       type: string
                     observedGeneration:
+                      format: int64
                       type: integer
                     reason:
                       type: string
@@ -673,29 +710,41 @@ spec:
                     type:
                       type: string
                   required:
-                  - type
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
                   - status
+                  - type
                   type: object
                 type: array
               deletionPolicy:
-                description: The one in force
+                description: "`Delete` for as long as Kubernetes may delete the namespace with this object."
+                enum:
+                - Retain
+                - Delete
                 type: string
               holds:
-                description: Its server, issuers and keys' projects
+                description: >-
+                  A tenant's server and issuers, and the project that each bound key was first
+                  found with.
                 items:
                   type: string
                 type: array
               keys:
-                description: The digests that this tenant holds
+                description: The digests of the keys that this tenant holds.
                 items:
                   type: string
                 type: array
               namespace:
-                description: Set once it is provisioned
+                description: Set once the namespace is provisioned. Until then nobody has access to it.
+                maxLength: 512
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
             type: object
         required:
         - spec
+        title: Project
         type: object
     served: true
     storage: true
@@ -713,6 +762,7 @@ spec:
     - sandgate
     kind: Membership
     plural: memberships
+    singular: membership
   scope: Cluster
   versions:
   - additionalPrinterColumns:
@@ -746,24 +796,24 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
+        description: A role in a tenant or project
         properties:
-          metadata:
-            type: object
           spec:
+            description: A role in a tenant or project, for one user, group or service account.
             properties:
               expires:
                 format: date-time
                 type: string
               group:
-                description: With its source, as in corp:staff
+                description: With its source, as in corp:staff.
                 maxLength: 512
                 pattern: ^[^:]+:.+$
                 type: string
               invited:
-                description: Made by the tenant's own admin
+                description: Whether the tenant's own admin made it.
                 type: boolean
               project:
-                description: The one project that it is for
+                description: The one project that it is for.
                 maxLength: 512
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
@@ -777,12 +827,12 @@ spec:
                 - admin
                 type: string
               serviceAccount:
-                description: namespace/name
+                description: As namespace/name.
                 maxLength: 512
                 pattern: ^[^/:]+/[^/:]+$
                 type: string
               tenant:
-                description: The Tenant's name
+                description: The Tenant's name.
                 maxLength: 512
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
@@ -790,18 +840,21 @@ spec:
                 - message: cannot change
                   rule: self == oldSelf
               user:
-                description: With its source, as in corp:ann
+                description: With its source, as in corp:ann.
                 maxLength: 512
                 pattern: ^[^:]+:.+$
                 type: string
             required:
-            - tenant
             - role
+            - tenant
             type: object
             x-kubernetes-validations:
             - message: name one user, group or serviceAccount
               rule: "(has(self.user) ? 1 : 0) + (has(self.group) ? 1 : 0) + (has(self.serviceAccount) ? 1 : 0) == 1"
           status:
+            description: |-
+              Written by the leader. It records who holds what, so that every replica settles a conflict the
+              same way, and for the present owner.
             properties:
               conditions:
                 items:
@@ -812,6 +865,7 @@ spec:
                     message:
                       type: string
                     observedGeneration:
+                      format: int64
                       type: integer
                     reason:
                       type: string
@@ -820,29 +874,41 @@ spec:
                     type:
                       type: string
                   required:
-                  - type
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
                   - status
+                  - type
                   type: object
                 type: array
               deletionPolicy:
-                description: The one in force
+                description: "`Delete` for as long as Kubernetes may delete the namespace with this object."
+                enum:
+                - Retain
+                - Delete
                 type: string
               holds:
-                description: Its server, issuers and keys' projects
+                description: >-
+                  A tenant's server and issuers, and the project that each bound key was first
+                  found with.
                 items:
                   type: string
                 type: array
               keys:
-                description: The digests that this tenant holds
+                description: The digests of the keys that this tenant holds.
                 items:
                   type: string
                 type: array
               namespace:
-                description: Set once it is provisioned
+                description: Set once the namespace is provisioned. Until then nobody has access to it.
+                maxLength: 512
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
             type: object
         required:
         - spec
+        title: Membership
         type: object
     served: true
     storage: true
@@ -1062,6 +1128,9 @@ rules:
   - apiGroups: [sandgate.io]
     resources: [tenants/status, projects/status, memberships/status]
     verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [create, patch]

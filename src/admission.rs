@@ -1,4 +1,4 @@
-//! The webhook's HTTP edge: read a review, decide, record, answer.
+//! The webhook's HTTP edge: read a review, decide, record, respond.
 
 mod callers;
 
@@ -14,47 +14,51 @@ use http::{
 };
 use percent_encoding::percent_decode_str;
 use sandgate_webhook::{
-    Answer, Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Operation, Request as Review,
-    Rule, SUBJECT_EXTRA, Stage, Verdict, decide,
+    Decision, GATEWAY_USER, MAX_REVIEW_BYTES, Malformed, Operation, Request as Review,
+    ReviewResponse, Rule, SUBJECT_EXTRA, Stage, Verdict, decide,
 };
 use serde_json::json;
 use tokio::{sync::Semaphore, task::block_in_place};
+use tracing::{Instrument, Span, field::Empty, info_span};
 
 use self::callers::Caller;
-pub use self::callers::{Callers, next_token};
+pub use self::callers::Callers;
 use crate::{
     audit::{Audit, Auth, Record, Source, Stamps},
-    controller::Demand,
+    config::Timeouts,
+    controller::tenants::Demand,
+    directory::admission_state::AdmissionState,
+    metrics::METRICS,
     net::{
-        Asked, Capacity, Handler, InUse, Patience, Peer, Seat,
+        Budget, Handler, InUse, IncomingRequest, Peer,
         body::{self, Body, BodyError},
     },
-    rulebook::Rulebook,
+    util::counter::Permit,
 };
 
 /// Ordinary reviews are a few kilobytes. Larger ones than this, and those with shard patches, take
 /// turns and leave the runtime's threads free. That bounds the memory and delay that they can cause.
 const LARGE_REVIEW_BYTES: usize = 256 << 10;
 
-const SEAT_BYTES: usize = 32 << 10;
-const SEATS: u32 = ((128 << 20) / SEAT_BYTES) as u32;
-const LANES: usize = 64;
+const PERMIT_BYTES: usize = 32 << 10;
+const PERMITS: u32 = ((128 << 20) / PERMIT_BYTES) as u32;
+const QUEUES: usize = 64;
 
 pub struct Admission {
-    rulebook: Rulebook,
+    admission: AdmissionState,
     audit: Audit,
     callers: Callers,
     demand: Option<Demand>,
     large_reviews: Semaphore,
-    /// A seat for each [`SEAT_BYTES`] of a body, beyond its first.
-    memory: Arc<Capacity>,
-    /// A namespace queues in its own lane first, so that its backlog delays others by one review.
-    lanes: (RandomState, [Semaphore; LANES]),
+    /// A permit for each [`PERMIT_BYTES`] of a body, beyond its first.
+    memory: Budget,
+    /// A namespace queues in its own queue first, so that its backlog delays others by one review.
+    queues: (RandomState, [Semaphore; QUEUES]),
 }
 
 /// An HTTP error is a failed call to the API server, which then refuses the write.
 #[derive(Debug, thiserror::Error)]
-enum Unanswerable {
+enum ReviewError {
     #[error(
         "this port serves POST /mutate and POST /validate, over HTTP/1.1; in an install, the leader \
          may have yet to register its path"
@@ -74,7 +78,7 @@ enum Unanswerable {
     Malformed(#[from] Malformed),
 }
 
-impl Unanswerable {
+impl ReviewError {
     fn status(&self) -> StatusCode {
         match self {
             Self::Route => StatusCode::NOT_FOUND,
@@ -108,27 +112,32 @@ impl Unanswerable {
 }
 
 impl Handler for Admission {
-    async fn handle(self: &Arc<Self>, request: Asked, peer: Arc<Peer>) -> Response<Body> {
+    async fn handle(self: &Arc<Self>, request: IncomingRequest, peer: Arc<Peer>) -> Response<Body> {
         let mut entry = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip()));
         let mut in_use = None;
-        let judged = match self.review(request, &peer, &mut entry, &mut in_use).await {
-            Ok(judged) => judged,
-            Err(error) => {
-                note_unanswered(&mut entry, error.status());
-                return error.response();
-            }
-        };
+        let span = info_span!("review", uid = Empty);
+        let judged =
+            match self.review(request, &peer, &mut entry, &mut in_use).instrument(span).await {
+                Ok(judged) => judged,
+                Err(error) => {
+                    note_rejected(&mut entry, error.status());
+                    return error.response();
+                }
+            };
         if entry.commit().await.is_err() && judged.needs_record {
             entry.decision = Verdict::Deny;
             entry.rules.push("audit");
-            return body::json(StatusCode::OK, &Answer::unavailable(&judged.uid, UNRECORDED));
+            return body::json(
+                StatusCode::OK,
+                &ReviewResponse::unavailable(&judged.uid, UNRECORDED),
+            );
         }
         judged.response
     }
 
     fn turned_away(&self, status: StatusCode, peer: &Peer) {
         let mut entry = self.audit.begin(Record::new(Source::Webhook, peer.remote.ip()));
-        note_unanswered(&mut entry, status);
+        note_rejected(&mut entry, status);
     }
 }
 
@@ -143,58 +152,72 @@ struct Judged {
 }
 
 impl Admission {
-    pub fn new(rulebook: Rulebook, audit: Audit, callers: Callers, demand: Option<Demand>) -> Self {
-        let lanes = (RandomState::new(), std::array::from_fn(|_| Semaphore::new(1)));
+    pub fn new(
+        admission: AdmissionState,
+        audit: Audit,
+        callers: Callers,
+        demand: Option<Demand>,
+    ) -> Self {
+        let queues = (RandomState::new(), std::array::from_fn(|_| Semaphore::new(1)));
         Self {
-            rulebook,
+            admission,
             audit,
             callers,
             demand,
             large_reviews: Semaphore::new(1),
-            memory: Arc::new(Capacity::of("bodies", SEATS, SEATS / 4 * 3)),
-            lanes,
+            memory: Budget::new(PERMITS, PERMITS / 4 * 3),
+            queues,
         }
     }
 
     /// Bytes count as they arrive, and no body waits for room. Otherwise a promised length could
     /// keep others out.
-    async fn read(&self, request: Asked, peer: &Peer) -> Result<(Bytes, Vec<Seat>), Unanswerable> {
-        let (mut seats, mut fits) = (Vec::new(), true);
+    async fn read(
+        &self,
+        request: IncomingRequest,
+        peer: &Peer,
+    ) -> Result<(Bytes, Vec<[Permit; 2]>), ReviewError> {
+        let (mut permits, mut fits) = (Vec::new(), true);
         let room = |arrived: usize| {
-            let needed = arrived.saturating_sub(1) / SEAT_BYTES;
-            seats.extend((seats.len()..needed).map_while(|_| self.memory.seat(peer.remote.ip())));
-            fits = seats.len() == needed;
+            let needed = arrived.saturating_sub(1) / PERMIT_BYTES;
+            permits.extend(
+                (permits.len()..needed).map_while(|_| self.memory.acquire(peer.remote.ip())),
+            );
+            fits = permits.len() == needed;
             fits
         };
-        let time = Patience::default().stall;
+        let time = Timeouts::default().stall;
         match body::read_while(request.into_body(), MAX_REVIEW_BYTES, time, room).await {
-            Ok(bytes) => Ok((bytes, seats)),
-            Err(_) if !fits => Err(Unanswerable::Crowded),
-            Err(BodyError::TooLarge) => Err(Unanswerable::TooLarge),
-            Err(other) => Err(Unanswerable::Body(other)),
+            Ok(bytes) => Ok((bytes, permits)),
+            Err(_) if !fits => {
+                METRICS.limit_hit("bodies");
+                Err(ReviewError::Crowded)
+            }
+            Err(BodyError::TooLarge) => Err(ReviewError::TooLarge),
+            Err(other) => Err(ReviewError::Body(other)),
         }
     }
 
     async fn review(
         &self,
-        request: Asked,
+        request: IncomingRequest,
         peer: &Peer,
         record: &mut Record,
         in_use: &mut Option<InUse>,
-    ) -> Result<Judged, Unanswerable> {
+    ) -> Result<Judged, ReviewError> {
         let path = request.uri().path().trim_start_matches('/');
         let (stage, token) = path.split_once('/').unwrap_or((path, ""));
         let stage = match (request.method(), stage) {
             // The cap on connections bounds the bodies only while each carries one.
-            _ if request.version() >= Version::HTTP_2 => return Err(Unanswerable::Route),
+            _ if request.version() >= Version::HTTP_2 => return Err(ReviewError::Route),
             (&Method::POST, "mutate") => Stage::Mutate,
             (&Method::POST, "validate") => Stage::Validate,
-            _ => return Err(Unanswerable::Route),
+            _ => return Err(ReviewError::Route),
         };
         let caller = peer.address.to_str().unwrap_or_default();
         let hold = || peer.connection.used_by(caller);
         *in_use = match self.callers.identify(peer, stage, token) {
-            Caller::Stranger => return Err(Unanswerable::Client),
+            Caller::Unauthenticated => return Err(ReviewError::Client),
             Caller::Anybody => None,
             Caller::ApiServer => {
                 peer.connection.vouch_for_address(caller);
@@ -202,10 +225,11 @@ impl Admission {
             }
         };
         record.stage = Some(stage);
-        let (bytes, _seats) = self.read(request, peer).await?;
+        let (bytes, _permits) = self.read(request, peer).await?;
         in_use.get_or_insert_with(hold);
         let mut judge = |review: Review| {
-            let (decision, partial) = self.rulebook.now(|context| {
+            Span::current().record("uid", &review.uid);
+            let (decision, partial) = self.admission.now(|context| {
                 record.policy = Some(context.directory.digest);
                 (decide(stage, &review, context), context.directory.partial)
             });
@@ -214,7 +238,7 @@ impl Admission {
                 note_decision(record, &review, &Decision::default());
                 (record.decision, record.rules) = (Verdict::Deny, vec!["not-ready"]);
                 let response =
-                    body::json(StatusCode::OK, &Answer::unavailable(&review.uid, message));
+                    body::json(StatusCode::OK, &ReviewResponse::unavailable(&review.uid, message));
                 return Judged { uid: review.uid, response, needs_record: false };
             }
             note_decision(record, &review, &decision);
@@ -227,7 +251,7 @@ impl Admission {
                 demand.note(&tenant.namespace);
             }
             Judged {
-                response: body::json(StatusCode::OK, &review.answer(&decision)),
+                response: body::json(StatusCode::OK, &review.response(&decision)),
                 needs_record: decision.denials.is_empty() && !review.is_clean_up(),
                 uid: review.uid,
             }
@@ -238,8 +262,8 @@ impl Admission {
             if !review.has_shards_to_judge() {
                 return Ok(judge(review));
             }
-            let lane = self.lanes.0.hash_one(&review.namespace) as usize % LANES;
-            _own_turn = Some(self.lanes.1[lane].acquire().await);
+            let queue = self.queues.0.hash_one(&review.namespace) as usize % QUEUES;
+            _own_turn = Some(self.queues.1[queue].acquire().await);
         }
         let _turn = self.large_reviews.acquire().await;
         Ok(block_in_place(|| Review::parse(&bytes).map(judge))?)
@@ -266,7 +290,7 @@ fn note_decision(record: &mut Record, review: &Review, decision: &Decision) {
     record.dry_run = review.dry_run == Some(true);
 }
 
-fn note_unanswered(record: &mut Record, status: StatusCode) {
+fn note_rejected(record: &mut Record, status: StatusCode) {
     record.rules = vec![Rule::NotUnderstood.id()];
     record.status = Some(status.as_u16());
 }

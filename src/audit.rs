@@ -28,6 +28,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
+use sandgate_webhook::Verdict;
 use tokio::{
     sync::oneshot::{self, error::TryRecvError},
     task::yield_now,
@@ -44,13 +45,16 @@ pub use self::{
     retention::KEPT_PREFIX,
     sink::rotated_files,
 };
-use crate::{config, metrics::METRICS};
+use crate::{
+    config,
+    metrics::{Call, METRICS},
+};
 
 /// Records that may wait for a blocked log. Further ones are lost, and counted.
 const CAPACITY: usize = 1 << 16;
 
 /// A log that takes longer than this counts as unwritable. The API server waits 10 s for a webhook.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Audit(Arc<Handle>);
@@ -82,7 +86,7 @@ impl Audit {
         let state = Arc::new(State::default());
         let writer = Writer::open(config, state.clone())?;
         let (queue, messages) = mpsc::channel();
-        let thread = crate::supervisor::spawn_thread("audit", move || writer.run(&messages))?;
+        let thread = crate::util::supervisor::spawn_thread("audit", move || writer.run(&messages))?;
         Ok(Self(Arc::new(Handle { queue, writer: thread.thread().clone(), state })))
     }
 
@@ -112,7 +116,7 @@ impl Audit {
         let (done, closed) = mpsc::channel();
         let _ = self.0.queue.send(Message::Close(done));
         self.hurry();
-        if closed.recv_timeout(PATIENCE).is_err() {
+        if closed.recv_timeout(TIMEOUT).is_err() {
             error!("the audit log is blocked; its last records are lost");
         }
     }
@@ -150,6 +154,13 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
+    /// Writes a copy now, as an allowed `operation`, and leaves the entry open.
+    pub async fn announce(&self, operation: &'static str) -> Result<(), Unrecorded> {
+        let copy =
+            Record { operation: Some(operation), decision: Verdict::Allow, ..self.record.clone() };
+        self.audit.begin(copy).commit().await
+    }
+
     /// Returns once the operating system has the record. If it fails, the entry is still open, for
     /// the caller to record its refusal: the first record may yet reach a log that was only slow.
     pub async fn commit(&mut self) -> Result<(), Unrecorded> {
@@ -167,7 +178,7 @@ impl Entry<'_> {
             Err(TryRecvError::Empty) => self.audit.hurry(),
             settled => return settled.map_err(|_| Unrecorded),
         }
-        let outcome = timeout(PATIENCE, receipt).await;
+        let outcome = timeout(TIMEOUT, receipt).await;
         if outcome.is_err() {
             self.audit.0.state.failing.store(true, Relaxed);
             self.written = false;
@@ -192,7 +203,10 @@ impl DerefMut for Entry<'_> {
 
 impl Drop for Entry<'_> {
     fn drop(&mut self) {
-        METRICS.observe(&self.record, self.began.elapsed());
+        let Record { source, operation, decision, status, rules, .. } = &self.record;
+        let source = if *source == Source::Gateway { "gateway" } else { "webhook" };
+        let call = Call { source, operation: operation.unwrap_or("none") };
+        METRICS.observe(call, decision.as_str(), *status, rules, self.began.elapsed());
         if self.yielding {
             self.audit.hurry();
         }

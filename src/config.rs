@@ -1,33 +1,18 @@
-//! The configuration, validated, with its paths resolved and its small files read.
+//! The configuration as plain data: validated, with its paths resolved and its small files read.
+//!
+//! `app::config_file` makes it from `sandgate.toml`.
 
-mod load;
-mod schema;
+mod provisioning;
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use kube::config::Kubeconfig;
 use rustls::ClientConfig;
 use sandgate_tenancy::{Namespace, Origin, access::Issuer};
 use sandgate_webhook::Settings;
+use secrecy::SecretString;
 
-pub use self::load::{load, load_cluster, load_rules};
-use crate::{
-    audit::chain::Key,
-    certs::authority::Plan,
-    controller::Provisioning,
-    gateway::{PerLane, UpstreamSecret},
-    net::Patience,
-};
-
-/// Room for about 100,000 tenants.
-const MAX_FILE_BYTES: u64 = 16 << 20;
+pub use self::provisioning::Provisioning;
 
 pub struct Config {
     pub rules: Rules,
@@ -68,7 +53,7 @@ pub struct Gateway {
     pub max_connections_per_address: Option<u32>,
     pub behind_tls_proxy: bool,
     pub max_body_bytes: usize,
-    pub patience: Patience,
+    pub timeouts: Timeouts,
     pub upstream: Upstream,
     pub authentication: Authentication,
     /// Whether it serves `/k8s`, and `/pools` for the shared server.
@@ -93,7 +78,7 @@ pub struct Upstream {
     /// Absent when callers' own keys go to the shared server.
     pub publish: Option<Publish>,
     pub tls: ClientConfig,
-    pub capacity: PerLane<u32>,
+    pub capacity: ServerCapacity,
     pub request_timeout: Duration,
     pub long_timeout: Duration,
     pub check_interval: Duration,
@@ -102,7 +87,7 @@ pub struct Upstream {
 #[derive(Clone)]
 pub struct Publish {
     /// Absent when it is in the state Secret.
-    pub secret: Option<UpstreamSecret>,
+    pub secret: Option<SecretString>,
     pub place: PublishPlace,
 }
 
@@ -128,7 +113,7 @@ pub struct Sharing {
     pub state_secret: Option<String>,
     pub lease: Option<String>,
     /// Present if a listener uses the managed certificate.
-    pub certificates: Option<Plan>,
+    pub certificates: Option<CertificatePlan>,
 }
 
 pub struct Webhook {
@@ -143,7 +128,7 @@ pub struct Audit {
     pub file: Option<PathBuf>,
     /// Whether standard output gets a copy of the file's records.
     pub print: bool,
-    pub key: Option<Key>,
+    pub key: Option<SecretString>,
     pub max_file_bytes: u64,
     pub keep_files: usize,
 }
@@ -153,20 +138,35 @@ pub enum Cluster {
     Kubeconfig(Box<Kubeconfig>),
 }
 
-/// Reads a text file that an operator wrote.
-pub fn read_text(path: &Path) -> io::Result<String> {
-    read_limited(File::open(path)?)
+/// How long a listener waits for its clients.
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    /// For the TLS handshake, and for a request's line and headers.
+    pub head: Duration,
+    /// For a client that has stopped sending a body or reading a response.
+    pub stall: Duration,
 }
 
-pub fn read_limited(file: impl Read) -> io::Result<String> {
-    let mut file = file.take(MAX_FILE_BYTES + 1);
-    let text = io::read_to_string(&mut file)?;
-    if file.limit() == 0 {
-        return Err(io::Error::other("the file is larger than the limit of 16 MiB"));
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { head: Duration::from_secs(10), stall: Duration::from_secs(30) }
     }
-    Ok(text)
 }
 
-pub fn directory_of(file: &Path) -> &Path {
-    file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+/// How many requests of each class this gateway may have at one replica of a server.
+#[derive(Clone, Copy)]
+pub struct ServerCapacity {
+    pub api: u32,
+    pub proxy: u32,
+    pub websocket: u32,
+}
+
+/// What sandgate's own certificates are to be like.
+#[derive(Clone)]
+pub struct CertificatePlan {
+    pub names: Vec<String>,
+    pub lifetime: Duration,
+    pub authority_lifetime: Duration,
+    /// How long every API server may take to see a new bundle.
+    pub settle: Duration,
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use http::{Method, Uri};
 use jiff::Timestamp;
 use sandgate_tenancy::{Directory, Source, TENANT_LABEL, file};
-use sandgate_webhook::{Context, Operation, Request, Settings, Stage, decide, rehearse};
+use sandgate_webhook::{Context, Operation, Request, Settings, Stage, decide, dry_run};
 use serde_json::{Value, json};
 
 use crate::{
@@ -21,13 +21,8 @@ use crate::{
 
 type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 5] = [
-    ("routes", routes),
-    ("answers", gateway::fuzz::answer),
-    ("reviews", reviews),
-    ("shards", shards),
-    ("audit", audit_records),
-];
+pub const TARGETS: [(&str, Target); 4] =
+    [("routes", routes), ("reviews", reviews), ("shards", shards), ("audit", audit_records)];
 
 const TENANTS: &str = "tenants = [{ name = 'a', namespace = 'ns-a', api_keys = ['a'] }]";
 
@@ -66,7 +61,7 @@ fn reviews(data: &[u8]) {
     }
     assert!(decide(Stage::Mutate, &request, context()).patch.is_empty());
     let decision = decide(Stage::Validate, &request, context());
-    assert_eq!(json!(request.answer(&decision))["response"]["uid"], request.uid);
+    assert_eq!(json!(request.response(&decision))["response"]["uid"], request.uid);
     let _ = (request.is_clean_up(), request.has_shards_to_judge());
     let is_new = request.operation == Operation::Create && request.kind.kind == "BatchSandbox";
     if let Some(object) = request.object.filter(|_| is_new && decision.denials.is_empty()) {
@@ -86,7 +81,7 @@ fn shards(data: &[u8]) {
         "kind": "BatchSandbox",
         "spec": { "template": { "spec": pod }, "shardPatches": [patch] },
     });
-    if rehearse(&mut Request::create(sandbox, "ns-a", "someone"), context()).denials.is_empty() {
+    if dry_run(&mut Request::create(sandbox, "ns-a", "someone"), context()).denials.is_empty() {
         assert!(!reaches_host(&patch, |name, wanted| name.to_lowercase() == wanted.to_lowercase()));
         let label = patch["metadata"]["labels"].get(TENANT_LABEL);
         assert!(label.is_none_or(|label| label == "a"));

@@ -15,5 +15,5 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 static ALLOCATOR_SETTINGS: &[u8; 30] = b"narenas:1,dirty_decay_ms:1000\0";
 
 fn main() -> std::process::ExitCode {
-    sandgate::main()
+    sandgate::cli::main()
 }

@@ -3,7 +3,6 @@
 //! Every label value is a constant of this program or an HTTP status, so no caller can add a series.
 
 use std::{
-    hash::{Hash, Hasher},
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -20,40 +19,20 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use sandgate_webhook::Rule;
-
-use crate::{
-    audit::{Record, Source},
-    gateway,
-};
-
 type One = [(&'static str, &'static str); 1];
 
-#[derive(Clone, Debug, PartialEq, Eq, EncodeLabelSet)]
-struct Call {
-    source: &'static str,
-    operation: &'static str,
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+pub struct Call {
+    pub source: &'static str,
+    pub operation: &'static str,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, EncodeLabelSet)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct Request {
     source: &'static str,
     operation: &'static str,
     decision: &'static str,
     status: u16,
-}
-
-// Every request looks these up. The labels are a few constants, so their lengths spread them enough.
-impl Hash for Call {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.operation.len().hash(state);
-    }
-}
-
-impl Hash for Request {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.operation.len() << 16 | usize::from(self.status)).hash(state);
-    }
 }
 
 pub struct Metrics {
@@ -123,30 +102,44 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     ] {
         let _ = metrics.limits_hit.get_or_create(&[("limit", limit)]);
     }
-    for reason in gateway::LOOKUP_REASONS {
-        let _ = metrics.sandbox_lookups.get_or_create(&[("reason", reason)]);
-    }
     for result in ["ok", "error"] {
         let _ = metrics.reloads.get_or_create(&[("result", result)]);
-    }
-    for rule in Rule::ALL.map(Rule::id).into_iter().chain(gateway::RULES) {
-        let _ = metrics.verdicts.get_or_create(&[("rule", rule), ("decision", "deny")]);
     }
     metrics
 });
 
 impl Metrics {
-    pub fn observe(&self, record: &Record, took: Duration) {
-        let source = if record.source == Source::Gateway { "gateway" } else { "webhook" };
-        let (operation, decision) = (record.operation.unwrap_or("none"), record.decision.as_str());
-        // A sandbox can answer with any number.
-        let status = record.status.map_or(0, |status| match http::StatusCode::from_u16(status) {
+    /// Starts these series at zero. An alert on an increase would miss their first event.
+    pub fn declare(
+        &self,
+        rules: impl Iterator<Item = &'static str>,
+        lookup_reasons: &[&'static str],
+    ) {
+        for rule in rules {
+            let _ = self.verdicts.get_or_create(&[("rule", rule), ("decision", "deny")]);
+        }
+        for reason in lookup_reasons {
+            let _ = self.sandbox_lookups.get_or_create(&[("reason", reason)]);
+        }
+    }
+
+    pub fn observe(
+        &self,
+        call: Call,
+        decision: &'static str,
+        status: Option<u16>,
+        rules: &[&'static str],
+        took: Duration,
+    ) {
+        let Call { source, operation } = call;
+        // A sandbox can respond with any number.
+        let status = status.map_or(0, |status| match http::StatusCode::from_u16(status) {
             Ok(known) if known.canonical_reason().is_some() => status,
             _ => status / 100 * 100,
         });
         self.requests.get_or_create(&Request { source, operation, decision, status }).inc();
-        self.durations.get_or_create(&Call { source, operation }).observe(took.as_secs_f64());
-        for rule in &record.rules {
+        self.durations.get_or_create(&call).observe(took.as_secs_f64());
+        for rule in rules {
             self.verdicts.get_or_create(&[("rule", rule), ("decision", decision)]).inc();
         }
     }

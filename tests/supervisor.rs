@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 #[expect(dead_code, reason = "threads have the same guard")]
-#[path = "../src/supervisor.rs"]
+#[path = "../src/util/supervisor.rs"]
 mod supervisor;
 
 #[tokio::test(start_paused = true)]

@@ -8,8 +8,8 @@ use std::{fmt, io::Write, str::FromStr};
 use aws_lc_rs::{digest, hmac};
 use serde::Serialize;
 
-use super::{Record, record::field};
-use crate::text::ascii_json;
+use super::Record;
+use crate::util::text::ascii_json;
 
 /// Raised when a reader of older records would misread a new one.
 pub const FORMAT_VERSION: u32 = 1;
@@ -28,7 +28,7 @@ impl FromStr for Key {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = crate::text::secret(text);
+        let text = crate::util::text::secret(text);
         if text.len() < MIN_KEY_LEN {
             return Err(
                 "the key has fewer than 32 characters; make one with `openssl rand -hex 32`",
@@ -69,24 +69,40 @@ impl FromStr for Head {
     }
 }
 
+/// All of a line that its hash covers.
+#[derive(Serialize)]
+struct Line<'a> {
+    version: u32,
+    replica: &'a str,
+    seq: u64,
+    #[serde(flatten)]
+    record: &'a Record,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key_id: Option<&'a str>,
+    prev: &'a str,
+}
+
 impl Head {
     /// Appends `record` to `out` as the next of this chain, with no newline.
     pub fn seal(&mut self, record: &Record, key: Option<&Key>, out: &mut Vec<u8>) {
         let start = out.len();
         self.seq += 1;
-        let Self { replica, seq, hash: prev } = &*self;
-        let _ = write!(out, r#"{{"version":{FORMAT_VERSION}"#);
-        field!(out, replica as str);
-        field!(out, seq);
-        record.write_fields(out);
-        if let Some(Key { id: key_id, .. }) = key {
-            field!(out, key_id as str);
-        }
-        field!(out, prev as str);
+        let (replica, key_id) = (&self.replica, key.map(|key| key.id.as_str()));
+        let line = Line {
+            version: FORMAT_VERSION,
+            replica,
+            seq: self.seq,
+            record,
+            key_id,
+            prev: &self.hash,
+        };
+        // Cannot fail: every key is a string, and the writer is memory.
+        let _ = serde_json::to_writer(&mut *out, &line);
+        // The closing brace follows the hash.
+        out.pop();
         ascii_json(out, start);
-        self.hash.clear();
-        self.hash.push_str(hash(&out[start..], key).as_str());
-        [HASH_FIELD, &self.hash, "\"}"].iter().for_each(|it| out.extend_from_slice(it.as_bytes()));
+        self.hash = hash(&out[start..], key);
+        let _ = write!(out, "{HASH_FIELD}{}\"}}", self.hash);
     }
 }
 
@@ -94,7 +110,7 @@ impl Head {
 pub fn is_sealed(line: &str, claimed: &str, key: Option<&Key>) -> bool {
     let body = line.strip_suffix("\"}").and_then(|rest| rest.strip_suffix(claimed));
     let body = body.and_then(|rest| rest.strip_suffix(HASH_FIELD));
-    body.is_some_and(|body| hash(body.as_bytes(), key).as_str() == claimed)
+    body.is_some_and(|body| hash(body.as_bytes(), key) == claimed)
 }
 
 /// The hash at the end of a line that was just sealed.
@@ -102,11 +118,9 @@ pub fn hash_of(line: &[u8]) -> String {
     String::from_utf8_lossy(&line[line.len() - 66..line.len() - 2]).into()
 }
 
-fn hash(bytes: &[u8], key: Option<&Key>) -> const_hex::Buffer<32> {
-    let mut hash = const_hex::Buffer::new();
+fn hash(bytes: &[u8], key: Option<&Key>) -> String {
     match key {
-        Some(Key { key, .. }) => hash.format_slice(hmac::sign(key, bytes)),
-        None => hash.format_slice(digest::digest(&digest::SHA256, bytes)),
-    };
-    hash
+        Some(Key { key, .. }) => const_hex::encode(hmac::sign(key, bytes)),
+        None => const_hex::encode(digest::digest(&digest::SHA256, bytes)),
+    }
 }

@@ -1,4 +1,4 @@
-//! Summarises requests from strangers and those over a limit, so that a flood cannot fill the disk.
+//! Summarises requests from unauthenticated clients and those over a limit, so that a flood cannot fill the disk.
 
 use std::{collections::HashMap, net::IpAddr};
 
@@ -45,15 +45,16 @@ impl Flood {
         if self.groups.len() >= GROUPS && !self.groups.contains_key(&group) {
             group.1 = None;
         }
-        let summary = self.groups.entry(group).or_insert_with_key(|(_, who, _, rules)| Record {
-            source,
-            decision,
-            peer: who.as_ref().and_then(|(peer, _)| *peer),
-            tenant: who.as_ref().and_then(|(_, tenant)| tenant.clone()),
-            rules: rules.clone(),
-            since: Some(time),
-            ..Record::system("summary")
-        });
+        let summary =
+            self.groups.entry(group).or_insert_with_key(|(_, subject, _, rules)| Record {
+                source,
+                decision,
+                peer: subject.as_ref().and_then(|(peer, _)| *peer),
+                tenant: subject.as_ref().and_then(|(_, tenant)| tenant.clone()),
+                rules: rules.clone(),
+                since: Some(time),
+                ..Record::system("summary")
+            });
         *summary.count.get_or_insert(0) += 1;
         true
     }

@@ -1,6 +1,9 @@
 //! What one line of the audit log says. docs/audit.md describes each field.
 
-use std::{net::IpAddr, ops::Deref};
+use std::{
+    net::IpAddr,
+    ops::{Deref, Not},
+};
 
 use jiff::Timestamp;
 use json_patch::Patch;
@@ -8,20 +11,7 @@ use sandgate_tenancy::{PolicyDigest, TenantName};
 use sandgate_webhook::{Stage, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use smol_str::SmolStr;
-
-/// Appends `,"name":value` for a variable. It cannot fail: every key is a string, and the writer is memory.
-macro_rules! field {
-    ($out:expr, $name:ident as str) => {
-        $out.extend_from_slice(concat!(",\"", stringify!($name), "\":").as_bytes());
-        $crate::text::push_json($out, $name);
-    };
-    ($out:expr, $name:ident) => {
-        $out.extend_from_slice(concat!(",\"", stringify!($name), "\":").as_bytes());
-        let _ = serde_json::to_writer(&mut *$out, $name);
-    };
-}
-pub(super) use field;
+use serde_with::skip_serializing_none;
 
 /// Callers choose some of the text, and must not be able to choose the size of a line. These count
 /// bytes as they are written, and keep a line within 4 KiB.
@@ -56,7 +46,8 @@ pub enum Auth {
 }
 
 /// Has no field for a path, a query, a header or a body, so none can reach the log.
-#[derive(Clone, Default)]
+#[skip_serializing_none]
+#[derive(Clone, Default, Serialize)]
 pub struct Record {
     pub(super) time: Timestamp,
     pub source: Source,
@@ -77,9 +68,12 @@ pub struct Record {
     pub code: Option<&'static str>,
     pub stage: Option<Stage>,
     pub patch: Option<Stamps>,
+    #[serde(skip_serializing_if = "Not::not")]
     pub dry_run: bool,
+    #[serde(skip_serializing_if = "Not::not")]
     pub direct: bool,
     /// Of the gateway's requests, those that are no reads.
+    #[serde(skip_serializing_if = "Not::not")]
     pub write: bool,
     pub policy: Option<PolicyDigest>,
     pub tenants: Option<usize>,
@@ -96,32 +90,11 @@ impl Record {
         let time = Timestamp::now();
         Self { time, decision: Verdict::Allow, operation: Some(operation), ..Self::default() }
     }
-
-    /// Appends each field that is known, after a comma. A derived serialiser would escape the names
-    /// anew for every record.
-    pub(super) fn write_fields(&self, out: &mut Vec<u8>) {
-        macro_rules! fields {
-            ($($always:ident)*; $($known:ident $(as $text:ident)?),*; $($flag:ident)*; $($last:ident)*) => {
-                let Self { $($always,)* $($known,)* $($flag,)* $($last,)* } = self;
-                $(field!(out, $always);)*
-                $(if let Some($known) = $known { field!(out, $known $(as $text)?); })*
-                $(if *$flag { field!(out, $flag); })*
-                $(if let Some($last) = $last { field!(out, $last); })*
-            };
-        }
-        fields! {
-            time source decision rules;
-            tenant, subject as str, auth, peer, operation as str, kind as str, namespace as str,
-            name as str, target_namespace as str, request_id as str, status, code, stage, patch;
-            dry_run direct write;
-            policy tenants count since
-        }
-    }
 }
 
 /// Text of bounded length.
-#[derive(Clone)]
-pub struct Text(SmolStr);
+#[derive(Clone, Serialize)]
+pub struct Text(String);
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
@@ -131,9 +104,6 @@ impl From<&str> for Text {
 
 /// As much of the text as takes at most `bytes` when it is escaped as ASCII.
 fn within(text: &str, bytes: usize) -> &str {
-    if text.len() * r"\u0000".len() <= bytes {
-        return text;
-    }
     let mut written = 0;
     let is_over = |c: char| {
         written += match c {

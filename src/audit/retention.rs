@@ -23,7 +23,7 @@ use super::{
     read::{Line, Log, Stored},
     rotated_files,
 };
-use crate::supervisor;
+use crate::util::supervisor;
 
 /// The folder's name is this and the log's.
 pub const KEPT_PREFIX: &str = "kept-";

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use tracing::{error, warn};
 
 use super::{chain::Head, read::Line, retention::Retention};
-use crate::config::{self, directory_of};
+use crate::{config, util::files::directory_of};
 
 /// Far more than a record and a torn line after it.
 const TAIL_BYTES: u64 = 1 << 20;

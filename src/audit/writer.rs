@@ -13,6 +13,7 @@ use std::{
 
 use jiff::Timestamp;
 use sandgate_webhook::Verdict;
+use secrecy::ExposeSecret;
 use tokio::sync::oneshot;
 use tracing::{error, info};
 use uuid::Uuid;
@@ -58,6 +59,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn open(config: &config::Audit, state: Arc<State>) -> io::Result<Self> {
+        let key = config.key.as_ref().map(|key| key.expose_secret().parse::<Key>());
         let (sink, end) = Sink::open(config)?;
         let cut_short = end.as_ref().filter(|end| !end.stopped).map(|end| end.time);
         let new = || Head { replica: new_replica(), ..Head::default() };
@@ -66,7 +68,7 @@ impl Writer {
         Ok(Self {
             sink,
             head,
-            key: config.key.clone(),
+            key: key.transpose().map_err(io::Error::other)?,
             flood: Flood::default(),
             state,
             reported: 0,

@@ -4,15 +4,14 @@ use http::{Method, Uri};
 use percent_encoding::percent_decode_str;
 use sandgate_tenancy::{
     Directory, KeyDigest,
-    access::{Basis, Principal},
+    access::{CredentialSource, Principal},
 };
 
-pub use super::client::fuzz::answer;
 use super::{
-    authenticate::Identity,
-    caller::Caller,
-    kubernetes::path::{self, What},
-    route::{self, Class},
+    api::kubernetes::path::{self, Endpoint},
+    authn::Identity,
+    authz::caller::Caller,
+    route::{self, Operation},
 };
 use crate::audit::Auth;
 
@@ -36,12 +35,12 @@ fn has_dots(path: &str) -> bool {
 
 /// A server that decodes the path first finds the same route, and a pod gets a path and no host.
 fn lifecycle(method: &Method, uri: &Uri) {
-    let Ok(target) = route::resolve(method, uri.path()) else { return };
+    let Ok(target) = route::path::resolve(method, uri.path()) else { return };
     assert_eq!([target.version, target.selector, target.tail].concat(), uri.path());
     let (wanted, found) = (segments(target.route.pattern), segments(target.selector));
     assert_eq!(wanted.len(), found.len());
     assert!(wanted.iter().zip(&found).all(|(part, it)| part == it || part.starts_with(b"{")));
-    assert!(target.route.class == Class::Proxy || target.tail.is_empty());
+    assert!(target.route.operation == Operation::Proxy || target.tail.is_empty());
     for sent in [target.uri_at_server(uri), target.uri_at_pod(uri)].into_iter().flatten() {
         assert!(sent.authority().is_none() && !sent.path().starts_with("//"));
         assert!(!has_dots(sent.path()));
@@ -51,11 +50,11 @@ fn lifecycle(method: &Method, uri: &Uri) {
 /// Whatever the path says, objects are asked for in the caller's namespace.
 fn kubernetes(method: &Method, uri: &Uri, directory: &Directory) {
     let Ok(target) = path::resolve(method, uri.path()) else { return };
-    let basis = Basis::Key(KeyDigest::of(b"a"));
-    let principal = Principal { subject: "a".into(), groups: Vec::new(), basis };
+    let source = CredentialSource::Key(KeyDigest::of(b"a"));
+    let principal = Principal { subject: "a".into(), groups: Vec::new(), source };
     let caller =
         Caller::new(Identity { principal, auth: Auth::ApiKey }, directory, Default::default());
-    let sent = target.at_api_server(uri.query(), &caller, &caller.seats[0].tenant);
+    let sent = target.at_api_server(uri.query(), &caller, &caller.accesses[0].tenant);
     let (path, query) = sent.split_once('?').unwrap_or((&sent, ""));
     assert!(!has_dots(path) && !path.contains('%'));
     let parts: Vec<_> = path.trim_end_matches('/').split('/').skip(1).collect();
@@ -69,7 +68,7 @@ fn kubernetes(method: &Method, uri: &Uri, directory: &Directory) {
         }
         ["api", _, "namespaces", "ns-a", ..] | ["apis", _, _, "namespaces", "ns-a", _, ..] => {}
         _ => {
-            assert!(matches!(target.what, What::Discovery(_)) && method == Method::GET);
+            assert!(matches!(target.endpoint, Endpoint::Discovery(_)) && method == Method::GET);
             assert!(parts.len() <= 2 + usize::from(parts[0] == "apis") || parts[0] == "openapi");
         }
     }

@@ -1,17 +1,16 @@
 //! Which headers cross the gateway. Strip first and add last, so that nothing a caller sends can
 //! remove or shadow what the gateway adds.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, net::SocketAddr, sync::Arc};
 
-use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Version,
     header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE},
 };
 use sandgate_tenancy::is_token;
-use uuid::{Uuid, fmt::Simple};
+use uuid::Uuid;
 
-use super::{client::Head, refusal::Refusal};
+use super::error::ApiError;
 use crate::net::{MAX_HEAD_BYTES, Peer};
 
 pub const API_KEY: HeaderName = HeaderName::from_static("open-sandbox-api-key");
@@ -22,38 +21,36 @@ const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto")
 
 /// What the gateway itself knows about a request.
 #[derive(Clone)]
-pub struct Envelope {
+pub struct RequestMeta {
     pub peer: Arc<Peer>,
     pub secure: bool,
     pub request_id: HeaderValue,
 }
 
 /// Refuses a head that is too large or ambiguous, and returns the host that the caller dialled.
-pub fn check<B>(request: &Request<B>, peer: &Peer) -> Result<HeaderValue, Refusal> {
+pub fn check<B>(request: &Request<B>, local: SocketAddr) -> Result<HeaderValue, ApiError> {
     let (uri, headers) = (request.uri(), request.headers());
     let line = uri.path_and_query().map_or(0, |target| target.as_str().len());
     let fields = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
     if line + fields.sum::<usize>() > MAX_HEAD_BYTES {
-        return Err(Refusal::HeadTooLarge);
+        return Err(ApiError::HeadTooLarge);
     }
     if is_coded(headers) {
-        return Err(Refusal::Malformed("The only transfer coding supported is chunked."));
+        return Err(ApiError::Malformed("The only transfer coding supported is chunked."));
     }
     let mut hosts = headers.get_all(HOST).iter();
     let host = match (uri.authority(), hosts.next(), hosts.next()) {
         (Some(authority), _, None) => authority.as_str().parse().ok(),
         (None, Some(host), None) => Some(host.clone()),
-        (None, None, _) if request.version() == Version::HTTP_10 => {
-            peer.local.to_string().parse().ok()
-        }
+        (None, None, _) if request.version() == Version::HTTP_10 => local.to_string().parse().ok(),
         _ => None,
     };
     host.filter(|host: &HeaderValue| is_token(host.as_bytes(), b"-_.:[]"))
-        .ok_or(Refusal::Malformed("The request needs one Host header, with a host and port."))
+        .ok_or(ApiError::Malformed("The request needs one Host header, with a host and port."))
 }
 
 /// Whether the body has a transfer coding that hyper does not undo, and the next hop would not hear of.
-fn is_coded(headers: &HeaderMap) -> bool {
+pub fn is_coded(headers: &HeaderMap) -> bool {
     let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
     codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
 }
@@ -64,10 +61,9 @@ pub fn request_id(headers: &HeaderMap) -> Option<HeaderValue> {
     (id.len() <= 128 && is_token(id.as_bytes(), b"-_.:")).then(|| id.clone())
 }
 
-pub fn uuid(id: Uuid) -> HeaderValue {
-    let mut text = [0; Simple::LENGTH];
-    id.simple().encode_lower(&mut text);
-    HeaderValue::from_maybe_shared(Bytes::from_owner(text)).unwrap_or(HeaderValue::from(0))
+pub fn random_id() -> HeaderValue {
+    // Cannot fail: it is hexadecimal.
+    Uuid::new_v4().simple().to_string().try_into().unwrap_or(HeaderValue::from(0))
 }
 
 /// A header value that debug output leaves out.
@@ -87,28 +83,23 @@ pub const WEBSOCKET: [(HeaderName, HeaderValue); 2] = [
     (UPGRADE, HeaderValue::from_static("websocket")),
 ];
 
-/// Adds the caller's headers as a server or a sandbox gets them, less those that are `withheld` from
-/// it. `dialled` is the gateway's host.
-pub fn onward(
-    head: &mut Head,
-    callers: &HeaderMap,
-    withheld: &[&str],
-    envelope: &Envelope,
-    dialled: &HeaderValue,
-) {
+/// Copies the caller's headers that a server or a sandbox may get, less those that are `withheld`.
+pub fn copy_onward(callers: &HeaderMap, onward: &mut HeaderMap, withheld: &[&str]) {
     let named: HashSet<_> = named_by_connection(callers).collect();
     let is_dropped =
         |name: &str| is_hop_by_hop(name) || is_ours_to_set(name) || withheld.contains(&name);
     for (name, value) in callers {
         if !is_among(name, is_dropped) && !named.contains(name) {
-            head.add(name, value);
+            onward.append(name, value.clone());
         }
     }
-    let scheme = if envelope.secure { "https" } else { "http" };
-    head.add(&FORWARDED_FOR, &envelope.peer.address);
-    head.add(&FORWARDED_HOST, dialled);
-    head.add(&FORWARDED_PROTO, &HeaderValue::from_static(scheme));
-    head.add(&REQUEST_ID, &envelope.request_id);
+}
+
+/// Says where the request came from, and which host and scheme the caller dialled.
+pub fn add_forwarded(onward: &mut HeaderMap, client: HeaderValue, host: HeaderValue, secure: bool) {
+    onward.insert(FORWARDED_FOR, client);
+    onward.insert(FORWARDED_HOST, host);
+    onward.insert(FORWARDED_PROTO, HeaderValue::from_static(if secure { "https" } else { "http" }));
 }
 
 /// The server's headers as the caller gets them. A sandbox shares the gateway's origin, so it must
@@ -149,12 +140,95 @@ fn is_among(name: &HeaderName, these: impl Fn(&str) -> bool) -> bool {
 }
 
 fn named_by_connection(headers: &HeaderMap) -> impl Iterator<Item = HeaderName> {
-    // The usual one, which goes in any case.
-    let others = tokens(headers, CONNECTION).filter(|name| *name != b"keep-alive");
-    others.filter_map(|name| HeaderName::from_bytes(name).ok())
+    tokens(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok())
 }
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let values = headers.get_all(name).into_iter();
     values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gateway::testing::headers;
+
+    #[test]
+    fn no_credential_or_claim_of_the_callers_goes_onward() {
+        let kept = [("accept", "a"), ("accept", "b"), ("x-execd-access-token", "t")];
+        for name in [
+            "authorization",
+            "cookie",
+            "open-sandbox-api-key",
+            "open_sandbox_api_key",
+            "host",
+            "content-length",
+            "transfer-encoding",
+            "proxy-authorization",
+            "forwarded",
+            "x-forwarded-for",
+            "x_forwarded_prefix",
+            "x-remote-user",
+            "x-sandgate-tenant",
+            "impersonate-user",
+            "opensandbox-ingress-to",
+            "x-named",
+            "x_withheld",
+        ] {
+            let sent = [&kept[..], &[("connection", "close, X-Named"), (name, "1")]].concat();
+            let mut onward = HeaderMap::new();
+            copy_onward(&headers(&sent), &mut onward, &["x-withheld"]);
+            assert_eq!(onward, headers(&kept), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_response_loses_what_is_about_the_hop_or_the_origin() {
+        let kept = [("content-type", "text/plain"), ("set-cookie", "a=1")];
+        let dropped =
+            [("connection", "x-named"), ("x-named", "1"), ("keep-alive", "1"), ("alt-svc", "h3")];
+        let mut response = headers(&[&kept[..], &dropped].concat());
+        for_caller(&mut response);
+        assert_eq!(response, headers(&kept));
+    }
+
+    #[test]
+    fn a_head_needs_one_plain_host_and_a_known_coding() {
+        let host = |version, uri: &str, fields: &[(&str, &str)]| {
+            let mut request = Request::builder().version(version).uri(uri).body(()).unwrap();
+            *request.headers_mut() = headers(fields);
+            check(&request, ([127, 0, 0, 1], 80).into())
+        };
+        assert_eq!(host(Version::HTTP_11, "/", &[("host", "[::1]:8")]).unwrap(), "[::1]:8");
+        assert_eq!(host(Version::HTTP_2, "https://a/", &[("host", "b")]).unwrap(), "a");
+        assert_eq!(host(Version::HTTP_10, "/", &[]).unwrap(), "127.0.0.1:80");
+        for fields in [
+            &[][..],
+            &[("host", "a"), ("host", "b")],
+            &[("host", "a/health?")],
+            &[("host", "user@a")],
+            &[("host", "a"), ("transfer-encoding", "gzip, chunked")],
+        ] {
+            let found = host(Version::HTTP_11, "/", fields);
+            assert!(matches!(found, Err(ApiError::Malformed(_))), "{fields:?}");
+        }
+        let large = [("host", "a"), ("x", &"x".repeat(MAX_HEAD_BYTES))];
+        assert_eq!(host(Version::HTTP_11, "/", &large), Err(ApiError::HeadTooLarge));
+    }
+
+    #[test]
+    fn only_a_short_plain_request_id_is_taken() {
+        let is_taken = |id: &str| request_id(&headers(&[("x-request-id", id)])).is_some();
+        assert!(is_taken("a-1_b.c:d") && is_taken(&"x".repeat(128)));
+        assert!(!is_taken("a b") && !is_taken("a\"") && !is_taken(&"x".repeat(129)));
+    }
+
+    #[test]
+    fn a_websocket_takes_both_headers() {
+        let asks = |connection, upgrade| {
+            asks_for_websocket(&headers(&[("connection", connection), ("upgrade", upgrade)]))
+        };
+        assert!(asks("keep-alive, Upgrade", "WebSocket"));
+        assert!(!asks("keep-alive", "websocket") && !asks("upgrade", "h2c"));
+    }
 }

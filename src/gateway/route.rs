@@ -1,43 +1,48 @@
-//! Matches a request to one row of the route table, or refuses it.
-//!
-//! The server percent-decodes a path before it routes. The gateway and the server agree on the
-//! route because the segments that select it admit no escape that could change their number.
+//! Routing: which operation a request asks for.
 
+mod operation;
+pub mod path;
 mod table;
+
+use http::{HeaderMap, Method};
+use sandgate_tenancy::access::Role;
+
 #[cfg(test)]
-mod tests;
+pub use self::table::ROUTES;
+pub use self::{
+    operation::{
+        IdentityOperation, LifecycleOperation, ManagementOperation, Operation, PoolOperation,
+    },
+    path::RouteMatch,
+    table::Route,
+};
+use super::{
+    api::kubernetes::path::{self as kubernetes_path, Endpoint, KubernetesTarget},
+    authz::caller::Caller,
+    error::ApiError,
+    headers::asks_for_websocket,
+};
 
-use std::{borrow::Cow, sync::LazyLock};
+/// The two families of paths. Each has its own shape of error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// The server's routes, and the gateway's own in the same style.
+    OpenSandbox,
+    /// Everything under `/k8s`.
+    Kubernetes,
+}
 
-use http::{HeaderMap, Method, Uri};
-use percent_encoding::percent_decode_str;
-use sandgate_tenancy::is_token;
+impl Api {
+    pub fn of(path: &str) -> Self {
+        if kubernetes_path::is_ours(path) { Self::Kubernetes } else { Self::OpenSandbox }
+    }
+}
 
-pub use self::table::{Class, Route};
-use self::table::{Mount, ROUTES};
-use super::{headers::asks_for_websocket, refusal::Refusal};
-
-/// Above any Kubernetes name or JWKS key id.
-const MAX_SEGMENT_BYTES: usize = 320;
-
-/// One more than the longest pattern has, so that a longer path fits none.
-const MAX_SEGMENTS: usize = 6;
-
-static PATTERNS: LazyLock<Vec<(&Route, Vec<&str>)>> = LazyLock::new(|| {
-    ROUTES.iter().map(|it| (it, it.pattern.split('/').skip(1).collect())).collect()
-});
-
-#[derive(Clone, Copy, Debug)]
-pub struct Target<'a> {
-    pub route: &'static Route,
-    /// `/v1` or nothing, as the caller wrote it.
-    pub version: &'a str,
-    /// The segments that selected the route.
-    pub selector: &'a str,
-    /// The sandbox's own path, on a proxy route.
-    pub tail: &'a str,
-    /// The id of the sandbox, snapshot, template, pool or key.
-    pub name: Option<&'a str>,
+/// What a request asks for.
+#[derive(Debug)]
+pub enum Target<'a> {
+    OpenSandbox(RouteMatch<'a>),
+    Kubernetes(KubernetesTarget<'a>),
 }
 
 /// What the audit log must do for a request.
@@ -45,108 +50,93 @@ pub struct Target<'a> {
 pub enum Effect {
     /// Is recorded in passing.
     Read,
-    /// Is answered once it is recorded, and goes on if it cannot be.
+    /// Gets its response once it is recorded, and goes on if it cannot be.
     CleanUp,
-    /// Is answered once it is recorded, and refused if it cannot be.
+    /// Gets its response once it is recorded, and is refused if it cannot be.
     Write,
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    pub fn resolve(method: &Method, path: &'a str) -> Result<Self, ApiError> {
+        match Api::of(path) {
+            Api::OpenSandbox => path::resolve(method, path).map(Self::OpenSandbox),
+            Api::Kubernetes => kubernetes_path::resolve(method, path).map(Self::Kubernetes),
+        }
+    }
+
+    pub fn operation(&self) -> Operation {
+        match self {
+            Self::OpenSandbox(matched) => matched.route.operation,
+            Self::Kubernetes(_) => Operation::Kubernetes,
+        }
+    }
+
+    /// The least role that may use it.
+    pub fn role(&self) -> Role {
+        match self {
+            Self::OpenSandbox(matched) => matched.route.role,
+            Self::Kubernetes(target) => target.role,
+        }
+    }
+
+    /// The operation's name in the audit log and the metrics. Nothing is decided by it.
+    pub fn audit_name(&self) -> &'static str {
+        match self {
+            Self::OpenSandbox(matched) => matched.route.audit_name,
+            Self::Kubernetes(target) => target.audit_name,
+        }
+    }
+
+    /// The id or name of the one object that it is about.
+    pub fn name(&self) -> Option<&'a str> {
+        match self {
+            Self::OpenSandbox(matched) => matched.name,
+            Self::Kubernetes(KubernetesTarget {
+                endpoint: Endpoint::Objects { name, .. }, ..
+            }) => *name,
+            Self::Kubernetes(_) => None,
+        }
+    }
+
+    pub fn kubernetes_resource(&self) -> Option<&'static str> {
+        match self {
+            Self::Kubernetes(KubernetesTarget {
+                endpoint: Endpoint::Objects { resource, .. },
+                ..
+            }) => Some(resource),
+            _ => None,
+        }
+    }
+
+    /// The namespace that the path names, if it names one.
+    pub fn namespace(&self, caller: &Caller) -> Option<&str> {
+        match self {
+            Self::OpenSandbox(_) => None,
+            Self::Kubernetes(target) => target.picks(caller),
+        }
+    }
+
+    /// Whether it acts in one namespace. If not, it is the same in all of the caller's.
+    pub fn is_namespaced(&self) -> bool {
+        match (self, self.operation()) {
+            (Self::Kubernetes(target), _) => !target.is_for_no_namespace(),
+            (_, Operation::Identity(_)) => false,
+            (_, operation) => !operation.is_public(),
+        }
+    }
+
     pub fn effect(&self, headers: &HeaderMap) -> Effect {
-        let Route { method, pattern, class, .. } = self.route;
-        match *method {
-            "GET" if *class == Class::Proxy && asks_for_websocket(headers) => Effect::Write,
+        let route = match self {
+            Self::OpenSandbox(matched) => matched.route,
+            Self::Kubernetes(target) => return target.effect,
+        };
+        match route.method {
+            "GET" if route.operation == Operation::Proxy && asks_for_websocket(headers) => {
+                Effect::Write
+            }
             "GET" => Effect::Read,
-            "DELETE" if pattern.ends_with("{id}") => Effect::CleanUp,
+            _ if route.operation.is_clean_up() => Effect::CleanUp,
             _ => Effect::Write,
         }
     }
-
-    /// `asked` is the caller's URI, from which this target came.
-    pub fn uri_at_server(&self, asked: &Uri) -> Result<Uri, Refusal> {
-        match (self.route.mount, asked.path_and_query()) {
-            (Mount::Both, Some(same)) => Ok(same.clone().into()),
-            (Mount::V1, _) => joined("/v1", self.selector, asked.query()),
-            _ => joined("", self.selector, asked.query()),
-        }
-    }
-
-    /// The server's proxy, too, makes one slash of several at the start, and drops an empty query.
-    pub fn uri_at_pod(&self, asked: &Uri) -> Result<Uri, Refusal> {
-        joined("/", self.tail.trim_start_matches('/'), asked.query().filter(|it| !it.is_empty()))
-    }
-
-    /// On a proxy route.
-    pub fn sandbox_and_port(&self) -> Option<(&str, u16)> {
-        self.name.zip(self.selector.rsplit_once('/')?.1.parse().ok())
-    }
-}
-
-fn joined(start: &str, path: &str, query: Option<&str>) -> Result<Uri, Refusal> {
-    let text = [start, path, query.map_or("", |_| "?"), query.unwrap_or_default()].concat();
-    text.try_into().map_err(|_| Refusal::Malformed("The path or query is not valid."))
-}
-
-pub fn resolve<'a>(method: &Method, path: &'a str) -> Result<Target<'a>, Refusal> {
-    if has_dot_segment(path) {
-        return Err(Refusal::Malformed("The path has a `.` or `..` segment."));
-    }
-    let (version, path) = path.split_at(if path.starts_with("/v1/") { 3 } else { 0 });
-    let mut segments = [""; MAX_SEGMENTS];
-    let written = path.strip_prefix('/').ok_or(Refusal::UnknownRoute)?.split(['/']);
-    let count = written.zip(&mut segments).map(|(segment, slot)| *slot = segment).count();
-    let shaped =
-        |(route, parts): &&(&Route, Vec<&str>)| has_shape(route, parts, &segments[..count]);
-    let mut of_method = PATTERNS.iter().filter(|(route, _)| route.method == method.as_str());
-    let Some((route, parts)) = of_method.find(shaped) else {
-        let allowed: Vec<_> =
-            PATTERNS.iter().filter(shaped).map(|(route, _)| route.method).collect();
-        let wrong = (!allowed.is_empty()).then(|| Refusal::WrongMethod(allowed.join(", ")));
-        return Err(wrong.unwrap_or(Refusal::UnknownRoute));
-    };
-    let (mut name, mut length) = (None, 0);
-    for (part, segment) in parts.iter().zip(segments) {
-        check_parameter(part, segment)?;
-        name = name.or((*part == "{id}").then_some(segment));
-        length += 1 + segment.len();
-    }
-    let (selector, tail) = path.split_at(length);
-    Ok(Target { route, version, selector, tail, name })
-}
-
-fn has_shape(route: &Route, parts: &[&str], segments: &[&str]) -> bool {
-    let fits = |(part, segment): (&&str, &&str)| {
-        part == segment || (part.starts_with('{') && !segment.is_empty())
-    };
-    let has_tail = route.class == Class::Proxy && segments.len() > parts.len();
-    (has_tail || segments.len() == parts.len()) && parts.iter().zip(segments).all(fits)
-}
-
-fn check_parameter(part: &str, segment: &str) -> Result<(), Refusal> {
-    let (valid, rule) = match part {
-        "{id}" => (
-            is_token(segment.as_bytes(), b"-_."),
-            "An id in the path takes up to 320 letters, digits, `-`, `_` and `.`.",
-        ),
-        "{port}" => (
-            !segment.starts_with(['0', '+']) && segment.parse::<u16>().is_ok(),
-            "The port in the path must be a number from 1 to 65535.",
-        ),
-        // Users choose the names in a vault freely, and the SDKs escape them.
-        "{name}" => (
-            percent_decode_str(segment).all(|b| !b.is_ascii_control() && !b"/\\?#".contains(&b)),
-            "A name in the path takes up to 320 bytes and no `/`, `\\`, `?`, `#` or control character.",
-        ),
-        _ => return Ok(()),
-    };
-    if valid && segment.len() <= MAX_SEGMENT_BYTES { Ok(()) } else { Err(Refusal::Malformed(rule)) }
-}
-
-/// Decodes first and takes a backslash for a slash, because some hop behind us may do either.
-fn has_dot_segment(path: &str) -> bool {
-    if is_token(path.as_bytes(), b"/-_") {
-        return false;
-    }
-    let decoded = Cow::from(percent_decode_str(path));
-    decoded.split(|byte| b"/\\".contains(byte)).any(|segment| matches!(segment, b"." | b".."))
 }

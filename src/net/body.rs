@@ -16,7 +16,7 @@ use tokio::{
     time::{Sleep, sleep, timeout},
 };
 
-/// An answer of this size may wait for its caller with nothing to count it.
+/// A response of this size may wait for its caller with nothing to count it.
 pub const SMALL_BYTES: usize = 16 << 10;
 
 /// Held whole, or passed on as it arrives.
@@ -53,12 +53,17 @@ pub fn from_task(mut receiver: mpsc::Receiver<Fed>) -> Body {
 }
 
 pub fn json(status: StatusCode, value: &impl serde::Serialize) -> Response<Body> {
-    let mut text = Vec::with_capacity(256);
-    // Cannot fail: every key is a string, and the writer is memory.
-    let _ = serde_json::to_writer(&mut text, value);
+    // Cannot fail: every key is a string.
+    let text = serde_json::to_vec(value).unwrap_or_default();
     let mut response = Response::new(whole(text));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+pub fn no_content() -> Response<Body> {
+    let mut response = Response::new(whole(""));
+    *response.status_mut() = StatusCode::NO_CONTENT;
     response
 }
 

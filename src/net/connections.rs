@@ -12,14 +12,13 @@ use std::{
 };
 
 use prometheus_client::metrics::gauge::Gauge;
-use smol_str::SmolStr;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::{ledger::Ledger, network};
+use super::{addresses::network, ledger::Ledger};
 use crate::metrics::METRICS;
 
-const STRANGERS_BYTES: usize = 48 << 20;
+const UNAUTHENTICATED_BYTES: usize = 48 << 20;
 const IDLE_BYTES: usize = 128 << 20;
 
 /// What a connection costs before its buffers grow. Growth is counted in halves of this.
@@ -43,10 +42,10 @@ pub struct Connections {
 struct Books {
     open: usize,
     by_address: HashMap<IpAddr, usize>,
-    strangers: Ledger<IpAddr, CancellationToken>,
-    idle: Ledger<SmolStr, CancellationToken>,
+    unauthenticated: Ledger<IpAddr, CancellationToken>,
+    idle: Ledger<String, CancellationToken>,
     /// Addresses whose new connections count as that caller's from the start.
-    vouched: HashMap<IpAddr, SmolStr>,
+    vouched: HashMap<IpAddr, String>,
     tickets: u64,
     complained: Option<Instant>,
 }
@@ -62,7 +61,7 @@ pub struct Connection {
 #[derive(Default)]
 struct State {
     /// The last caller that it served.
-    caller: Option<SmolStr>,
+    caller: Option<String>,
     /// How many authenticated requests it is serving.
     uses: usize,
     closed: bool,
@@ -92,7 +91,7 @@ impl Connections {
         let books = Books {
             open: 0,
             by_address: HashMap::new(),
-            strangers: Ledger::new(),
+            unauthenticated: Ledger::new(),
             idle: Ledger::new(),
             vouched: HashMap::new(),
             tickets: 0,
@@ -108,20 +107,20 @@ impl Connections {
     }
 
     /// `None` if there is no room, and all that could make some are in use.
-    pub fn admit(self: &Arc<Self>, address: IpAddr) -> Option<Open> {
+    pub fn admit(self: &Arc<Self>, address: IpAddr) -> Option<ConnectionPermit> {
         let (address, mut guard) = (network(address), lock(&self.books));
         let books = &mut *guard;
         let own = books.by_address.get(&address).is_some_and(|own| *own >= self.per_address);
         if own || books.open >= self.total {
-            let (strangers, room) = match own {
-                true => (books.strangers.entries_of(&address), self.per_address),
-                false => (books.strangers.entries, self.total),
+            let (unauthenticated, room) = match own {
+                true => (books.unauthenticated.entries_of(&address), self.per_address),
+                false => (books.unauthenticated.entries, self.total),
             };
             // New callers need a part of the room, or each would displace the one before it.
-            let idle = (strangers * 4 < room).then(|| books.idle.evict()).flatten();
+            let idle = (unauthenticated * 4 < room).then(|| books.idle.evict()).flatten();
             let evicted = idle.or_else(|| match own {
-                true => books.strangers.evict_from(&address),
-                false => books.strangers.evict(),
+                true => books.unauthenticated.evict_from(&address),
+                false => books.unauthenticated.evict(),
             });
             self.complain(books);
             evicted?.cancel();
@@ -134,12 +133,14 @@ impl Connections {
         let (evicted, state) = (CancellationToken::new(), Mutex::new(state));
         let connection = Arc::new(Connection { all: self.clone(), address, evicted, state });
         connection.update(|_| {});
-        Some(Open(connection))
+        Some(ConnectionPermit(connection))
     }
 
     fn keep_budgets(&self, books: &mut Books) {
         while let Some(evicted) = match () {
-            () if books.strangers.bytes > STRANGERS_BYTES => books.strangers.evict(),
+            () if books.unauthenticated.bytes > UNAUTHENTICATED_BYTES => {
+                books.unauthenticated.evict()
+            }
             () if books.idle.bytes > IDLE_BYTES => books.idle.evict(),
             () => None,
         } {
@@ -152,7 +153,7 @@ impl Connections {
         METRICS.limit_hit("connections");
         if books.complained.is_none_or(|last| last.elapsed() > COMPLAINTS) {
             books.complained = Some(Instant::now());
-            let (open, unauthenticated) = (books.open, books.strangers.entries);
+            let (open, unauthenticated) = (books.open, books.unauthenticated.entries);
             let (most, most_per_address) = (self.total, self.per_address);
             warn!(
                 open,
@@ -192,7 +193,7 @@ impl Connection {
         InUse(self.clone())
     }
 
-    /// For an address that is one caller's alone. Strangers then cannot displace its new connections.
+    /// For an address that is one caller's alone. Unauthenticated clients then cannot displace its new connections.
     pub fn vouch_for_address(&self, caller: &str) {
         let vouched = &mut lock(&self.all.books).vouched;
         if vouched.len() > MOST_VOUCHED {
@@ -213,14 +214,14 @@ impl Connection {
         let earlier = state.filed.take().map(|(ticket, _)| ticket);
         earlier.into_iter().for_each(|ticket| match &state.caller {
             Some(caller) => drop(books.idle.remove(caller, ticket)),
-            None => drop(books.strangers.remove(&self.address, ticket)),
+            None => drop(books.unauthenticated.remove(&self.address, ticket)),
         });
         let Some(bytes) = cost.filter(|_| !self.evicted.is_cancelled()) else { return };
         books.tickets += 1;
         let (ticket, entry) = (earlier.unwrap_or(books.tickets), self.evicted.clone());
         match &state.caller {
             Some(caller) => books.idle.insert(caller, ticket, bytes, entry),
-            None => books.strangers.insert(&self.address, ticket, bytes, entry),
+            None => books.unauthenticated.insert(&self.address, ticket, bytes, entry),
         }
         state.filed = Some((ticket, bytes));
         self.all.keep_budgets(&mut books);
@@ -236,9 +237,9 @@ impl Drop for InUse {
 }
 
 /// Belongs with the socket, which a request can outlive.
-pub struct Open(pub Arc<Connection>);
+pub struct ConnectionPermit(pub Arc<Connection>);
 
-impl Drop for Open {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         let Connection { all, address, .. } = &*self.0;
         self.0.update(|state| state.closed = true);
@@ -258,12 +259,12 @@ impl Drop for Open {
 mod tests {
     use super::*;
 
-    fn from(all: &Arc<Connections>, host: u16) -> Open {
+    fn from(all: &Arc<Connections>, host: u16) -> ConnectionPermit {
         let [high, low] = host.to_be_bytes();
         all.admit([10, 0, high, low].into()).unwrap()
     }
 
-    fn alive(connections: &[Open]) -> usize {
+    fn alive(connections: &[ConnectionPermit]) -> usize {
         connections.iter().filter(|it| !it.0.evicted.is_cancelled()).count()
     }
 
@@ -276,10 +277,10 @@ mod tests {
             connection.0.moved(64 << 10);
             connection
         }));
-        assert_eq!((alive(&early), alive(&flood)), (1, STRANGERS_BYTES / (96 << 10) - 1));
+        assert_eq!((alive(&early), alive(&flood)), (1, UNAUTHENTICATED_BYTES / (96 << 10) - 1));
         drop((early, flood));
         let books = lock(&all.books);
-        assert_eq!((books.open, books.strangers.bytes, books.by_address.len()), (0, 0, 0));
+        assert_eq!((books.open, books.unauthenticated.bytes, books.by_address.len()), (0, 0, 0));
     }
 
     #[test]

@@ -59,17 +59,17 @@ pub fn pump(source: Streaming, limit: Duration) -> Body {
     body::from_task(receiver)
 }
 
-/// A piece is sent only with a place, so the channel always has room.
+/// A piece is sent only with a slot, so the channel always has room.
 async fn feed(
     mut source: Streaming,
     sender: mpsc::Sender<Fed>,
     limit: Duration,
 ) -> Result<(), Elapsed> {
-    let places = Arc::new(Semaphore::new(WAITING_PIECES));
-    let place = || timeout(limit, places.clone().acquire_owned());
+    let slots = Arc::new(Semaphore::new(WAITING_PIECES));
+    let slot = || timeout(limit, slots.clone().acquire_owned());
     let mut rest = Bytes::new();
     let last = loop {
-        let _place = place().await?.ok();
+        let _slot = slot().await?.ok();
         if rest.is_empty() {
             let frame = tokio::select! {
                 frame = source.frame() => frame,
@@ -78,32 +78,32 @@ async fn feed(
             let Some(Ok(frame)) = frame else { break frame };
             rest = frame.into_data().unwrap_or_default();
         }
-        let piece = Waiting { data: rest.split_to(rest.len().min(PIECE_BYTES)), _place };
+        let piece = Waiting { data: rest.split_to(rest.len().min(PIECE_BYTES)), _slot };
         let _ = sender.send(Some(Ok(Frame::data(Bytes::from_owner(piece))))).await;
     };
     // Until the last pieces have left, `source` keeps the request counted, and a reset can free them.
     let mut returned = Vec::new();
     while returned.len() < WAITING_PIECES {
-        returned.push(place().await?);
+        returned.push(slot().await?);
     }
     drop(source);
     let _ = sender.send(last).await;
     timeout(limit, sender.closed()).await
 }
 
-/// Keeps `guard` until a small answer has left. Hundreds can wait on one connection.
+/// Keeps `guard` until a small response has left. Hundreds can wait on one connection.
 pub fn until_sent(whole: Full<Bytes>, guard: impl Send + 'static) -> Body {
     let data = whole.into_inner().unwrap_or_default();
-    body::whole(Bytes::from_owner(Waiting { data, _place: guard }))
+    body::whole(Bytes::from_owner(Waiting { data, _slot: guard }))
 }
 
-/// A piece that keeps its place until it has been sent.
-struct Waiting<Place> {
+/// A piece that keeps its slot until it has been sent.
+struct Waiting<Slot> {
     data: Bytes,
-    _place: Place,
+    _slot: Slot,
 }
 
-impl<Place> AsRef<[u8]> for Waiting<Place> {
+impl<Slot> AsRef<[u8]> for Waiting<Slot> {
     fn as_ref(&self) -> &[u8] {
         &self.data
     }

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures_util::FutureExt;
 use http::{
     HeaderValue, Request, Response, StatusCode, Version,
     header::{CONNECTION, CONTENT_LENGTH},
@@ -34,15 +34,18 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{debug, warn};
 
 use super::{
-    Patience, RequestBody,
+    RequestBody,
+    activity::{Activity, Busy, Expiry, Monitored, OverTcp},
     body::{self, Body},
     connections::{Connection, Connections},
     http2::{self, Streams},
     metered::Metered,
     tls::{self, Subject},
-    watched::{Activity, Busy, Expiry, OverTcp, Watched},
 };
-use crate::{live::Live, supervisor};
+use crate::{
+    config::Timeouts,
+    util::{supervisor, watched::Watched},
+};
 
 /// The stated limit on a request's line and headers, which handlers enforce with a full error.
 /// The protocol layer gives up at twice that, with a bare 431.
@@ -64,17 +67,16 @@ pub struct Peer {
     pub connection: Arc<Connection>,
 }
 
-/// Boxed, because each `async fn` that is handed one keeps room for it twice.
-pub type Asked = Box<Request<RequestBody>>;
+pub type IncomingRequest = Request<RequestBody>;
 
 pub trait Handler: Send + Sync + 'static {
     fn handle(
         self: &Arc<Self>,
-        request: Asked,
+        request: IncomingRequest,
         peer: Arc<Peer>,
     ) -> impl Future<Output = Response<Body>> + Send;
 
-    /// The listener answered `status` to something that never became a request.
+    /// The listener responded with `status` to something that never became a request.
     fn turned_away(&self, _status: StatusCode, _peer: &Peer) {}
 }
 
@@ -91,7 +93,7 @@ impl Drain {
         self.tasks.spawn(task);
     }
 
-    /// Goes on serving, but ends each HTTP/1 connection with its next answer. Closing an idle one
+    /// Goes on serving, but ends each HTTP/1 connection with its next response. Closing an idle one
     /// later could cross a request on its way.
     pub fn leave(&self) {
         self.leaving.store(true, Relaxed);
@@ -107,22 +109,22 @@ impl Drain {
 
 pub struct Listener {
     socket: std::net::TcpListener,
-    tls: Option<Arc<Live<tls::Server>>>,
+    tls: Option<Arc<Watched<tls::Server>>>,
     connections: Arc<Connections>,
-    patience: Patience,
+    timeouts: Timeouts,
 }
 
 impl Listener {
     pub fn bind(
         address: SocketAddr,
-        tls: Option<Arc<Live<tls::Server>>>,
+        tls: Option<Arc<Watched<tls::Server>>>,
         connections: Arc<Connections>,
-        patience: Patience,
+        timeouts: Timeouts,
     ) -> io::Result<Self> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        Ok(Self { socket: socket.listen(BACKLOG)?.into_std()?, tls, connections, patience })
+        Ok(Self { socket: socket.listen(BACKLOG)?.into_std()?, tls, connections, timeouts })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -131,12 +133,12 @@ impl Listener {
 
     /// All of its work is done on `runtime`.
     pub fn serve(self, handler: impl Handler, drain: &Drain, runtime: &Handle) -> io::Result<()> {
-        let (Self { socket, tls, connections, patience }, _there) = (self, runtime.enter());
+        let (Self { socket, tls, connections, timeouts }, _there) = (self, runtime.enter());
         let socket = TcpListener::from_std(socket)?;
         let server = Arc::new(Server {
             handler: Arc::new(handler),
             tls,
-            patience,
+            timeouts,
             http: http(),
             drain: drain.clone(),
         });
@@ -182,8 +184,8 @@ fn http() -> auto::Builder<Streams> {
 
 struct Server<H> {
     handler: Arc<H>,
-    tls: Option<Arc<Live<tls::Server>>>,
-    patience: Patience,
+    tls: Option<Arc<Watched<tls::Server>>>,
+    timeouts: Timeouts,
     http: auto::Builder<Streams>,
     drain: Drain,
 }
@@ -196,13 +198,13 @@ impl<H: Handler> Server<H> {
         let (local, connection) = (stream.stream.local_addr()?, stream.open.0.clone());
         let mut peer = Peer { remote, address, local, client: None, connection };
         let mut stream = TimeoutWriter::new(stream);
-        stream.set_timeout(Some(self.patience.stall));
+        stream.set_timeout(Some(self.timeouts.stall));
         let stream = Box::pin(stream);
         match &self.tls {
             Some(tls) => {
                 let tls = tls.get();
                 let handshake = TlsAcceptor::from(tls.config.clone()).accept(stream);
-                let stream = Box::new(Box::pin(timeout(self.patience.head, handshake)).await??);
+                let stream = Box::new(Box::pin(timeout(self.timeouts.head, handshake)).await??);
                 let chain = stream.get_ref().1.peer_certificates();
                 peer.client = chain.and_then(|chain| tls.client(chain));
                 self.converse(stream, peer).await;
@@ -214,7 +216,7 @@ impl<H: Handler> Server<H> {
 
     /// An HTTP/1 connection cannot be used again after a body that was left unread. The client must
     /// be told, or its next request meets the closing connection.
-    async fn respond(&self, request: Asked, peer: Arc<Peer>) -> Response<Body> {
+    async fn respond(&self, request: IncomingRequest, peer: Arc<Peer>) -> Response<Body> {
         let (http1, body) = (request.version() < Version::HTTP_2, request.body().progress());
         let mut response = self.handler.handle(request, peer).await;
         let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
@@ -228,40 +230,33 @@ impl<H: Handler> Server<H> {
     where
         T: OverTcp + Send + 'static,
     {
-        let (activity, peer) = (Activity::new(self.patience.head), Arc::new(peer));
+        let (activity, peer) = (Activity::new(self.timeouts.head), Arc::new(peer));
         let service = service_fn(|request: Request<Incoming>| {
             let (server, busy, peer) = (self.clone(), activity.begin_request(), peer.clone());
             let busy = (busy, peer.connection.holding(REQUEST_BYTES + head_bytes(&request)));
-            let request = Box::new(request.map(RequestBody::new));
-            // Boxed, or hyper would keep room for it for as long as the connection lasts. It is made
-            // in its box, which saves copying kilobytes.
-            Box::into_pin(Box::write(Box::new_uninit(), async move {
+            let request = request.map(RequestBody::new);
+            // Boxed, or hyper would keep room for it for as long as the connection lasts.
+            Box::pin(async move {
                 let version = request.version();
                 let response = server.respond(request, peer).await;
-                Ok::<_, Infallible>(deliver(response, version, busy, server.patience.stall))
-            }))
+                Ok::<_, Infallible>(deliver(response, version, busy, server.timeouts.stall))
+            })
         });
-        let io = TokioIo::new(Watched::new(io, activity.clone()));
+        let io = TokioIo::new(Monitored::new(io, activity.clone()));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(io, service));
-        // In a set they are polled only when they are due, and not with every read and write.
-        let mut alarms = FuturesUnordered::from_iter([
-            self.drain.stop.cancelled().map(|()| None).left_future(),
-            activity.expired().map(Some).right_future(),
-        ]);
+        let mut stop = pin!(self.drain.stop.cancelled().fuse());
+        let mut expired = pin!(activity.expired());
         let refusal = loop {
             tokio::select! {
                 biased;
                 ended = &mut connection => break ended.err().and_then(|error| refusal(&*error)),
-                Some(alarm) = alarms.next() => {
-                    let Some(expiry) = alarm else {
-                        connection.as_mut().graceful_shutdown();
-                        continue;
-                    };
+                () = &mut stop => connection.as_mut().graceful_shutdown(),
+                expiry = &mut expired => {
                     let slow = matches!(expiry, Expiry::SlowHead);
                     if !slow {
                         connection.as_mut().graceful_shutdown();
                     }
-                    let _ = timeout(self.patience.head, connection).await;
+                    let _ = timeout(self.timeouts.head, connection).await;
                     break slow.then_some(StatusCode::REQUEST_TIMEOUT);
                 }
             }
@@ -301,7 +296,7 @@ fn deliver(
     })
 }
 
-/// What hyper answered by itself before it ended the connection with `error`.
+/// What hyper sent by itself before it ended the connection with `error`.
 fn refusal(error: &(dyn std::error::Error + 'static)) -> Option<StatusCode> {
     let error = error.downcast_ref::<hyper::Error>()?;
     if error.is_parse_too_large() {

@@ -11,12 +11,12 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::connections::Open;
+use super::connections::ConnectionPermit;
 
 /// Below TLS, so that a handshake counts too.
 pub struct Metered {
     pub stream: TcpStream,
-    pub open: Open,
+    pub open: ConnectionPermit,
 }
 
 impl AsyncRead for Metered {

@@ -6,12 +6,14 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use smol_str::SmolStr;
 
 use crate::{Invitation, KeyDigest, TenantName};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     View,
@@ -49,7 +51,7 @@ impl fmt::Display for Role {
 pub struct Key {
     pub digest: KeyDigest,
     /// Names the key in the audit log without revealing anything about it.
-    pub subject: SmolStr,
+    pub subject: String,
     pub role: Role,
     pub expires: Option<Timestamp>,
     /// It is among `api_keys`, so a server that reads the same file knows it.
@@ -63,12 +65,12 @@ const RESERVED_SOURCES: [&str; 4] = [CERTIFICATE, FRONT_PROXY, "key", "system"];
 pub const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Who {
+pub enum Subject {
     User(String),
     Group(String),
 }
 
-impl Who {
+impl Subject {
     /// `field` is `user`, `group` or `service_account`.
     pub fn of(field: &str, name: &str, tenant: &TenantName) -> Result<Self, &'static str> {
         if field == "service_account" {
@@ -103,7 +105,7 @@ impl Who {
 
 #[derive(Clone, Debug)]
 pub struct Member {
-    pub who: Who,
+    pub subject: Subject,
     pub role: Role,
     /// Present if the tenant's own admin let it in, and absent if the operator did.
     pub invitation: Option<Arc<Invitation>>,
@@ -112,20 +114,27 @@ pub struct Member {
 
 impl Member {
     /// One that the operator has listed in the tenant's own entry.
-    pub fn listed(who: Who, role: Role) -> Self {
-        Self { who, role, invitation: None, expires: None }
+    pub fn listed(subject: Subject, role: Role) -> Self {
+        Self { subject, role, invitation: None, expires: None }
     }
 }
 
 /// An OpenID Connect provider whose tokens are believed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(!deny_unknown_fields)]
 pub struct Issuer {
+    /// What its users' names start with. For a tenant's own issuer, they are TENANT/NAME:USER.
+    #[schemars(with = "crate::Namespace")]
     pub name: String,
+    /// Exactly as in its tokens.
     pub url: String,
+    /// The client id.
     pub audience: String,
+    /// By default, sub.
     #[serde(default = "sub")]
     pub user_claim: String,
+    /// By default, groups.
     #[serde(default = "groups")]
     pub groups_claim: String,
     /// What `sandgate login` asks for, beside `openid` and `offline_access`.
@@ -191,14 +200,14 @@ pub fn is_safe_url(url: &str) -> bool {
 /// What every method of authentication ends in.
 #[derive(Clone, Debug)]
 pub struct Principal {
-    pub subject: SmolStr,
+    pub subject: String,
     pub groups: Vec<String>,
-    pub basis: Basis,
+    pub source: CredentialSource,
 }
 
 /// What the directory must still hold for the principal to count.
 #[derive(Clone, Debug)]
-pub enum Basis {
+pub enum CredentialSource {
     Key(KeyDigest),
     Issuer(Arc<Issuer>),
     /// A certificate, the front proxy or the API server.

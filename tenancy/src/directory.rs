@@ -10,12 +10,12 @@ use secrecy::SecretString;
 
 use crate::{
     Invitation, KeyDigest, Limits, Namespace, Origin, Policy, PolicyDigest, Precedence, TenantName,
-    access::{Basis, Issuer, Key, Member, Principal, Role, Who},
+    access::{CredentialSource, Issuer, Key, Member, Principal, Role, Subject},
 };
 
 /// A tenant in one of its namespaces.
 #[derive(Clone, Debug)]
-pub struct Tenant {
+pub struct TenantNamespace {
     pub name: TenantName,
     pub namespace: Namespace,
     pub project: Option<Box<Project>>,
@@ -43,14 +43,14 @@ pub struct OwnServer {
 
 #[derive(Clone, Debug)]
 pub struct Credential {
-    pub tenant: Arc<Tenant>,
+    pub tenant: Arc<TenantNamespace>,
     pub key: Key,
 }
 
 /// A namespace that a principal may act in.
 #[derive(Clone, Debug)]
-pub struct Seat {
-    pub tenant: Arc<Tenant>,
+pub struct NamespaceAccess {
+    pub tenant: Arc<TenantNamespace>,
     pub role: Role,
     pub precedence: Precedence,
     /// Those of the Memberships behind this access that the tenant's own admin made.
@@ -63,11 +63,11 @@ pub struct Seat {
 /// time however many tenants there are.
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
-    tenants: Vec<Arc<Tenant>>,
-    by_namespace: foldhash::HashMap<Namespace, Arc<Tenant>>,
-    by_key: foldhash::HashMap<KeyDigest, Credential>,
-    by_member: HashMap<Who, Vec<Seat>>,
-    projects_by_home: HashMap<Namespace, Vec<Arc<Tenant>>>,
+    tenants: Vec<Arc<TenantNamespace>>,
+    by_namespace: HashMap<Namespace, Arc<TenantNamespace>>,
+    by_key: HashMap<KeyDigest, Credential>,
+    by_member: HashMap<Subject, Vec<NamespaceAccess>>,
+    projects_by_home: HashMap<Namespace, Vec<Arc<TenantNamespace>>>,
     issuers_by_url: HashMap<String, Vec<Arc<Issuer>>>,
     /// What each tenant starts from, and what holds where no tenant owns the namespace.
     pub default_policy: Arc<Policy>,
@@ -82,13 +82,13 @@ pub struct Directory {
 
 impl Directory {
     /// The caller has checked that the namespace and the keys are not taken.
-    pub(crate) fn add(&mut self, tenant: Tenant, keys: Vec<Key>, members: Vec<Member>) {
+    pub(crate) fn add(&mut self, tenant: TenantNamespace, keys: Vec<Key>, members: Vec<Member>) {
         let tenant = Arc::new(tenant);
         for key in keys {
             self.by_key.insert(key.digest, Credential { tenant: tenant.clone(), key });
         }
-        for Member { who, role, invitation, expires } in members {
-            self.by_member.entry(who).or_default().push(Seat {
+        for Member { subject, role, invitation, expires } in members {
+            self.by_member.entry(subject).or_default().push(NamespaceAccess {
                 tenant: tenant.clone(),
                 role,
                 precedence: Precedence::Granted,
@@ -110,11 +110,13 @@ impl Directory {
         keys: &HashSet<KeyDigest>,
     ) -> Self {
         let mut rest = self.clone();
-        let stays = |tenant: &Tenant| !namespaces.contains(&tenant.namespace);
+        let stays = |tenant: &TenantNamespace| !namespaces.contains(&tenant.namespace);
         rest.tenants.retain(|tenant| stays(tenant));
         rest.by_namespace.retain(|_, tenant| stays(tenant));
         rest.by_key.retain(|digest, it| stays(&it.tenant) && !keys.contains(digest));
-        rest.by_member.values_mut().for_each(|seats| seats.retain(|seat| stays(&seat.tenant)));
+        rest.by_member
+            .values_mut()
+            .for_each(|accesses| accesses.retain(|access| stays(&access.tenant)));
         rest
     }
 
@@ -132,12 +134,12 @@ impl Directory {
         self.by_key.get(key)
     }
 
-    pub fn owner(&self, namespace: &str) -> Option<&Arc<Tenant>> {
+    pub fn owner(&self, namespace: &str) -> Option<&Arc<TenantNamespace>> {
         self.by_namespace.get(namespace)
     }
 
     /// One entry per namespace, in the order of the file. Several may share a tenant name.
-    pub fn tenants(&self) -> &[Arc<Tenant>] {
+    pub fn tenants(&self) -> &[Arc<TenantNamespace>] {
         &self.tenants
     }
 
@@ -150,11 +152,11 @@ impl Directory {
     }
 
     /// One for each namespace, by tenant and namespace, with the highest role that applies there.
-    pub fn seats(&self, principal: &Principal, now: Timestamp) -> Vec<Seat> {
-        let mut seats = Vec::new();
-        match &principal.basis {
-            Basis::Key(digest) => {
-                seats.extend(self.credential(digest).map(|it| Seat {
+    pub fn accesses(&self, principal: &Principal, now: Timestamp) -> Vec<NamespaceAccess> {
+        let mut accesses = Vec::new();
+        match &principal.source {
+            CredentialSource::Key(digest) => {
+                accesses.extend(self.credential(digest).map(|it| NamespaceAccess {
                     tenant: it.tenant.clone(),
                     role: it.key.role,
                     precedence: Precedence::Granted,
@@ -162,34 +164,38 @@ impl Directory {
                     expires: it.key.expires,
                 }));
             }
-            Basis::Issuer(issuer) if !self.issuers_at(&issuer.url).contains(issuer) => {}
+            CredentialSource::Issuer(issuer) if !self.issuers_at(&issuer.url).contains(issuer) => {}
             _ => {
-                let groups = principal.groups.iter().cloned().map(Who::Group);
-                let names = groups.chain([Who::User(principal.subject.to_string())]);
-                seats.extend(names.filter_map(|who| self.by_member.get(&who)).flatten().cloned());
+                let groups = principal.groups.iter().cloned().map(Subject::Group);
+                let names = groups.chain([Subject::User(principal.subject.to_string())]);
+                accesses.extend(
+                    names.filter_map(|subject| self.by_member.get(&subject)).flatten().cloned(),
+                );
             }
         }
-        seats.retain(|seat| seat.expires.is_none_or(|end| now < end));
-        for seat in &mut seats {
-            if let Some(invitation) = seat.invitations.first() {
-                seat.precedence = invitation.precedence(&principal.subject);
+        accesses.retain(|access| access.expires.is_none_or(|end| now < end));
+        for access in &mut accesses {
+            if let Some(invitation) = access.invitations.first() {
+                access.precedence = invitation.precedence(&principal.subject);
             }
         }
-        if let Basis::Issuer(issuer) = &principal.basis {
-            seats
-                .retain(|seat| issuer.tenant.as_ref().is_none_or(|only| *only == seat.tenant.name));
+        if let CredentialSource::Issuer(issuer) = &principal.source {
+            accesses.retain(|access| {
+                issuer.tenant.as_ref().is_none_or(|only| *only == access.tenant.name)
+            });
         }
-        for index in 0..seats.len() {
-            let home = seats[index].clone();
+        for index in 0..accesses.len() {
+            let home = accesses[index].clone();
             let projects = self.projects_by_home.get(&home.tenant.namespace).into_iter().flatten();
-            seats.extend(projects.map(|it| Seat { tenant: it.clone(), ..home.clone() }));
+            accesses
+                .extend(projects.map(|it| NamespaceAccess { tenant: it.clone(), ..home.clone() }));
         }
-        fn order(seat: &Seat) -> impl Ord + '_ {
-            let best = (seat.role, seat.expires.unwrap_or(Timestamp::MAX));
-            (&seat.tenant.name, &seat.tenant.namespace, std::cmp::Reverse(best))
+        fn order(access: &NamespaceAccess) -> impl Ord + '_ {
+            let best = (access.role, access.expires.unwrap_or(Timestamp::MAX));
+            (&access.tenant.name, &access.tenant.namespace, std::cmp::Reverse(best))
         }
-        seats.sort_by(|one, other| order(one).cmp(&order(other)));
-        seats.dedup_by(|lesser, kept| {
+        accesses.sort_by(|one, other| order(one).cmp(&order(other)));
+        accesses.dedup_by(|lesser, kept| {
             let is_same = lesser.tenant.namespace == kept.tenant.namespace;
             if is_same {
                 kept.precedence = kept.precedence.min(lesser.precedence);
@@ -197,6 +203,6 @@ impl Directory {
             }
             is_same
         });
-        seats
+        accesses
     }
 }

@@ -13,7 +13,7 @@ use toml::de::DeTable;
 use self::fields::{Reader, Table, Value};
 use crate::{
     Directory, KeyDigest, Limits, Namespace, Origin, OwnServer, Policy, Problem, Problems,
-    Settings, Source, Tenant, TenantName, access::Issuer,
+    Settings, Source, TenantName, TenantNamespace, access::Issuer,
 };
 
 const TENANT_FIELDS: &[&str] = &[
@@ -161,7 +161,7 @@ impl File<'_> {
             None => None,
         };
 
-        let tenant = Tenant {
+        let tenant = TenantNamespace {
             name,
             namespace: namespace?,
             project: None,

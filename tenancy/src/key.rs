@@ -38,8 +38,7 @@ impl std::str::FromStr for KeyDigest {
 
 impl PartialEq for KeyDigest {
     fn eq(&self, other: &Self) -> bool {
-        let words = |it: &Self| [0, 1].map(|half| u128::from_ne_bytes(it.0.as_chunks().0[half]));
-        words(self).ct_eq(&words(other)).into()
+        self.0.ct_eq(&other.0).into()
     }
 }
 

@@ -18,7 +18,7 @@ mod settings;
 mod token;
 
 pub use digest::PolicyDigest;
-pub use directory::{Credential, Directory, OwnServer, Project, Seat, Tenant};
+pub use directory::{Credential, Directory, NamespaceAccess, OwnServer, Project, TenantNamespace};
 pub use invitation::{Invitation, Precedence, acceptance_annotation};
 pub use key::KeyDigest;
 pub use limits::Limits;

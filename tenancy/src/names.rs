@@ -3,7 +3,6 @@
 use std::{borrow::Borrow, fmt, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use smol_str::SmolStr;
 
 /// Kubernetes' limit for both a label value and a namespace name.
 const MAX_LEN: usize = 63;
@@ -15,7 +14,7 @@ pub enum InvalidName {
         "the tenant name is not a valid label value; use 1 to 63 letters, digits, `-`, `_` or `.`, \
          starting and ending with a letter or digit"
     )]
-    Tenant,
+    TenantNamespace,
     #[error(
         "the namespace is not a valid namespace name; use 1 to 63 lower-case letters, digits or \
          `-`, starting and ending with a letter or digit"
@@ -27,7 +26,7 @@ macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $allowed:pat, $error:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        pub struct $type(SmolStr);
+        pub struct $type(String);
 
         impl $type {
             pub fn as_str(&self) -> &str {
@@ -78,7 +77,7 @@ name!(
     /// A tenant's name: a non-empty Kubernetes label value.
     TenantName,
     b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.',
-    InvalidName::Tenant
+    InvalidName::TenantNamespace
 );
 
 name!(
@@ -105,7 +104,7 @@ mod tests {
             assert_eq!(good.parse::<TenantName>().unwrap().as_str(), good);
         }
         for bad in ["", "-a", "a.", "team a", "a/b", "équipe", &"a".repeat(64)] {
-            assert_eq!(bad.parse::<TenantName>(), Err(InvalidName::Tenant), "{bad}");
+            assert_eq!(bad.parse::<TenantName>(), Err(InvalidName::TenantNamespace), "{bad}");
         }
     }
 

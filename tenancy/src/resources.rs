@@ -3,6 +3,7 @@
 mod resolve;
 mod schema;
 mod settings;
+mod spec;
 #[cfg(test)]
 mod tests;
 mod validity;
@@ -10,20 +11,21 @@ mod validity;
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::{
-    resolve::{Resolved, Site, Trouble, resolve},
+    resolve::{DesiredNamespace, NotReady, Resolved, resolve},
     schema::definitions,
     settings::{OPEN_SERVICES, SANDBOXES},
+    spec::{
+        DeletionPolicy, Inherit, KeySpec, MemberSpec, MembershipSpec, ProjectSpec, Space, Tenant,
+        TenantSpec,
+    },
     validity::check_validity,
 };
-use crate::{
-    Namespace, Origin, TenantName,
-    access::{Issuer, Role, Who},
-    policy::Quantity,
-};
+use crate::{Namespace, policy::Quantity};
 
 pub const GROUP: &str = "sandgate.io";
 pub const VERSION: &str = "v1alpha1";
@@ -66,7 +68,7 @@ pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Owner {
     pub api_version: String,
@@ -77,11 +79,12 @@ pub struct Owner {
 
 /// Written by the leader. It records who holds what, so that every replica settles a conflict the
 /// same way, and for the present owner.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Status {
     /// Set once the namespace is provisioned. Until then nobody has access to it.
     pub namespace: Option<Namespace>,
+    /// The digests of the keys that this tenant holds.
     pub keys: Vec<String>,
     /// A tenant's server and issuers, and the project that each bound key was first found with.
     pub holds: Vec<String>,
@@ -91,7 +94,7 @@ pub struct Status {
     pub conditions: Vec<Condition>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
@@ -113,117 +116,7 @@ impl<Spec> Object<Spec> {
     }
 }
 
-/// What a Tenant and a Project both say about their namespace.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Space {
-    pub namespace: Option<Namespace>,
-    pub adopt_namespace: bool,
-    pub deletion_policy: DeletionPolicy,
-    pub policy: Map<String, Value>,
-    pub limits: Map<String, Value>,
-    pub quota: BTreeMap<String, Value>,
-    pub inherit: Option<Inherit>,
-}
-
 pub type Quota = BTreeMap<String, Quantity>;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum DeletionPolicy {
-    #[default]
-    Retain,
-    Delete,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Inherit {
-    pub secrets: Vec<String>,
-    pub config_maps: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct TenantSpec {
-    pub display_name: String,
-    pub keys: Vec<KeySpec>,
-    pub members: Vec<MemberSpec>,
-    pub issuers: Vec<Issuer>,
-    pub upstream: Option<UpstreamSpec>,
-    pub max_projects: usize,
-    #[serde(flatten)]
-    pub space: Space,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct UpstreamSpec {
-    url: String,
-}
-
-impl UpstreamSpec {
-    fn origin(&self) -> Option<Origin> {
-        self.url.parse().ok()
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct KeySpec {
-    pub name: TenantName,
-    pub sha256: String,
-    pub role: Role,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expires: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub project: Option<String>,
-    #[serde(rename = "createdBy", skip_serializing_if = "Option::is_none")]
-    pub created_by: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct MemberSpec {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub user: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub group: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub service_account: Option<String>,
-    pub role: Role,
-}
-
-impl MemberSpec {
-    pub fn who(&self, tenant: &TenantName) -> Result<Who, &'static str> {
-        match (&self.user, &self.group, &self.service_account) {
-            (Some(name), None, None) => Who::of("user", name, tenant),
-            (None, Some(name), None) => Who::of("group", name, tenant),
-            (None, None, Some(name)) => Who::of("service_account", name, tenant),
-            _ => Err("name one user, group or service account"),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct ProjectSpec {
-    pub tenant: String,
-    pub name: String,
-    /// Made by the tenant's own admin, who may then delete it.
-    #[serde(default, rename = "selfService")]
-    pub self_service: bool,
-    #[serde(flatten)]
-    pub space: Space,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MembershipSpec {
-    pub tenant: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub project: Option<String>,
-    #[serde(default)]
-    pub invited: bool,
-    pub expires: Option<Timestamp>,
-    #[serde(flatten)]
-    pub member: MemberSpec,
-}
 
 #[derive(Clone, Default)]
 pub struct Objects {

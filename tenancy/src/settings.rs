@@ -12,7 +12,8 @@ pub trait Settings: Clone {
 /// Declares each setting once: its name, type, default, and what to write when it is wrong.
 macro_rules! settings {
     ($table:ident: $($name:ident: $type:ty = $default:expr, $form:expr;)*) => {
-        #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
+        #[serde(default)]
         pub struct $table {
             $(pub $name: $type,)*
         }

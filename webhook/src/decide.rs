@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use json_patch::Patch;
-use sandgate_tenancy::Tenant;
+use sandgate_tenancy::TenantNamespace;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Context, Operation, Request, Rule, Violation,
-    case::Case,
-    object::{Kind, Object},
+    Context, Kind, Operation, Request, Rule, Violation,
+    input::RuleInput,
+    object::Object,
     rules::{self, fence},
     stamp::stamp,
 };
@@ -48,7 +48,7 @@ pub struct Decision {
     /// Empty at [`Stage::Validate`].
     pub patch: Patch,
     /// The owner of the request's namespace.
-    pub tenant: Option<Arc<Tenant>>,
+    pub tenant: Option<Arc<TenantNamespace>>,
 }
 
 impl Decision {
@@ -91,17 +91,17 @@ pub fn decide(stage: Stage, request: &Request, context: Context) -> Decision {
     match (understand(request, tenant.map(Arc::as_ref), context), stage) {
         // Warn mode does not apply: what was not understood was not judged.
         (Err(violation), _) => decision.denials.push(violation),
-        (Ok(case), Stage::Mutate) => decision.patch = stamp(&case),
-        (Ok(case), Stage::Validate) => {
-            let found = rules::new_violations(&case).into_iter();
-            (decision.denials, decision.warnings) = found.partition(|it| case.enforces(it.rule));
+        (Ok(input), Stage::Mutate) => decision.patch = stamp(&input),
+        (Ok(input), Stage::Validate) => {
+            let found = rules::new_violations(&input).into_iter();
+            (decision.denials, decision.warnings) = found.partition(|it| input.enforces(it.rule));
         }
     }
     decision
 }
 
 /// Both stages in turn, as an API server runs them. The request's object ends up stamped.
-pub fn rehearse(request: &mut Request, context: Context) -> Decision {
+pub fn dry_run(request: &mut Request, context: Context) -> Decision {
     let patch = decide(Stage::Mutate, request, context).patch;
     if let Some(object) = &mut request.object {
         // A patch that failed would leave the object as it was, and validation would say so.
@@ -112,9 +112,9 @@ pub fn rehearse(request: &mut Request, context: Context) -> Decision {
 
 fn understand<'a>(
     request: &'a Request,
-    tenant: Option<&'a Tenant>,
+    tenant: Option<&'a TenantNamespace>,
     context: Context<'a>,
-) -> Result<Case<'a>, Violation> {
+) -> Result<RuleInput<'a>, Violation> {
     let unclear = |field: &str, what: &str| {
         let fix = "register the webhooks as `sandgate webhook-config` prints them";
         Violation::new(Rule::NotUnderstood, field, format!("{what}; {fix}"))
@@ -131,7 +131,7 @@ fn understand<'a>(
         _ => return Err(unclear("request.operation", "sandgate cannot judge this operation")),
     };
     let policy = tenant.map_or(&context.directory.default_policy, |tenant| &tenant.policy);
-    Ok(Case { object, old, namespace, tenant, policy, user: &request.user_info, context })
+    Ok(RuleInput { object, old, namespace, tenant, policy, user: &request.user_info, context })
 }
 
 #[cfg(test)]
@@ -146,8 +146,8 @@ mod tests {
         let mut request = create("nobody", json!(null));
         request.operation = Operation::Delete;
         for stage in [Stage::Mutate, Stage::Validate] {
-            let answer = json!(request.answer(&World::default().decide(stage, &request)));
-            assert_eq!(answer["response"], json!({ "uid": "u-1", "allowed": true }));
+            let response = json!(request.response(&World::default().decide(stage, &request)));
+            assert_eq!(response["response"], json!({ "uid": "u-1", "allowed": true }));
         }
     }
 
@@ -177,8 +177,8 @@ mod tests {
     #[test]
     fn a_denial_is_a_403_with_every_violation_and_no_patch() {
         let request = create("ns-a", sandbox(None, Some("b")));
-        let answer = json!(request.answer(&World::default().decide(Stage::Validate, &request)));
-        let response = &answer["response"];
+        let response = json!(request.response(&World::default().decide(Stage::Validate, &request)));
+        let response = &response["response"];
         assert_eq!(
             (&response["allowed"], &response["status"]["code"]),
             (&json!(false), &json!(403))
@@ -191,7 +191,7 @@ mod tests {
     fn a_rule_in_warn_mode_warns_for_that_tenant_and_the_others_still_deny() {
         let world = World::with("warn = ['pod-security']");
         let verdict = |namespace, spec| {
-            let decision = world.rehearse(&mut create(namespace, pod(spec)));
+            let decision = world.dry_run(&mut create(namespace, pod(spec)));
             (decision.verdict(), decision.warnings.len())
         };
         assert_eq!(verdict("ns-b", json!({ "hostPID": true })), (Verdict::Deny, 0));

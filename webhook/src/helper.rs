@@ -4,8 +4,8 @@
 //! BatchSandbox that a server is writing.
 
 use crate::{
-    case::Case,
-    object::Kind,
+    Kind,
+    input::RuleInput,
     pod::{List, Member},
 };
 
@@ -30,7 +30,7 @@ impl Helper {
     }
 }
 
-impl Case<'_> {
+impl RuleInput<'_> {
     /// A server passes a Pool's template on as its caller wrote it, so it vouches for none.
     pub fn server_vouches(&self) -> bool {
         self.object.kind == Kind::BatchSandbox && self.by_server()

@@ -4,8 +4,8 @@ use json_patch::Patch;
 use serde_json::Value;
 
 use crate::{
-    Context, ID_LABEL, Kind, Rule, SnapshotImages, UserInfo, Violation, case::Case, helper::Helper,
-    label::Place, object::Object, pod, rules, server_id, stamp,
+    Context, ID_LABEL, Kind, Rule, SnapshotImages, UserInfo, Violation, helper::Helper,
+    input::RuleInput, label::LabelLocation, object::Object, pod, rules, server_id, stamp,
 };
 
 #[derive(Debug, Default)]
@@ -29,7 +29,7 @@ pub fn inspect(kind: Kind, json: &Value, context: Context) -> Inspection {
     let context =
         Context { now: created.unwrap_or(context.now), snapshots: Some(&snapshots), ..context };
     let object = Object { kind, json };
-    let case = Case { object, old: None, namespace, tenant, policy, user: &user, context };
+    let input = RuleInput { object, old: None, namespace, tenant, policy, user: &user, context };
 
     // Only the controller writes the status.
     let resumed = json["status"]["pauseObservedGeneration"].as_i64().is_some_and(|it| it > 0)
@@ -45,17 +45,20 @@ pub fn inspect(kind: Kind, json: &Value, context: Context) -> Inspection {
         Rule::Scheduling => field.ends_with(".affinity.nodeAffinity") && !dedicated(),
         _ => false,
     };
-    let mut violations = rules::new_violations(&case);
+    let mut violations = rules::new_violations(&input);
     violations.retain(|violation| !legitimate(violation));
 
     let template = pod::template(object).and_then(Result::ok);
     let helpers = template.iter().flat_map(|pod| pod.members());
     let helpers =
-        helpers.filter(|member| case.server_vouches() && Helper::named_like(*member).is_some());
+        helpers.filter(|member| input.server_vouches() && Helper::named_like(*member).is_some());
     Inspection {
         violations,
         labels: Patch(
-            Place::ALL.into_iter().filter_map(|place| stamp::label(place, &case)).collect(),
+            LabelLocation::ALL
+                .into_iter()
+                .filter_map(|location| stamp::label(location, &input))
+                .collect(),
         ),
         excused_images: helpers.filter_map(|member| member.container.image.clone()).collect(),
     }

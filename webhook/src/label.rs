@@ -3,17 +3,17 @@
 use sandgate_tenancy::TENANT_LABEL;
 use serde_json::Value;
 
-use crate::object::{Kind, Object};
+use crate::{Kind, object::Object};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum LabelLocation {
     Object,
     Template,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Label<'a> {
-    /// The first `depth` steps of [`Place::path`] exist; the next is absent or null.
+    /// The first `depth` steps of [`LabelLocation::path`] exist; the next is absent or null.
     Missing {
         depth: usize,
     },
@@ -22,7 +22,7 @@ pub enum Label<'a> {
     Unreadable(&'a Value),
 }
 
-impl Place {
+impl LabelLocation {
     pub const ALL: [Self; 2] = [Self::Object, Self::Template];
 
     pub fn path(self) -> &'static [&'static str] {
@@ -39,22 +39,25 @@ impl Place {
         }
     }
 
-    /// `None` when the object has no such place.
+    /// `None` when the object has no such location.
     pub fn label(self, object: Object<'_>) -> Option<Label<'_>> {
         if self == Self::Template {
             object.template().filter(|_| object.kind != Kind::Pod)?;
         }
-        let mut value = object.json;
+        Some(self.read(object.json))
+    }
+
+    pub fn read(self, mut value: &Value) -> Label<'_> {
         for (depth, step) in self.path().iter().enumerate() {
             if !value.is_object() {
-                return Some(Label::Unreadable(value));
+                return Label::Unreadable(value);
             }
             value = &value[step];
             if value.is_null() {
-                return Some(Label::Missing { depth });
+                return Label::Missing { depth };
             }
         }
-        Some(value.as_str().map_or(Label::Unreadable(value), Label::Is))
+        value.as_str().map_or(Label::Unreadable(value), Label::Is)
     }
 
     /// Whatever stands where the label belongs, readable or not.

@@ -2,13 +2,14 @@
 //!
 //! Every decision is a pure function of a review and a [`Context`].
 
-mod case;
 mod census;
 mod decide;
-mod evidence;
+mod fingerprint;
 mod go;
 mod helper;
+mod input;
 mod inspect;
+mod kind;
 mod label;
 mod object;
 mod placement;
@@ -21,16 +22,20 @@ mod stamp;
 mod testing;
 mod violation;
 
-pub use case::{Context, Mode, SandboxIds, Settings, SnapshotImages};
 pub use census::Census;
-pub use decide::{Decision, Stage, Verdict, decide, rehearse};
+pub use decide::{Decision, Stage, Verdict, decide, dry_run};
+pub use input::{Context, Mode, SandboxIds, Settings, SnapshotImages};
 pub use inspect::{Inspection, inspect};
-pub use object::{GROUP, ID_LABEL, Kind, VERSION};
+pub use kind::{GROUP, Kind, VERSION};
+pub use object::ID_LABEL;
 pub use registration::{Address, CONFIGURATION_NAME, configurations};
-pub use review::{Answer, MAX_REVIEW_BYTES, Malformed, Operation, Request, UserInfo, messages};
+pub use review::{
+    MAX_REVIEW_BYTES, Malformed, Operation, Request, ReviewResponse, UserInfo, messages,
+};
 pub use rules::{
     GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA, claim_class, fence::openings, server_id,
     snapshot_keys, templates,
 };
 pub use sandgate_tenancy::policy::Rule;
+pub use stamp::add_tenant_label;
 pub use violation::Violation;

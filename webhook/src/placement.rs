@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 use sandgate_tenancy::{Policy, TenantName, policy::Quantity};
 
-use crate::{case::Case, pod::items};
+use crate::{input::RuleInput, pod::items};
 
 /// Dedicates a node to a tenant. A kubelet cannot change a label with this prefix.
 pub const NODE_LABEL: &str = "node-restriction.kubernetes.io/sandgate-tenant";
@@ -54,7 +54,7 @@ pub fn extended_resources(spec: &PodSpec) -> impl Iterator<Item = &str> {
         .map(|(name, _)| &**name)
 }
 
-impl Case<'_> {
+impl RuleInput<'_> {
     pub fn dedicated_to(&self) -> Option<&TenantName> {
         self.tenant.filter(|_| self.policy.dedicated_nodes).map(|tenant| &tenant.name)
     }

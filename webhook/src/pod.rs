@@ -16,7 +16,7 @@ pub use self::{
     decode::{MAX_ITEMS_IN_ALL, count_items, unclear},
     resulting::{OVERRIDES_FIELD, label_overrides, shards, template},
 };
-use crate::{evidence::Evidence, violation::step};
+use crate::{fingerprint::Fingerprint, violation::step};
 
 /// A pod, read into Kubernetes' own types. Violations name its fields from `spec` or `metadata` on.
 #[derive(Debug)]
@@ -28,7 +28,7 @@ pub struct Pod {
     /// Those of `spec`, each as JSON.
     volumes: Vec<Value>,
     /// What each member runs, worked out only if a violation needs it.
-    work: OnceCell<Vec<Evidence>>,
+    work: OnceCell<Vec<Fingerprint>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,17 +91,18 @@ impl Pod {
 
     /// What these containers run. An older violation is tolerated for the work that it serves now,
     /// and is a new one for any other.
-    pub fn work(&self, concerned: impl Fn(Member) -> bool) -> Evidence {
-        let of =
-            |it: Member| Evidence::of(Container { security_context: None, ..it.container.clone() });
+    pub fn work(&self, concerned: impl Fn(Member) -> bool) -> Fingerprint {
+        let of = |it: Member| {
+            Fingerprint::of(Container { security_context: None, ..it.container.clone() })
+        };
         let all = self.work.get_or_init(|| self.members().map(of).collect());
         let chosen = self.members().zip(all).filter(|(member, _)| concerned(*member));
-        Evidence::of(chosen.map(|(_, work)| work).collect::<Vec<_>>())
+        Fingerprint::of(chosen.map(|(_, work)| work).collect::<Vec<_>>())
     }
 
     /// A volume, and the work of the containers that use it.
-    pub fn use_of(&self, volume: Volume) -> Evidence {
-        Evidence::of((volume.json, self.work(|member| member.uses(volume))))
+    pub fn use_of(&self, volume: Volume) -> Fingerprint {
+        Fingerprint::of((volume.json, self.work(|member| member.uses(volume))))
     }
 
     pub fn volumes(&self) -> impl Iterator<Item = Volume<'_>> {

@@ -5,16 +5,11 @@ use serde_json::{Value, json};
 
 use sandgate_tenancy::resources::{self, TENANT_ID_LABEL};
 
-use crate::{
-    object::{GROUP, Kind},
-    rules::fence::NAMESPACE_LABELS,
-};
+use crate::{GROUP, Kind, rules::fence::NAMESPACE_LABELS};
 
-/// Keeps the one write that ends a deletion, the removal of a finalizer, away from the webhooks, so
-/// that clean-up completes while sandgate is down. The rules read only the three fields compared
-/// here, so no write that this skips can make an object break one.
-const NOT_JUST_FINALIZING: &str = "!has(oldObject.metadata.deletionTimestamp) \
-    || object.?spec != oldObject.?spec \
+/// Whether an update changes anything that a rule reads. One that does not cannot make an object break
+/// a rule, so it may skip the webhooks.
+const CHANGES_WHAT_RULES_READ: &str = "object.?spec != oldObject.?spec \
     || object.metadata.?labels != oldObject.metadata.?labels \
     || object.metadata.?annotations != oldObject.metadata.?annotations";
 
@@ -32,11 +27,6 @@ pub enum Address {
 const NOT_KUBERNETES_ITSELF: &str = "!(request.userInfo.username in ['system:apiserver', \
     'system:kube-controller-manager', 'system:serviceaccount:kube-system:namespace-controller', \
     'system:serviceaccount:kube-system:resourcequota-controller'])";
-
-const CHANGES_WHAT_RULES_READ: &str = "request.operation != 'UPDATE' \
-    || object.?spec != oldObject.?spec \
-    || object.metadata.?labels != oldObject.metadata.?labels \
-    || object.metadata.?annotations != oldObject.metadata.?annotations";
 
 const IS_PROVISIONED: &str = "request.resource.resource == 'networkpolicies' \
     || (request.operation == 'DELETE' ? oldObject : object).metadata.name in ['sandgate', 'sandgate-inherit']";
@@ -104,10 +94,13 @@ fn sandboxes(stage: &str, by_controller: &str) -> Vec<Value> {
     let not_cleaning_up = format!(
         "!({by_controller} && (has(oldObject.metadata.deletionTimestamp) || object.?spec == oldObject.?spec))"
     );
+    // The write that ends a deletion, the removal of a finalizer, must work while sandgate is down.
+    let not_just_finalizing =
+        format!("!has(oldObject.metadata.deletionTimestamp) || {CHANGES_WHAT_RULES_READ}");
     let updates = json!({
         "name": format!("updates.{stage}.sandgate.io"),
         "matchConditions": [
-            { "name": "not-just-finalizing", "expression": NOT_JUST_FINALIZING },
+            { "name": "not-just-finalizing", "expression": not_just_finalizing },
             { "name": "not-the-controller-cleaning-up", "expression": not_cleaning_up },
         ],
         "rules": rules("UPDATE"),
@@ -136,11 +129,12 @@ fn provisioned(stage: &str, by_controller: &str) -> Vec<Value> {
     let not_recycling = format!(
         "!(request.operation == 'UPDATE' && request.resource.resource == 'pods' && {by_controller})"
     );
+    let changes = format!("request.operation != 'UPDATE' || {CHANGES_WHAT_RULES_READ}");
     let workloads = json!({
         "name": format!("workloads.{stage}.sandgate.io"),
         "namespaceSelector": selector,
         "matchConditions": [
-            { "name": "changes", "expression": CHANGES_WHAT_RULES_READ },
+            { "name": "changes", "expression": changes },
             { "name": "not-the-controller-recycling", "expression": not_recycling },
         ],
         "rules": [rule("", pods, operations), rule("batch", &["jobs"], operations)],

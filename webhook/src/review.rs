@@ -2,8 +2,7 @@
 //!
 //! The types are our own so that no response can exist without a verdict and the request's uid.
 
-mod answer;
-mod slim;
+mod response;
 
 use std::collections::BTreeMap;
 
@@ -11,8 +10,7 @@ use sandgate_tenancy::TENANT_LABEL;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::answer::{Answer, messages};
-use self::slim::without_managed_fields;
+pub use self::response::{ReviewResponse, messages};
 use crate::Census;
 
 const API_VERSION: &str = "admission.k8s.io/v1";
@@ -45,7 +43,7 @@ pub enum Malformed {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Envelope {
+struct AdmissionReview {
     api_version: String,
     kind: String,
     request: Request,
@@ -60,9 +58,7 @@ pub struct Request {
     pub user_info: UserInfo,
     pub namespace: Option<String>,
     pub name: Option<String>,
-    #[serde(default, deserialize_with = "without_managed_fields")]
     pub object: Option<Value>,
-    #[serde(default, deserialize_with = "without_managed_fields")]
     pub old_object: Option<Value>,
     pub dry_run: Option<bool>,
 }
@@ -123,7 +119,7 @@ impl Request {
         if body.len() > MAX_MAPS * 2 && has_too_many_values(body) {
             return Err(Malformed::TooManyValues);
         }
-        let review: Envelope = serde_json::from_str(body).map_err(|error| {
+        let review: AdmissionReview = serde_json::from_str(body).map_err(|error| {
             let malformed = if error.is_data() { Malformed::Shape } else { Malformed::Syntax };
             malformed(error.line(), error.column())
         })?;

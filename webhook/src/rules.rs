@@ -8,7 +8,7 @@ mod images;
 mod pod_security;
 mod resources;
 mod scheduling;
-mod shared_controller;
+pub mod shared_controller;
 pub mod snapshots;
 mod storage;
 mod tasks;
@@ -27,14 +27,14 @@ pub use self::{
     storage::claim_class,
 };
 use crate::{
-    Rule, Violation,
-    case::Case,
-    object::{Kind, Object},
+    Kind, Rule, Violation,
+    input::RuleInput,
+    object::Object,
     pod::{self, Pod},
 };
 
 /// Rules about a write: who makes it, and what it changes.
-const OF_THE_WRITE: [fn(&Case) -> Vec<Violation>; 5] = [
+const OF_THE_WRITE: [fn(&RuleInput) -> Vec<Violation>; 5] = [
     caller_tenant::check,
     controller_fields::check,
     pod_security::Frozen::check_pool,
@@ -43,7 +43,7 @@ const OF_THE_WRITE: [fn(&Case) -> Vec<Violation>; 5] = [
 ];
 
 /// Rules about the object's own fields.
-const OF_THE_OBJECT: [fn(&Case) -> Vec<Violation>; 5] = [
+const OF_THE_OBJECT: [fn(&RuleInput) -> Vec<Violation>; 5] = [
     tenant_label::check,
     unowned_namespace::check,
     duplicate_id::check,
@@ -52,7 +52,7 @@ const OF_THE_OBJECT: [fn(&Case) -> Vec<Violation>; 5] = [
 ];
 
 /// Rules about each pod that would result.
-const OF_EACH_POD: [fn(&Pod, &Case) -> Vec<Violation>; 7] = [
+const OF_EACH_POD: [fn(&Pod, &RuleInput) -> Vec<Violation>; 7] = [
     pod_security::check,
     scheduling::check,
     images::check,
@@ -67,67 +67,68 @@ const MAX_VIOLATIONS: usize = 10_000;
 
 /// The violations that this write adds. Those that the stored object already has do not count, so
 /// that renewal and clean-up keep working for objects older than a rule or outliving their tenant.
-pub fn new_violations(case: &Case) -> Vec<Violation> {
-    let settled = case.old.map(|old| with_controllers_work(old, case));
-    let old = settled.as_deref().map(|json| Object { json, ..case.object });
+pub fn new_violations(input: &RuleInput) -> Vec<Violation> {
+    let settled = input.old.map(|old| with_controllers_work(old, input));
+    let old = settled.as_deref().map(|json| Object { json, ..input.object });
     let pods_change = old.is_none_or(|old| {
         (old.template(), old.shard_patches())
-            != (case.object.template(), case.object.shard_patches())
+            != (input.object.template(), input.object.shard_patches())
     });
 
-    let mut found = violations(&Case { old, ..*case }, pods_change);
+    let mut found = violations(&RuleInput { old, ..*input }, pods_change);
     if let Some(old) = old.filter(|_| !found.is_empty()) {
-        let before = violations(&Case { object: old, old: None, ..*case }, pods_change);
+        let before = violations(&RuleInput { object: old, old: None, ..*input }, pods_change);
         let before: HashSet<_> = before.into_iter().collect();
         found.retain(|violation| !before.contains(violation));
     }
-    let fatal = shared_controller::check(case);
+    let fatal = shared_controller::check(input);
     // A value of the wrong type is reported once, by the rule that warn mode cannot lift.
     found.retain(|it| {
         it.rule != Rule::UnclearPod || fatal.iter().all(|fatal| fatal.field != it.field)
     });
     found.extend(fatal);
-    found.extend(OF_THE_WRITE.iter().flat_map(|check| check(case)));
+    found.extend(OF_THE_WRITE.iter().flat_map(|check| check(input)));
     found
 }
 
-fn violations(case: &Case, with_pods: bool) -> Vec<Violation> {
-    let mut found: Vec<_> = OF_THE_OBJECT.iter().flat_map(|check| check(case)).collect();
-    if !case.is_unmanaged() {
-        found.extend(pod::label_overrides(case.object).err());
+fn violations(input: &RuleInput, with_pods: bool) -> Vec<Violation> {
+    let mut found: Vec<_> = OF_THE_OBJECT.iter().flat_map(|check| check(input)).collect();
+    if !input.is_unmanaged() {
+        found.extend(pod::label_overrides(input.object).err());
         if with_pods {
-            found.extend(of_pods(case).unwrap_or_else(|unclear| vec![unclear]));
+            found.extend(of_pods(input).unwrap_or_else(|unclear| vec![unclear]));
         }
     }
     found
 }
 
-fn of_pods(case: &Case) -> Result<Vec<Violation>, Violation> {
-    let template = pod::template(case.object).transpose()?;
-    let frozen = pod_security::Frozen::of(case);
+fn of_pods(input: &RuleInput) -> Result<Vec<Violation>, Violation> {
+    let template = pod::template(input.object).transpose()?;
+    let frozen = pod_security::Frozen::of(input);
     let judge = |pod: &Pod| -> Vec<_> {
-        OF_EACH_POD.iter().flat_map(|check| check(pod, case)).chain(frozen.check(pod)).collect()
+        OF_EACH_POD.iter().flat_map(|check| check(pod, input)).chain(frozen.check(pod)).collect()
     };
     let of_template = template.as_ref().map(judge).unwrap_or_default();
     let mut found: Vec<_> = of_template
         .iter()
-        .map(|it| it.clone().under(&case.object.template_path().join(".")))
+        .map(|it| it.clone().under(&input.object.template_path().join(".")))
         .collect();
 
     // What a shard merely inherits is reported once, for the template.
     let inherited: HashSet<_> = of_template.into_iter().collect();
-    let shards = pod::shards(case.object, template.as_ref()).map_err(|unclear| found.push(unclear));
+    let shards =
+        pod::shards(input.object, template.as_ref()).map_err(|unclear| found.push(unclear));
     for (field, pods) in shards.into_iter().flatten() {
         if found.len() > MAX_VIOLATIONS {
             let unjudged =
                 pod::unclear("spec.shardPatches", "breaks rules too often", "fix those shown");
             found.insert(
                 0,
-                unjudged.because_of((case.object.template(), case.object.shard_patches())),
+                unjudged.because_of((input.object.template(), input.object.shard_patches())),
             );
             break;
         }
-        let judge = |pod| [judge(pod), tenant_label::check_shard(pod, template.as_ref(), case)];
+        let judge = |pod| [judge(pod), tenant_label::check_shard(pod, template.as_ref(), input)];
         let of_shard = match &pods {
             Ok(pods) => pods.iter().flat_map(judge).flatten().collect(),
             Err(unclear) => vec![unclear.clone()],
@@ -143,13 +144,13 @@ fn of_pods(case: &Case) -> Result<Vec<Violation>, Violation> {
 /// The stored object, with those of the controller's changes that are its ordinary work, which then
 /// count as already there. Pausing a pooled sandbox copies its running pod into the template.
 /// Resuming points the containers at their snapshots, and adds the secret to pull those.
-fn with_controllers_work<'a>(old: Object<'a>, case: &Case) -> Cow<'a, Value> {
+fn with_controllers_work<'a>(old: Object<'a>, input: &RuleInput) -> Cow<'a, Value> {
     let mut json = Cow::Borrowed(old.json);
-    let by_controller = old.kind == Kind::BatchSandbox && case.by_controller();
-    let Some(new) = case.object.template().filter(|_| by_controller) else { return json };
+    let by_controller = old.kind == Kind::BatchSandbox && input.by_controller();
+    let Some(new) = input.object.template().filter(|_| by_controller) else { return json };
     let is_pooled =
         |it: Object| it.json["spec"]["poolRef"].as_str().is_some_and(|it| !it.is_empty());
-    if is_pooled(old) && (old.template().is_none() || !is_pooled(case.object)) {
+    if is_pooled(old) && (old.template().is_none() || !is_pooled(input.object)) {
         json.to_mut()["spec"]["template"] = new.clone();
     } else if old.template() != Some(new)
         && let Some(Value::Object(spec)) = json.to_mut().pointer_mut("/spec/template/spec")
@@ -158,9 +159,7 @@ fn with_controllers_work<'a>(old: Object<'a>, case: &Case) -> Cow<'a, Value> {
         let containers = spec.get_mut("containers").and_then(Value::as_array_mut);
         for (index, container) in containers.into_iter().flatten().enumerate() {
             if let Some(image) = container.get_mut("image") {
-                let resumed = &new["spec"]["containers"][index];
-                *image = resumed["image"].clone();
-                container["imagePullPolicy"] = resumed["imagePullPolicy"].clone();
+                *image = new["spec"]["containers"][index]["image"].clone();
             }
         }
     }

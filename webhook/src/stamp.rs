@@ -1,49 +1,73 @@
 //! The mutation: fills in what a writer left out.
 //!
 //! It never replaces a wrong value. That is evidence, and validation refuses and records it. The
-//! exceptions are what OpenSandbox itself writes: its template's toleration of every taint, and the
-//! pull policy of a resumed container.
+//! exception is what OpenSandbox itself writes: its template's toleration of every taint.
 
 mod pod;
 
 use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
+use sandgate_tenancy::TenantName;
 use serde_json::{Value, json};
 
 use crate::{
-    case::Case,
-    evidence::means_the_same,
-    label::{Label, Place},
-    object::{Kind, Object},
+    Kind,
+    fingerprint::means_the_same,
+    input::RuleInput,
+    label::{Label, LabelLocation},
+    object::Object,
 };
 
-pub fn stamp(case: &Case) -> Patch {
-    let Some(tenant) = case.tenant else { return Patch::default() };
+pub fn stamp(input: &RuleInput) -> Patch {
+    let Some(tenant) = input.tenant else { return Patch::default() };
     // A changed template makes the controller replace a pool's pods. A renewal must not cause that.
     let template_changes =
-        case.old.is_none_or(|old| !means_the_same(old.template(), case.object.template()));
-    let label = |place| label(place, case);
-    let mut patch = Vec::from_iter(label(Place::Object));
+        input.old.is_none_or(|old| !means_the_same(old.template(), input.object.template()));
+    let label = |location| label(location, input);
+    let mut patch = Vec::from_iter(label(LabelLocation::Object));
     if template_changes {
-        patch.extend(label(Place::Template));
+        patch.extend(label(LabelLocation::Template));
     }
     let may_change = |old: Object| {
-        old.kind != Kind::Pod && !means_the_same(pod_spec(old), pod_spec(case.object))
+        old.kind != Kind::Pod && !means_the_same(pod_spec(old), pod_spec(input.object))
     };
-    if case.old.is_none_or(may_change) {
-        patch.extend(pod::stamp(case, tenant));
+    if input.old.is_none_or(may_change) {
+        patch.extend(pod::stamp(input, tenant));
     }
     Patch(patch)
 }
 
-pub fn label(place: Place, case: &Case) -> Option<PatchOperation> {
+pub fn label(location: LabelLocation, input: &RuleInput) -> Option<PatchOperation> {
     // Putting a removed label back would hide the attempt.
-    let removed = case.old.is_some_and(|old| place.present(old).is_some());
-    match place.label(case.object)? {
+    let removed = input.old.is_some_and(|old| location.present(old).is_some());
+    match location.label(input.object)? {
         Label::Missing { depth } if !removed => {
-            Some(add(place.path(), depth, json!(case.tenant?.name)))
+            Some(add(location.path(), depth, json!(input.tenant?.name)))
         }
         _ => None,
     }
+}
+
+/// Labels an object or a merge patch, and its pod template, before any webhook sees it. Returns false if
+/// either names another tenant. An explicit null, or a wrong shape, is left for validation.
+pub fn add_tenant_label(json: &mut Value, tenant: &TenantName) -> bool {
+    let mut agrees = true;
+    for location in LabelLocation::ALL {
+        if location == LabelLocation::Template && json["spec"].get("template").is_none() {
+            continue;
+        }
+        match location.read(json) {
+            Label::Missing { depth } => {
+                let addition = add(location.path(), depth, json!(tenant));
+                if json.pointer(addition.path().as_str()).is_none() {
+                    // Cannot fail: the steps before it exist.
+                    let _ = json_patch::patch(json, &[addition]);
+                }
+            }
+            Label::Is(name) => agrees &= name == tenant.as_str(),
+            Label::Unreadable(_) => {}
+        }
+    }
+    agrees
 }
 
 fn pod_spec(object: Object<'_>) -> Option<&Value> {
@@ -149,8 +173,8 @@ mod tests {
 
         #[test]
         fn a_patch_applies_only_adds_and_settles(
-            metadata in along(&Place::Object.path()[1..]),
-            spec in along(&Place::Template.path()[1..]),
+            metadata in along(&LabelLocation::Object.path()[1..]),
+            spec in along(&LabelLocation::Template.path()[1..]),
         ) {
             let before = json!({ "metadata": metadata, "spec": spec });
             let after = mutated(&create("ns-a", before.clone()));

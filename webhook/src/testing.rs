@@ -83,14 +83,14 @@ impl World {
         crate::decide(stage, request, self.context())
     }
 
-    pub fn rehearse(&self, request: &mut Request) -> Decision {
-        crate::rehearse(request, self.context())
+    pub fn dry_run(&self, request: &mut Request) -> Decision {
+        crate::dry_run(request, self.context())
     }
 
     /// Runs both stages. There must be one denial for each of `prefixes`, starting with it.
     #[track_caller]
     pub fn expect(&self, mut request: Request, prefixes: &[&str]) {
-        let found = messages(&self.rehearse(&mut request));
+        let found = messages(&self.dry_run(&mut request));
         assert_prefixes(&found, prefixes, &request);
     }
 }

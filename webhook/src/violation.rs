@@ -5,7 +5,7 @@ use std::fmt;
 use sandgate_tenancy::is_token;
 use serde::Serialize;
 
-use crate::{Rule, evidence::Evidence};
+use crate::{Rule, fingerprint::Fingerprint};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Violation {
@@ -14,16 +14,21 @@ pub struct Violation {
     /// What is wrong, and what to do.
     pub message: String,
     #[serde(skip)]
-    evidence: Evidence,
+    fingerprint: Fingerprint,
 }
 
 impl Violation {
     pub(crate) fn new(rule: Rule, field: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { rule, field: field.into(), message: message.into(), evidence: Evidence::default() }
+        Self {
+            rule,
+            field: field.into(),
+            message: message.into(),
+            fingerprint: Fingerprint::default(),
+        }
     }
 
     pub(crate) fn because_of(self, more: impl Serialize) -> Self {
-        Self { evidence: Evidence::of((self.evidence, more)), ..self }
+        Self { fingerprint: Fingerprint::of((self.fingerprint, more)), ..self }
     }
 
     /// Puts a field of a pod in terms of the object that holds the pod.

@@ -1,42 +1,25 @@
 //! Every route that the gateway lets through. Each is served with and without `/v1`.
 
-use Class::{Api, DefaultTenant, Endpoint, Login, Long, Pool, Proxy, Public, SelfService, Whoami};
 use sandgate_tenancy::access::Role::{self, Admin, Edit, View};
+
+use super::{
+    IdentityOperation::*,
+    LifecycleOperation::*,
+    ManagementOperation::*,
+    Operation::{self, Identity, Lifecycle, Management, Pool, Proxy},
+    PoolOperation::*,
+};
 
 #[derive(Debug)]
 pub struct Route {
     pub method: &'static str,
     pub pattern: &'static str,
-    /// Its name in the audit log.
-    pub operation: &'static str,
+    pub audit_name: &'static str,
     /// The least role that may use it. Whatever can open a sandbox needs `edit`, and that includes
     /// its events: the controller copies a pod that it cannot create into one, tokens and all.
     pub role: Role,
-    pub class: Class,
+    pub operation: Operation,
     pub mount: Mount,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    /// Needs no key.
-    Public,
-    /// Needs none either, and the gateway answers.
-    Login,
-    /// Needs no tenant, and the gateway answers.
-    Whoami,
-    /// The gateway notes the caller's choice.
-    DefaultTenant,
-    /// The gateway writes the tenant's own resources.
-    SelfService,
-    Api,
-    /// The server may wait for a pod or an image before it answers.
-    Long,
-    /// The answer may hold an address at the server.
-    Endpoint,
-    /// The server ignores the tenant here.
-    Pool,
-    /// Anything may follow the pattern, and belongs to the sandbox.
-    Proxy,
 }
 
 /// Where the server has the route.
@@ -50,31 +33,14 @@ pub enum Mount {
 const fn route(
     method: &'static str,
     pattern: &'static str,
-    operation: &'static str,
+    audit_name: &'static str,
     role: Role,
-    class: Class,
+    operation: Operation,
 ) -> Route {
-    Route { method, pattern, operation, role, class, mount: Mount::Both }
+    Route { method, pattern, audit_name, role, operation, mount: Mount::Both }
 }
 
 impl Route {
-    pub fn creates_sandbox(&self) -> bool {
-        self.operation == "sandbox.create"
-    }
-
-    pub fn renews_sandbox(&self) -> bool {
-        self.operation == "sandbox.renew"
-    }
-
-    pub fn builds_template(&self) -> bool {
-        self.operation == "template.create"
-    }
-
-    /// Whether the server answers by calling the sandbox's sidecar.
-    pub fn calls_sidecar(&self) -> bool {
-        ["vault.", "networkpolicy."].iter().any(|start| self.operation.starts_with(start))
-    }
-
     const fn only(self, mount: Mount) -> Self {
         Self { mount, ..self }
     }
@@ -88,68 +54,68 @@ pub static ROUTES: &[Route] = &[
     route("PATCH",  "/sandboxes/{id}/proxy/{port}",     "proxy.patch",      Edit,  Proxy),
     route("DELETE", "/sandboxes/{id}/proxy/{port}",     "proxy.delete",     Edit,  Proxy),
 
-    route("GET",    "/sandboxes",                       "sandbox.list",     View,  Api),
-    route("POST",   "/sandboxes",                       "sandbox.create",   Edit,  Long),
-    route("GET",    "/sandboxes/{id}",                  "sandbox.get",      View,  Api),
-    route("DELETE", "/sandboxes/{id}",                  "sandbox.delete",   Edit,  Api),
-    route("PATCH",  "/sandboxes/{id}/metadata",         "sandbox.metadata", Edit,  Api),
-    route("POST",   "/sandboxes/{id}/pause",            "sandbox.pause",    Edit,  Long),
-    route("POST",   "/sandboxes/{id}/resume",           "sandbox.resume",   Edit,  Long),
-    route("POST",   "/sandboxes/{id}/renew-expiration", "sandbox.renew",    Edit,  Api),
-    route("POST",   "/sandboxes/{id}/snapshots",        "sandbox.snapshot", Edit,  Long),
-    route("GET",    "/sandboxes/{id}/endpoints/{port}", "sandbox.endpoint", Edit,  Endpoint),
+    route("GET",    "/sandboxes",                       "sandbox.list",     View,  Lifecycle(ListSandboxes)),
+    route("POST",   "/sandboxes",                       "sandbox.create",   Edit,  Lifecycle(CreateSandbox)),
+    route("GET",    "/sandboxes/{id}",                  "sandbox.get",      View,  Lifecycle(GetSandbox)),
+    route("DELETE", "/sandboxes/{id}",                  "sandbox.delete",   Edit,  Lifecycle(DeleteSandbox)),
+    route("PATCH",  "/sandboxes/{id}/metadata",         "sandbox.metadata", Edit,  Lifecycle(PatchMetadata)),
+    route("POST",   "/sandboxes/{id}/pause",            "sandbox.pause",    Edit,  Lifecycle(Pause)),
+    route("POST",   "/sandboxes/{id}/resume",           "sandbox.resume",   Edit,  Lifecycle(Resume)),
+    route("POST",   "/sandboxes/{id}/renew-expiration", "sandbox.renew",    Edit,  Lifecycle(Renew)),
+    route("POST",   "/sandboxes/{id}/snapshots",        "sandbox.snapshot", Edit,  Lifecycle(CreateSnapshot)),
+    route("GET",    "/sandboxes/{id}/endpoints/{port}", "sandbox.endpoint", Edit,  Lifecycle(GetEndpoint)),
 
-    route("GET",    "/sandboxes/{id}/diagnostics/context", "diagnostics.context", Edit,  Api),
-    route("GET",    "/sandboxes/{id}/diagnostics/logs",    "diagnostics.logs",    View,  Api),
-    route("GET",    "/sandboxes/{id}/diagnostics/events",  "diagnostics.events",  Edit,  Api),
+    route("GET",    "/sandboxes/{id}/diagnostics/context", "diagnostics.context", Edit,  Lifecycle(GetDiagnostics)),
+    route("GET",    "/sandboxes/{id}/diagnostics/logs",    "diagnostics.logs",    View,  Lifecycle(GetDiagnostics)),
+    route("GET",    "/sandboxes/{id}/diagnostics/events",  "diagnostics.events",  Edit,  Lifecycle(GetDiagnostics)),
     // Servers 0.1.14 and 0.2.3 have these two.
-    route("GET",    "/sandboxes/{id}/diagnostics/inspect", "diagnostics.inspect", Edit,  Api),
-    route("GET",    "/sandboxes/{id}/diagnostics/summary", "diagnostics.summary", Edit,  Api),
+    route("GET",    "/sandboxes/{id}/diagnostics/inspect", "diagnostics.inspect", Edit,  Lifecycle(GetDiagnostics)),
+    route("GET",    "/sandboxes/{id}/diagnostics/summary", "diagnostics.summary", Edit,  Lifecycle(GetDiagnostics)),
 
-    route("GET",    "/sandboxes/{id}/networkpolicy", "networkpolicy.get",     View,  Api),
-    route("PUT",    "/sandboxes/{id}/networkpolicy", "networkpolicy.replace", Edit,  Api),
-    route("PATCH",  "/sandboxes/{id}/networkpolicy", "networkpolicy.patch",   Edit,  Api),
-    route("DELETE", "/sandboxes/{id}/networkpolicy", "networkpolicy.delete",  Edit,  Api),
+    route("GET",    "/sandboxes/{id}/networkpolicy", "networkpolicy.get",     View,  Lifecycle(CallSidecar)),
+    route("PUT",    "/sandboxes/{id}/networkpolicy", "networkpolicy.replace", Edit,  Lifecycle(CallSidecar)),
+    route("PATCH",  "/sandboxes/{id}/networkpolicy", "networkpolicy.patch",   Edit,  Lifecycle(CallSidecar)),
+    route("DELETE", "/sandboxes/{id}/networkpolicy", "networkpolicy.delete",  Edit,  Lifecycle(CallSidecar)),
 
-    route("GET",    "/sandboxes/{id}/credential-vault",                    "vault.get",         Edit,  Api),
-    route("POST",   "/sandboxes/{id}/credential-vault",                    "vault.create",      Edit,  Api),
-    route("PATCH",  "/sandboxes/{id}/credential-vault",                    "vault.patch",       Edit,  Api),
-    route("DELETE", "/sandboxes/{id}/credential-vault",                    "vault.delete",      Edit,  Api),
-    route("GET",    "/sandboxes/{id}/credential-vault/credentials",        "vault.credentials", Edit,  Api),
-    route("GET",    "/sandboxes/{id}/credential-vault/credentials/{name}", "vault.credential",  Edit,  Api),
-    route("GET",    "/sandboxes/{id}/credential-vault/bindings",           "vault.bindings",    Edit,  Api),
-    route("GET",    "/sandboxes/{id}/credential-vault/bindings/{name}",    "vault.binding",     Edit,  Api),
+    route("GET",    "/sandboxes/{id}/credential-vault",                  "vault.get",         Edit, Lifecycle(CallSidecar)),
+    route("POST",   "/sandboxes/{id}/credential-vault",                  "vault.create",      Edit, Lifecycle(CallSidecar)),
+    route("PATCH",  "/sandboxes/{id}/credential-vault",                  "vault.patch",       Edit, Lifecycle(CallSidecar)),
+    route("DELETE", "/sandboxes/{id}/credential-vault",                  "vault.delete",      Edit, Lifecycle(CallSidecar)),
+    route("GET",    "/sandboxes/{id}/credential-vault/credentials",      "vault.credentials", Edit, Lifecycle(CallSidecar)),
+    route("GET",    "/sandboxes/{id}/credential-vault/credentials/{name}","vault.credential",  Edit, Lifecycle(CallSidecar)),
+    route("GET",    "/sandboxes/{id}/credential-vault/bindings",         "vault.bindings",    Edit, Lifecycle(CallSidecar)),
+    route("GET",    "/sandboxes/{id}/credential-vault/bindings/{name}",  "vault.binding",     Edit, Lifecycle(CallSidecar)),
 
-    route("GET",    "/snapshots",      "snapshot.list",   View,  Api),
-    route("GET",    "/snapshots/{id}", "snapshot.get",    View,  Api),
-    route("DELETE", "/snapshots/{id}", "snapshot.delete", Edit,  Api),
+    route("GET",    "/snapshots",      "snapshot.list",   View,  Lifecycle(ListSnapshots)),
+    route("GET",    "/snapshots/{id}", "snapshot.get",    View,  Lifecycle(GetSnapshot)),
+    route("DELETE", "/snapshots/{id}", "snapshot.delete", Edit,  Lifecycle(DeleteSnapshot)),
 
-    route("GET",    "/templates",      "template.list",   View,  Api),
-    route("POST",   "/templates",      "template.create", Admin, Long),
-    route("GET",    "/templates/{id}", "template.get",    View,  Api),
-    route("DELETE", "/templates/{id}", "template.delete", Admin, Api),
+    route("GET",    "/templates",      "template.list",   View,  Lifecycle(ListTemplates)),
+    route("POST",   "/templates",      "template.create", Admin, Lifecycle(CreateTemplate)),
+    route("GET",    "/templates/{id}", "template.get",    View,  Lifecycle(GetTemplate)),
+    route("DELETE", "/templates/{id}", "template.delete", Admin, Lifecycle(DeleteTemplate)),
 
-    route("GET",    "/pools",      "pool.list",   View,  Pool),
-    route("POST",   "/pools",      "pool.create", Admin, Pool),
-    route("GET",    "/pools/{id}", "pool.get",    View,  Pool),
-    route("PUT",    "/pools/{id}", "pool.update", Admin, Pool),
-    route("DELETE", "/pools/{id}", "pool.delete", Admin, Pool),
+    route("GET",    "/pools",      "pool.list",   View,  Pool(List)),
+    route("POST",   "/pools",      "pool.create", Admin, Pool(Create)),
+    route("GET",    "/pools/{id}", "pool.get",    View,  Pool(Get)),
+    route("PUT",    "/pools/{id}", "pool.update", Admin, Pool(Update)),
+    route("DELETE", "/pools/{id}", "pool.delete", Admin, Pool(Delete)),
 
-    route("GET",    "/projects",      "project.list",   Admin, SelfService),
-    route("POST",   "/projects",      "project.create", Admin, SelfService),
-    route("DELETE", "/projects/{id}", "project.delete", Admin, SelfService),
-    route("GET",    "/members",       "member.list",    Admin, SelfService),
-    route("POST",   "/members",       "member.grant",   Admin, SelfService),
-    route("DELETE", "/members/{id}",  "member.revoke",  Admin, SelfService),
-    route("GET",    "/keys",          "key.list",       Admin, SelfService),
-    route("POST",   "/keys",          "key.create",     Admin, SelfService),
-    route("DELETE", "/keys/{id}",     "key.delete",     Admin, SelfService),
+    route("GET",    "/projects",      "project.list",   Admin, Management(ListProjects)),
+    route("POST",   "/projects",      "project.create", Admin, Management(CreateProject)),
+    route("DELETE", "/projects/{id}", "project.delete", Admin, Management(DeleteProject)),
+    route("GET",    "/members",       "member.list",    Admin, Management(ListMembers)),
+    route("POST",   "/members",       "member.grant",   Admin, Management(Grant)),
+    route("DELETE", "/members/{id}",  "member.revoke",  Admin, Management(Revoke)),
+    route("GET",    "/keys",          "key.list",       Admin, Management(ListKeys)),
+    route("POST",   "/keys",          "key.create",     Admin, Management(CreateKey)),
+    route("DELETE", "/keys/{id}",     "key.delete",     Admin, Management(DeleteKey)),
 
-    route("GET",    "/whoami",                     "whoami",         View,  Whoami),
-    route("PUT",    "/default-tenant",             "default.set",    View,  DefaultTenant),
-    route("GET",    "/login",                      "login",          View,  Login),
-    route("POST",   "/metrics/events",             "metrics.report", Edit,  Api).only(Mount::V1),
-    route("GET",    "/health",                     "health",         View,  Public).only(Mount::Bare),
-    route("GET",    "/version",                    "version",        View,  Public).only(Mount::Bare),
-    route("GET",    "/credential-vault/jwks/{id}", "jwks.get",       View,  Public),
+    route("GET",    "/whoami",                     "whoami",         View,  Identity(WhoAmI)),
+    route("PUT",    "/default-tenant",             "default.set",    View,  Identity(SetDefaultTenant)),
+    route("GET",    "/login",                      "login",          View,  Identity(ListIssuers)),
+    route("POST",   "/metrics/events",             "metrics.report", Edit,  Lifecycle(ReportMetrics)).only(Mount::V1),
+    route("GET",    "/health",                     "health",         View,  Lifecycle(Health)).only(Mount::Bare),
+    route("GET",    "/version",                    "version",        View,  Lifecycle(Version)).only(Mount::Bare),
+    route("GET",    "/credential-vault/jwks/{id}", "jwks.get",       View,  Lifecycle(GetSigningKeys)),
 ];

@@ -1,7 +1,5 @@
 //! A tenant's `api_keys`, `keys`, `members` and `issuers`.
 
-use smol_str::SmolStr;
-
 use jiff::Timestamp;
 use serde::Deserialize;
 use toml::de::{DeValue, ValueDeserializer};
@@ -13,7 +11,7 @@ use super::{
 };
 use crate::{
     KeyDigest, Namespace, TenantName,
-    access::{Issuer, Key, Member, Role, Who},
+    access::{Issuer, Key, Member, Role, Subject},
 };
 
 const MEMBER_KINDS: [&str; 3] = ["user", "group", "service_account"];
@@ -26,8 +24,7 @@ impl File<'_> {
         namespace: Option<&Namespace>,
     ) -> Vec<Key> {
         let namespace = namespace.map_or("", Namespace::as_str);
-        let subject =
-            |last: &dyn std::fmt::Display| SmolStr::from(format!("key:{name}/{namespace}/{last}"));
+        let subject = |last: &dyn std::fmt::Display| format!("key:{name}/{namespace}/{last}");
         let plain = entry
             .get("api_keys")
             .and_then(|it| self.reader.array(it, r#"write `api_keys = ["…"]`"#));
@@ -70,7 +67,7 @@ impl File<'_> {
         &mut self,
         table: Table,
         tenant: &TenantName,
-        subject: impl Fn(&TenantName) -> SmolStr,
+        subject: impl Fn(&TenantName) -> String,
     ) -> Option<Key> {
         self.reader.strict_fields(table, &["name", "sha256", "role", "expires"]);
         let name = self.reader.required(table, "name", r#"name = "dashboard""#);
@@ -136,10 +133,10 @@ impl File<'_> {
                 .error(table.offset, "give a member one of `user`, `group` and `service_account`");
             return None;
         };
-        let who = Who::of(kind, self.reader.string(value, kind)?, tenant);
-        let who = who.map_err(|fix| self.reader.error(value.span().start, fix)).ok()?;
-        self.sources.push((who.source().to_owned(), value.span().start));
-        Some(Member::listed(who, role?))
+        let subject = Subject::of(kind, self.reader.string(value, kind)?, tenant);
+        let subject = subject.map_err(|fix| self.reader.error(value.span().start, fix)).ok()?;
+        self.sources.push((subject.source().to_owned(), value.span().start));
+        Some(Member::listed(subject, role?))
     }
 
     pub(super) fn issuers(&mut self, entry: Table, tenant: &TenantName) {

@@ -1,7 +1,7 @@
 use secrecy::ExposeSecret;
 
 use super::*;
-use crate::access::{Basis, Principal};
+use crate::access::{CredentialSource, Principal};
 
 const TEAM_A: &str = r#"[[tenants]]
 name = "team-a"
@@ -180,7 +180,7 @@ fn a_mistake_in_a_policy_is_an_error() {
 }
 
 #[test]
-fn seats_come_from_keys_users_and_groups_with_the_highest_role() {
+fn access_comes_from_keys_users_and_groups_with_the_highest_role() {
     let digest = KeyDigest::of(b"named");
     let access = format!(
         "keys = [{{ name = 'ci', sha256 = '{}', role = 'view', expires = 2027-01-01T00:00:00Z }}]
@@ -188,20 +188,26 @@ fn seats_come_from_keys_users_and_groups_with_the_highest_role() {
         digest.to_hex()
     );
     let Parsed { directory, warnings } = read(&team_b("ns-b", &access)).unwrap();
-    let seats = |subject: &str, groups: &[&str], basis, now: &str| {
+    let accesses = |subject: &str, groups: &[&str], source, now: &str| {
         let groups = groups.iter().map(ToString::to_string).collect();
-        let seats = directory
-            .seats(&Principal { subject: subject.into(), groups, basis }, now.parse().unwrap());
-        seats
+        let accesses = directory
+            .accesses(&Principal { subject: subject.into(), groups, source }, now.parse().unwrap());
+        accesses
             .iter()
-            .map(|seat| format!("{} {}", seat.tenant.namespace, seat.role))
+            .map(|access| format!("{} {}", access.tenant.namespace, access.role))
             .collect::<String>()
     };
     let (before, after) = ("2026-12-31T23:59:59Z", "2027-01-01T00:00:00Z");
-    assert_eq!(seats("", &[], Basis::Key(digest), before), "ns-b view");
-    assert_eq!(seats("", &[], Basis::Key(digest), after), "");
-    assert_eq!(seats("cert:ann", &["cert:dev"], Basis::Configuration, after), "ns-b edit");
-    assert_eq!(seats("cert:dev", &["cert:ann", "proxy:dev"], Basis::Configuration, after), "");
+    assert_eq!(accesses("", &[], CredentialSource::Key(digest), before), "ns-b view");
+    assert_eq!(accesses("", &[], CredentialSource::Key(digest), after), "");
+    assert_eq!(
+        accesses("cert:ann", &["cert:dev"], CredentialSource::Configuration, after),
+        "ns-b edit"
+    );
+    assert_eq!(
+        accesses("cert:dev", &["cert:ann", "proxy:dev"], CredentialSource::Configuration, after),
+        ""
+    );
     assert_eq!(warnings, []);
     let typo =
         read(&format!("{TEAM_A}members = [{{ user = 'crop:ann', role = 'view' }}]")).unwrap();

@@ -10,30 +10,31 @@ use secrecy::SecretString;
 use super::{
     GROUP, Inherit, Metadata, Object, Objects, ProjectSpec, Quota, Space, TenantSpec,
     settings::{overridden, quota, within},
+    validity::{missing_server_key, one_namespace_only, server_taken, upstream_origin},
 };
 use crate::{
     Directory, Invitation, KeyDigest, Limits, Namespace, Origin, OwnServer, Policy, Project,
-    Tenant, TenantName,
+    TenantName, TenantNamespace,
     access::{Issuer, Key, Member},
     file::Reserved,
 };
 
 /// Why an object is not in force, or not in full. It becomes a condition.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Trouble {
+pub struct NotReady {
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Trouble {
+impl NotReady {
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
 }
 
 /// A Tenant or Project that is valid, and so is to have a namespace.
-#[derive(Clone, Debug)]
-pub struct Site {
+#[derive(Clone, Debug, PartialEq)]
+pub struct DesiredNamespace {
     pub uid: String,
     pub object_name: String,
     pub tenant: TenantName,
@@ -52,9 +53,9 @@ pub struct Site {
 pub struct Resolved {
     pub directory: Directory,
     /// A tenant's own comes before those of its projects.
-    pub sites: Vec<Site>,
+    pub namespaces: Vec<DesiredNamespace>,
     /// These are by uid.
-    pub troubles: HashMap<String, Trouble>,
+    pub not_ready: HashMap<String, NotReady>,
     pub keys: HashMap<String, Vec<String>>,
     pub holds: HashMap<String, Vec<String>>,
     /// The kind, name and uid of what a Project or Membership belongs to.
@@ -125,12 +126,12 @@ pub fn resolve(
         let outcome =
             resolver.parent(metadata, &spec.tenant, spec.project.as_deref()).and_then(|index| {
                 let entry = &mut resolver.entries[index];
-                let who = spec.member.who(&entry.site.tenant).map_err(invalid)?;
+                let subject = spec.member.subject(&entry.desired.tenant).map_err(invalid)?;
                 let invitation = spec
                     .invited
                     .then(|| Arc::new(Invitation::new(&metadata.name, &metadata.annotations)));
                 entry.members.push(Member {
-                    who,
+                    subject,
                     role: spec.member.role,
                     invitation,
                     expires: spec.expires,
@@ -160,12 +161,12 @@ fn live<Spec>(objects: &[Arc<Object<Spec>>]) -> Vec<&Object<Spec>> {
     live
 }
 
-pub(super) fn invalid(message: impl Into<String>) -> Trouble {
-    Trouble::new("Invalid", message)
+pub(super) fn invalid(message: impl Into<String>) -> NotReady {
+    NotReady::new("Invalid", message)
 }
 
 struct Entry {
-    site: Site,
+    desired: DesiredNamespace,
     own_server: Option<OwnServer>,
     keys: Vec<Key>,
     members: Vec<Member>,
@@ -186,9 +187,9 @@ struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    fn note(&mut self, object: &Metadata, outcome: Result<(), Trouble>) {
-        if let Err(trouble) = outcome {
-            self.out.troubles.entry(object.uid.clone()).or_insert(trouble);
+    fn note(&mut self, object: &Metadata, outcome: Result<(), NotReady>) {
+        if let Err(not_ready) = outcome {
+            self.out.not_ready.entry(object.uid.clone()).or_insert(not_ready);
         }
     }
 
@@ -200,39 +201,34 @@ impl<'a> Resolver<'a> {
         self.out.holds.entry(uid.into()).or_default().push(what);
     }
 
-    fn add(&mut self, site: Site, own_server: Option<OwnServer>) {
-        self.by_name.insert((site.tenant.to_string(), site.project.clone()), self.entries.len());
-        self.entries.push(Entry { site, own_server, keys: Vec::new(), members: Vec::new() });
+    fn add(&mut self, desired: DesiredNamespace, own_server: Option<OwnServer>) {
+        self.by_name
+            .insert((desired.tenant.to_string(), desired.project.clone()), self.entries.len());
+        self.entries.push(Entry { desired, own_server, keys: Vec::new(), members: Vec::new() });
     }
 
     fn tenant(
         &mut self,
         Object { metadata, spec, status }: &Object<TenantSpec>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), NotReady> {
         let tenant: TenantName =
             metadata.name.parse().map_err(|error| invalid(format!("{error}")))?;
         if status.namespace.is_none() && self.file_names.contains(&metadata.name) {
-            return Err(Trouble::new("NameTaken", "the tenants file has a tenant of this name"));
+            return Err(NotReady::new("NameTaken", "the tenants file has a tenant of this name"));
         }
         let mut own_server = None;
         if let Some(upstream) = &spec.upstream {
-            let origin = upstream
-                .origin()
-                .ok_or_else(|| invalid("upstream.url must be http[s]://host[:port]"))?;
-            let missing =
-                || invalid("the key for upstream is missing from `[tenants] server_keys`");
-            let api_key = self.server_keys.get(&metadata.name).ok_or_else(missing)?.clone();
+            let origin = upstream_origin(upstream)?;
+            let api_key =
+                self.server_keys.get(&metadata.name).ok_or_else(missing_server_key)?.clone();
             let what = format!("server {origin}");
             if self.is_anothers(&what, &metadata.uid) || !self.servers.insert(origin.clone()) {
-                return Err(Trouble::new(
-                    "ServerTaken",
-                    "upstream.url is the shared server, or another tenant's",
-                ));
+                return Err(server_taken());
             }
             self.hold(what, &metadata.uid);
             own_server = Some(OwnServer { origin, api_key });
         }
-        let site = Site {
+        let desired = DesiredNamespace {
             uid: metadata.uid.clone(),
             object_name: metadata.name.clone(),
             tenant,
@@ -245,7 +241,7 @@ impl<'a> Resolver<'a> {
             space: spec.space.clone(),
             held: status.namespace.clone(),
         };
-        self.add(site, own_server);
+        self.add(desired, own_server);
         Ok(())
     }
 
@@ -256,10 +252,10 @@ impl<'a> Resolver<'a> {
         child: &Metadata,
         tenant: &str,
         project: Option<&str>,
-    ) -> Result<usize, Trouble> {
+    ) -> Result<usize, NotReady> {
         let kind = if project.is_some() { "Project" } else { "Tenant" };
         let missing =
-            || Trouble::new("NoParent", format!("there is no valid {kind} resource of that name"));
+            || NotReady::new("NoParent", format!("there is no valid {kind} resource of that name"));
         let find = |project: Option<&str>| {
             self.by_name.get(&(tenant.to_owned(), project.map(Into::into))).copied()
         };
@@ -268,35 +264,35 @@ impl<'a> Resolver<'a> {
         let Some(index) = find(project) else {
             // While it waits for its project, it belongs to the tenant.
             if let Some(home) = find(None).filter(|_| owners.next().is_none()) {
-                let Site { object_name, uid, .. } = self.entries[home].site.clone();
+                let DesiredNamespace { object_name, uid, .. } = self.entries[home].desired.clone();
                 self.out.parents.insert(child.uid.clone(), ("Tenant", object_name, uid));
             }
             return Err(missing());
         };
-        let site = &self.entries[index].site;
-        if owners.any(|it| it.uid != site.uid && it.uid != site.tenant_uid) {
-            return Err(Trouble::new(
+        let desired = &self.entries[index].desired;
+        if owners.any(|it| it.uid != desired.uid && it.uid != desired.tenant_uid) {
+            return Err(NotReady::new(
                 "ParentReplaced",
                 format!("this belongs to an earlier {kind} of that name; delete it"),
             ));
         }
         self.out
             .parents
-            .insert(child.uid.clone(), (kind, site.object_name.clone(), site.uid.clone()));
+            .insert(child.uid.clone(), (kind, desired.object_name.clone(), desired.uid.clone()));
         Ok(index)
     }
 
     fn project(
         &mut self,
         Object { metadata, spec, status }: &Object<ProjectSpec>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), NotReady> {
         let index = self.parent(metadata, &spec.tenant, None)?;
-        let Entry { site: home, own_server, .. } = &self.entries[index];
+        let Entry { desired: home, own_server, .. } = &self.entries[index];
         if own_server.is_some() {
-            return Err(invalid("a tenant's own server has only one namespace"));
+            return Err(one_namespace_only());
         }
         if self.by_name.contains_key(&(spec.tenant.clone(), Some(spec.name.clone()))) {
-            return Err(Trouble::new("NameTaken", "the tenant has another project of this name"));
+            return Err(NotReady::new("NameTaken", "the tenant has another project of this name"));
         }
         let (policy, limits) = (
             overridden(&home.policy, &spec.space.policy)?,
@@ -308,7 +304,7 @@ impl<'a> Resolver<'a> {
             inherit.config_maps.retain(|name| own.config_maps.contains(name));
         }
         let asked = quota(&spec.space)?;
-        let site = Site {
+        let desired = DesiredNamespace {
             uid: metadata.uid.clone(),
             object_name: metadata.name.clone(),
             project: Some(spec.name.clone()),
@@ -320,22 +316,23 @@ impl<'a> Resolver<'a> {
             held: status.namespace.clone(),
             ..home.clone()
         };
-        let tightens = (&site.policy, &site.limits, &site.quota) == (&policy, &limits, &asked);
-        self.add(site, None);
+        let tightens =
+            (&desired.policy, &desired.limits, &desired.quota) == (&policy, &limits, &asked);
+        self.add(desired, None);
         let message =
             "policy, limits or quota allow more than the tenant's; the tighter value holds";
-        if tightens { Ok(()) } else { Err(Trouble::new("Loosens", message)) }
+        if tightens { Ok(()) } else { Err(NotReady::new("Loosens", message)) }
     }
 
     /// One bad key, member or issuer does not spoil the others.
     fn access(
         &mut self,
         Object { metadata, spec, status }: &'a Object<TenantSpec>,
-    ) -> Vec<Result<(), Trouble>> {
+    ) -> Vec<Result<(), NotReady>> {
         let Some(&home) = self.by_name.get(&(metadata.name.clone(), None)) else {
             return Vec::new();
         };
-        let tenant = self.entries[home].site.tenant.clone();
+        let tenant = self.entries[home].desired.tenant.clone();
         let mut outcomes = Vec::new();
         for key in &spec.keys {
             let bad = |what: &str| invalid(format!("key {}: {what}", key.name));
@@ -352,7 +349,7 @@ impl<'a> Resolver<'a> {
                 if let Some(project) = &key.project {
                     // A key ends with its project, and a later one of that name does not revive it.
                     let start = format!("key {} {project} ", key.sha256);
-                    let now = index.map(|at| format!("{start}{}", self.entries[at].site.uid));
+                    let now = index.map(|at| format!("{start}{}", self.entries[at].desired.uid));
                     let first = status.holds.iter().find(|it| it.starts_with(&start));
                     first
                         .or(now.as_ref())
@@ -370,14 +367,14 @@ impl<'a> Resolver<'a> {
                     || held.contains(&key.sha256)
                     || self.out.directory.credential(&digest).is_some()
                 {
-                    return Err(Trouble::new(
+                    return Err(NotReady::new(
                         "KeyTaken",
                         format!("key {} is in use already; make a new one", key.name),
                     ));
                 }
                 held.push(key.sha256.clone());
-                let namespace = entry.site.held.as_ref().map_or("", Namespace::as_str);
-                let subject = format!("key:{tenant}/{namespace}/{}", key.name).into();
+                let namespace = entry.desired.held.as_ref().map_or("", Namespace::as_str);
+                let subject = format!("key:{tenant}/{namespace}/{}", key.name);
                 entry.keys.push(Key {
                     digest,
                     subject,
@@ -389,10 +386,10 @@ impl<'a> Resolver<'a> {
             })());
         }
         for member in &spec.members {
-            let who = member.who(&tenant).map_err(|fix| invalid(format!("members: {fix}")));
-            outcomes.push(
-                who.map(|who| self.entries[home].members.push(Member::listed(who, member.role))),
-            );
+            let subject = member.subject(&tenant).map_err(|fix| invalid(format!("members: {fix}")));
+            outcomes.push(subject.map(|subject| {
+                self.entries[home].members.push(Member::listed(subject, member.role))
+            }));
         }
         for issuer in &spec.issuers {
             let issuer = Issuer { tenant: Some(tenant.clone()), ..issuer.clone() };
@@ -409,35 +406,35 @@ impl<'a> Resolver<'a> {
 
     fn finish(mut self) -> Resolved {
         let mut homes = HashMap::new();
-        let sites = || self.entries.iter().map(|it| &it.site);
+        let namespaces = || self.entries.iter().map(|it| &it.desired);
         let divided: HashSet<_> =
-            sites().filter(|it| it.project.is_some()).map(|it| &it.tenant_uid).collect();
-        let sharing = sites().filter(|it| !it.quota.is_empty() && divided.contains(&it.uid));
+            namespaces().filter(|it| it.project.is_some()).map(|it| &it.tenant_uid).collect();
+        let sharing = namespaces().filter(|it| !it.quota.is_empty() && divided.contains(&it.uid));
         let sharing: HashSet<_> = sharing.map(|it| it.uid.clone()).collect();
-        for Entry { site, own_server, keys, members, .. } in self.entries {
+        for Entry { desired, own_server, keys, members, .. } in self.entries {
             let free = |it: &Namespace| {
                 self.reserved.allows(it) && self.out.directory.owner(it.as_str()).is_none()
             };
-            let namespace = site.held.clone().filter(free);
-            let project = site.project.clone().map(|name| {
-                Some(Project { name, home: Namespace::clone(homes.get(&site.tenant_uid)?) })
+            let namespace = desired.held.clone().filter(free);
+            let project = desired.project.clone().map(|name| {
+                Some(Project { name, home: Namespace::clone(homes.get(&desired.tenant_uid)?) })
             });
             if let (Some(namespace), None | Some(Some(_))) = (namespace, &project) {
-                homes.insert(site.uid.clone(), namespace.clone());
+                homes.insert(desired.uid.clone(), namespace.clone());
                 let (name, policy, limits) =
-                    (site.tenant.clone(), site.policy.clone(), site.limits.clone());
-                let tenant = Tenant {
+                    (desired.tenant.clone(), desired.policy.clone(), desired.limits.clone());
+                let tenant = TenantNamespace {
                     name,
                     namespace,
                     project: project.flatten().map(Box::new),
-                    shares_quota: sharing.contains(&site.tenant_uid),
+                    shares_quota: sharing.contains(&desired.tenant_uid),
                     own_server: own_server.map(Box::new),
                     policy,
                     limits,
                 };
                 self.out.directory.add(tenant, keys, members);
             }
-            self.out.sites.push(site);
+            self.out.namespaces.push(desired);
         }
         self.out
     }

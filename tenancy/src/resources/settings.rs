@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Quota, Space, Trouble, resolve::invalid};
+use super::{NotReady, Quota, Space, resolve::invalid};
 use crate::{Settings, policy::Quantity};
 
 pub const SANDBOXES: &str = "count/batchsandboxes.sandbox.opensandbox.io";
@@ -13,7 +13,10 @@ pub const SANDBOXES: &str = "count/batchsandboxes.sandbox.opensandbox.io";
 /// Zero unless a tenant's quota names them: such a Service is a way around the NetworkPolicy.
 pub const OPEN_SERVICES: [&str; 2] = ["services.nodeports", "services.loadbalancers"];
 
-pub fn overridden<T: Settings>(base: &Arc<T>, own: &Map<String, Value>) -> Result<Arc<T>, Trouble> {
+pub fn overridden<T: Settings>(
+    base: &Arc<T>,
+    own: &Map<String, Value>,
+) -> Result<Arc<T>, NotReady> {
     let mut settings = base.clone();
     for (name, value) in own {
         Arc::make_mut(&mut settings)
@@ -23,7 +26,7 @@ pub fn overridden<T: Settings>(base: &Arc<T>, own: &Map<String, Value>) -> Resul
     Ok(settings)
 }
 
-pub fn quota(space: &Space) -> Result<Quota, Trouble> {
+pub fn quota(space: &Space) -> Result<Quota, NotReady> {
     let entry = |(name, value): (&String, &Value)| {
         let amount = Quantity::deserialize(value)
             .map_err(|_| invalid(format!("quota: {name} is not a quantity")))?;

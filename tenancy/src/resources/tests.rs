@@ -37,7 +37,7 @@ fn a_key_or_a_namespace_stays_with_its_present_owner() {
         assert_eq!(found.directory.credential(&digest).unwrap().tenant.name.as_str(), expected);
         for name in ["a", "b"] {
             assert_eq!(
-                found.troubles.get(name).map(|it| it.reason),
+                found.not_ready.get(name).map(|it| it.reason),
                 (name != expected).then_some("KeyTaken")
             );
         }
@@ -57,7 +57,7 @@ fn a_project_can_only_tighten() {
         let projects = vec![object("a.p", spec, json!({ "namespace": "a-p" }))];
         let found =
             resolved("", &Objects { tenants: tenants.clone(), projects, ..Objects::default() });
-        (found.directory.owner("a-p").unwrap().policy.clone(), found.troubles.contains_key("a.p"))
+        (found.directory.owner("a-p").unwrap().policy.clone(), found.not_ready.contains_key("a.p"))
     };
     let (inherited, _) = policy_with(json!({}));
     for looser in [
@@ -90,7 +90,7 @@ fn a_name_a_server_and_an_issuer_stay_with_their_present_owner() {
         let objects = Objects { tenants, ..Objects::default() };
         let found = resolve(&Default::default(), &objects, &Default::default(), &keys);
         assert_eq!(
-            (Vec::from_iter(found.troubles.keys()), &found.holds["b"][0]),
+            (Vec::from_iter(found.not_ready.keys()), &found.holds["b"][0]),
             (vec![&"a".into()], &held.into())
         );
     }

@@ -9,7 +9,7 @@ use super::{
     decode::{count_items, decode, unclear},
     patch,
 };
-use crate::{Violation, evidence::drop_zero_values, object::Object};
+use crate::{Violation, fingerprint::drop_zero_values, object::Object};
 
 const OVERRIDES: &str = "sandbox.opensandbox.io/pod-label-overrides";
 pub const OVERRIDES_FIELD: &str =

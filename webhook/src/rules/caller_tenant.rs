@@ -2,7 +2,7 @@
 //!
 //! Reads `userInfo`: a service account's namespace, and the tenant that the gateway passes on.
 
-use crate::{Rule, Violation, case::Case, violation::quoted};
+use crate::{Rule, Violation, input::RuleInput, violation::quoted};
 
 /// The key among a user's extras under which the gateway names the caller's tenant.
 pub const TENANT_EXTRA: &str = "sandgate.io/tenant";
@@ -12,22 +12,22 @@ pub const SUBJECT_EXTRA: &str = "sandgate.io/subject";
 /// The one user that the gateway impersonates.
 pub const GATEWAY_USER: &str = "sandgate:tenant";
 
-pub fn check(case: &Case) -> Vec<Violation> {
-    if case.by_controller() {
+pub fn check(input: &RuleInput) -> Vec<Violation> {
+    if input.by_controller() {
         return Vec::new();
     }
-    if case.user.username == GATEWAY_USER
-        && case.user.extra.get(TENANT_EXTRA).is_none_or(Vec::is_empty)
+    if input.user.username == GATEWAY_USER
+        && input.user.extra.get(TENANT_EXTRA).is_none_or(Vec::is_empty)
     {
         let message = "is the gateway's user with no tenant; write through the gateway";
         return vec![Violation::new(Rule::CallerTenant, "request.userInfo", message)];
     }
     let of_account =
-        case.user.account_namespace().and_then(|home| case.context.directory.owner(home));
-    let named = case.user.extra.get(TENANT_EXTRA).into_iter().flatten().map(String::as_str);
+        input.user.account_namespace().and_then(|home| input.context.directory.owner(home));
+    let named = input.user.extra.get(TENANT_EXTRA).into_iter().flatten().map(String::as_str);
     let mut tenants = of_account.map(|tenant| tenant.name.as_str()).into_iter().chain(named);
 
-    let owner = case.tenant.map(|tenant| tenant.name.as_str());
+    let owner = input.tenant.map(|tenant| tenant.name.as_str());
     let violation = tenants.find(|tenant| Some(*tenant) != owner).map(|tenant| {
         let message = format!("belongs to tenant {}; write in its own namespace", quoted(tenant));
         Violation::new(Rule::CallerTenant, "request.userInfo", message)

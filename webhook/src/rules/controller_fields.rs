@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use crate::{Rule, Violation, case::Case, object::Kind};
+use crate::{Kind, Rule, Violation, input::RuleInput};
 
 const ANNOTATIONS: [&str; 3] = [
     "sandbox.opensandbox.io/endpoints",
@@ -13,12 +13,12 @@ const ANNOTATIONS: [&str; 3] = [
     "sandbox.opensandbox.io/alloc-released",
 ];
 
-pub fn check(case: &Case) -> Vec<Violation> {
-    if case.by_controller() || case.is_unmanaged() {
+pub fn check(input: &RuleInput) -> Vec<Violation> {
+    if input.by_controller() || input.is_unmanaged() {
         return Vec::new();
     }
     let changes = |key: &&str| {
-        case.object.annotation(key) != case.old.map_or(&Value::Null, |old| old.annotation(key))
+        input.object.annotation(key) != input.old.map_or(&Value::Null, |old| old.annotation(key))
     };
     let violation = |field| {
         let message = "only the users in `[webhook] controllers` may set, change or remove it; \
@@ -28,9 +28,9 @@ pub fn check(case: &Case) -> Vec<Violation> {
     let annotations = ANNOTATIONS.into_iter().filter(changes);
     // An administrator restores backups.
     let writes_status =
-        case.old.is_some_and(|old| old.json["status"] != case.object.json["status"])
-            && case.object.kind != Kind::Pod
-            && !case.by_administrator();
+        input.old.is_some_and(|old| old.json["status"] != input.object.json["status"])
+            && input.object.kind != Kind::Pod
+            && !input.by_administrator();
     let fields = annotations.map(|key| format!("metadata.annotations[{key}]"));
     fields.chain(writes_status.then(|| "status".to_owned())).map(violation).collect()
 }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::{
     ID_LABEL, Rule, Violation,
-    case::Case,
+    input::RuleInput,
     pod::{self, OVERRIDES_FIELD, Pod},
 };
 
@@ -24,24 +24,24 @@ pub fn id_in_name(name: &str) -> Option<Uuid> {
     server_id(name.strip_prefix("sandbox-").unwrap_or(name))
 }
 
-pub fn check(case: &Case) -> Vec<Violation> {
-    let metadata = &case.object.json["metadata"];
-    let overrides = pod::label_overrides(case.object).unwrap_or_default();
+pub fn check(input: &RuleInput) -> Vec<Violation> {
+    let metadata = &input.object.json["metadata"];
+    let overrides = pod::label_overrides(input.object).unwrap_or_default();
     let ids = [
         ("metadata.name", metadata["name"].as_str().and_then(id_in_name)),
         (LABEL_FIELD, metadata["labels"][ID_LABEL].as_str().and_then(server_id)),
         (OVERRIDES_FIELD, overrides.get(ID_LABEL).and_then(|id| server_id(id.as_ref()?))),
     ];
-    ids.into_iter().filter_map(|(field, id)| is_free(field, id?, case)).collect()
+    ids.into_iter().filter_map(|(field, id)| is_free(field, id?, input)).collect()
 }
 
-pub fn check_pod(pod: &Pod, case: &Case) -> Vec<Violation> {
-    Vec::from_iter(pod.label(ID_LABEL).and_then(|id| is_free(LABEL_FIELD, server_id(id)?, case)))
+pub fn check_pod(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
+    Vec::from_iter(pod.label(ID_LABEL).and_then(|id| is_free(LABEL_FIELD, server_id(id)?, input)))
 }
 
-fn is_free(field: &str, id: Uuid, case: &Case) -> Option<Violation> {
-    let ids = case.context.ids.filter(|_| !case.is_unmanaged())?;
-    let message = match ids.is_elsewhere(id, case.namespace) {
+fn is_free(field: &str, id: Uuid, input: &RuleInput) -> Option<Violation> {
+    let ids = input.context.ids.filter(|_| !input.is_unmanaged())?;
+    let message = match ids.is_elsewhere(id, input.namespace) {
         Some(false) => return None,
         Some(true) => "is an id that is in use; choose another",
         None => "cannot be checked until sandgate has listed the sandboxes; try again shortly",

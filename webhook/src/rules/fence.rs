@@ -4,11 +4,15 @@
 //! NetworkPolicies, a Service's `externalIPs`, a claim's choice of volume, and the mark of the
 //! OpenSandbox controller's Jobs. Claims get the rule `storage`.
 
+#[cfg(test)]
+mod tests;
+
 use json_patch::Patch;
 use sandgate_tenancy::{
     Policy, TENANT_LABEL,
     resources::{
-        DATA_SINCE_LABEL, GROUP, OWNER_LABEL, PROVISIONED, TENANT_ID_LABEL, Trouble, check_validity,
+        DATA_SINCE_LABEL, GROUP, NotReady, OWNER_LABEL, PROVISIONED, TENANT_ID_LABEL,
+        check_validity,
     },
 };
 use serde_json::{Value, json};
@@ -121,9 +125,9 @@ pub fn check(
         // An invalid one grants nothing. One that is so already can be repaired in steps.
         Guarded::Owner if !new.is_null() => {
             let [before, now] = [old, new].map(|it| check_validity(it, context.directory).err());
-            let message = |it: Trouble| format!("would take it out of service: {}", it.message);
-            let trouble = now.filter(|_| before.is_none()).map(message);
-            Vec::from_iter(trouble.map(|message| Violation::new(Rule::Fence, "spec", message)))
+            let message = |it: NotReady| format!("would take it out of service: {}", it.message);
+            let not_ready = now.filter(|_| before.is_none()).map(message);
+            Vec::from_iter(not_ready.map(|message| Violation::new(Rule::Fence, "spec", message)))
         }
         Guarded::Owner => {
             let policies = ["spec", "status"].map(|part| old[part]["deletionPolicy"].as_str());

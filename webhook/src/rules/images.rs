@@ -5,12 +5,12 @@
 
 use sandgate_tenancy::Policy;
 
-use crate::{Rule, Violation, case::Case, pod::Pod, violation::quoted};
+use crate::{Rule, Violation, input::RuleInput, pod::Pod, violation::quoted};
 
-pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
+pub fn check(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
     let callers =
-        pod.images().filter(|image| image.member.and_then(|it| case.helper(it)).is_none());
-    callers.filter_map(|image| registry(image.field, image.reference, case.policy)).collect()
+        pod.images().filter(|image| image.member.and_then(|it| input.helper(it)).is_none());
+    callers.filter_map(|image| registry(image.field, image.reference, input.policy)).collect()
 }
 
 pub fn registry(

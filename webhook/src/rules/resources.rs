@@ -8,25 +8,25 @@ use sandgate_tenancy::{Policy, policy::Quantity};
 
 use crate::{
     Rule, Violation,
-    case::Case,
-    object::{Kind, Object},
+    input::RuleInput,
+    object::Object,
     pod::{List, Pod},
 };
 
-pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
-    let ceilings = [("cpu", &case.policy.max_cpu), ("memory", &case.policy.max_memory)];
+pub fn check(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
+    let ceilings = [("cpu", &input.policy.max_cpu), ("memory", &input.policy.max_memory)];
     let set = ceilings.into_iter().filter_map(|(name, ceiling)| Some((name, ceiling.0.as_ref()?)));
-    set.flat_map(|(resource, ceiling)| fits(pod, resource, ceiling, case)).collect()
+    set.flat_map(|(resource, ceiling)| fits(pod, resource, ceiling, input)).collect()
 }
 
 /// Counts as the scheduler does: an init container runs alone, but for the sidecars before it.
-fn fits(pod: &Pod, resource: &str, ceiling: &Quantity, case: &Case) -> Vec<Violation> {
+fn fits(pod: &Pod, resource: &str, ceiling: &Quantity, input: &RuleInput) -> Vec<Violation> {
     let mut found = Vec::new();
     let (mut running, mut peak) = (0_u128, amount(&pod.spec.resources, resource).1);
     // An ephemeral container cannot have limits, nor be part of a new pod.
     for member in pod.members().filter(|member| member.list != List::Ephemeral) {
         let (limited, amount) = amount(&member.container.resources, resource);
-        if !limited && case.helper(member).is_none() {
+        if !limited && input.helper(member).is_none() {
             let field = member.field(&format!("resources.limits.{resource}"));
             let message = format!("is missing or zero; set it, to at most {ceiling} for the pod");
             found.push(Violation::new(Rule::Resources, field, message));
@@ -56,41 +56,39 @@ fn amount(resources: &Option<ResourceRequirements>, resource: &str) -> (bool, u1
 }
 
 /// An object that is over a ceiling already may keep its size and its end, or reduce them.
-pub fn check_growth(case: &Case) -> Vec<Violation> {
-    if case.is_unmanaged() {
+pub fn check_growth(input: &RuleInput) -> Vec<Violation> {
+    if input.is_unmanaged() {
         return Vec::new();
     }
-    [replicas(case), lifetime(case)].into_iter().flatten().collect()
+    [replicas(input), lifetime(input)].into_iter().flatten().collect()
 }
 
-/// Where an object says how many pods it may have.
-pub fn replicas_pointer(kind: Kind) -> Option<&'static str> {
-    match kind {
-        Kind::BatchSandbox => Some("/spec/replicas"),
-        Kind::Pool => Some("/spec/capacitySpec/poolMax"),
-        Kind::SandboxSnapshot | Kind::Pod => None,
-    }
-}
-
-fn replicas(case: &Case) -> Option<Violation> {
-    let (ceiling, pointer) = (case.policy.max_replicas.0?, replicas_pointer(case.object.kind)?);
+fn replicas(input: &RuleInput) -> Option<Violation> {
+    let (ceiling, pointer) =
+        (input.policy.max_replicas.0?, input.object.kind.description().replicas?);
     let count = |object: Object| match object.json.pointer(pointer) {
         Some(count) if !count.is_null() => count.as_i64().unwrap_or(i64::MAX),
         _ => 1,
     };
-    (count(case.object) > i64::from(ceiling).max(case.old.map_or(0, count))).then(|| {
+    (count(input.object) > i64::from(ceiling).max(input.old.map_or(0, count))).then(|| {
         let message = format!("is above the tenant's `max_replicas`; set it to at most {ceiling}");
         Violation::new(Rule::Resources, pointer[1..].replace('/', "."), message)
     })
 }
 
-fn lifetime(case: &Case) -> Option<Violation> {
+fn lifetime(input: &RuleInput) -> Option<Violation> {
     let time = |object: Object, pointer| object.json.pointer(pointer)?.as_str()?.parse().ok();
-    let end = |object| time(object, "/spec/expireTime").unwrap_or(Timestamp::MAX);
-    let created = case.old.and_then(|old| time(old, "/metadata/creationTimestamp"));
-    let grows = case.old.is_none_or(|old| end(case.object) > end(old));
-    outlives("spec.expireTime", created.unwrap_or(case.context.now), end(case.object), case.policy)
-        .filter(|_| grows && case.object.kind == Kind::BatchSandbox)
+    let expiry = input.object.kind.description().expiry?;
+    let end = |object| time(object, expiry).unwrap_or(Timestamp::MAX);
+    let created = input.old.and_then(|old| time(old, "/metadata/creationTimestamp"));
+    let grows = input.old.is_none_or(|old| end(input.object) > end(old));
+    outlives(
+        "spec.expireTime",
+        created.unwrap_or(input.context.now),
+        end(input.object),
+        input.policy,
+    )
+    .filter(|_| grows)
 }
 
 /// Counted from creation, or renewals would make the ceiling meaningless.

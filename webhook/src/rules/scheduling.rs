@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::{
     Rule, Violation,
-    case::Case,
+    input::RuleInput,
     placement::{self, NODE_LABEL},
     pod::{Pod, items, text},
     violation::quoted,
@@ -19,14 +19,14 @@ use crate::{
 const DAEMON_SET_CONTROLLERS: [&str; 2] =
     ["system:serviceaccount:kube-system:daemon-set-controller", "system:kube-controller-manager"];
 
-pub fn check(Pod { spec, .. }: &Pod, case: &Case) -> Vec<Violation> {
+pub fn check(Pod { spec, .. }: &Pod, input: &RuleInput) -> Vec<Violation> {
     let checks = [node_name, priority_class, runtime_class, node_selector, node_affinity];
-    let mut found: Vec<_> = checks.iter().filter_map(|check| check(spec, case)).collect();
-    found.extend(pod_affinity(spec, case));
-    found.extend(tolerations(spec, case));
+    let mut found: Vec<_> = checks.iter().filter_map(|check| check(spec, input)).collect();
+    found.extend(pod_affinity(spec, input));
+    found.extend(tolerations(spec, input));
     // A caller cannot set these through a server, so they are from the operator's template.
-    if !case.server_vouches() {
-        found.extend([scheduler(spec, case), resource_claims(spec, case)].into_iter().flatten());
+    if !input.server_vouches() {
+        found.extend([scheduler(spec, input), resource_claims(spec, input)].into_iter().flatten());
     }
     found
 }
@@ -35,16 +35,16 @@ fn violation(field: &str, message: impl Into<String>) -> Violation {
     Violation::new(Rule::Scheduling, format!("spec.{field}"), message)
 }
 
-fn node_name(spec: &PodSpec, _: &Case) -> Option<Violation> {
+fn node_name(spec: &PodSpec, _: &RuleInput) -> Option<Violation> {
     let node = text(&spec.node_name)?;
     Some(violation("nodeName", "bypasses the scheduler; use `nodeSelector`").because_of(node))
 }
 
-fn priority_class(spec: &PodSpec, case: &Case) -> Option<Violation> {
+fn priority_class(spec: &PodSpec, input: &RuleInput) -> Option<Violation> {
     let class = text(&spec.priority_class_name)?;
     let what = if class.starts_with("system-") {
         "is reserved for the cluster"
-    } else if !case.policy.priority_classes.contains(class) {
+    } else if !input.policy.priority_classes.contains(class) {
         "is not among `priority_classes`"
     } else {
         return None;
@@ -52,8 +52,8 @@ fn priority_class(spec: &PodSpec, case: &Case) -> Option<Violation> {
     Some(violation("priorityClassName", format!("{} {what}; remove it", quoted(class))))
 }
 
-fn runtime_class(spec: &PodSpec, case: &Case) -> Option<Violation> {
-    let (class, required) = (text(&spec.runtime_class_name), &*case.policy.runtime_class);
+fn runtime_class(spec: &PodSpec, input: &RuleInput) -> Option<Violation> {
+    let (class, required) = (text(&spec.runtime_class_name), &*input.policy.runtime_class);
     if required.is_empty() || class == Some(required) {
         return None;
     }
@@ -62,21 +62,21 @@ fn runtime_class(spec: &PodSpec, case: &Case) -> Option<Violation> {
 }
 
 /// The affinity would keep such a pod pending for ever. Its writer deserves to hear why.
-fn node_selector(spec: &PodSpec, case: &Case) -> Option<Violation> {
+fn node_selector(spec: &PodSpec, input: &RuleInput) -> Option<Violation> {
     let owner = spec.node_selector.as_ref()?.get(NODE_LABEL)?;
-    let own = case.dedicated_to().is_some_and(|tenant| tenant.as_str() == owner);
+    let own = input.dedicated_to().is_some_and(|tenant| tenant.as_str() == owner);
     let field = format!("nodeSelector[{NODE_LABEL}]");
     (!own).then(|| {
         violation(&field, "selects nodes that are not this tenant's; remove it").because_of(owner)
     })
 }
 
-fn node_affinity(spec: &PodSpec, case: &Case) -> Option<Violation> {
+fn node_affinity(spec: &PodSpec, input: &RuleInput) -> Option<Violation> {
     let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
     let required =
         affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
     let terms = required.map_or(&[][..], |required| &required.node_selector_terms);
-    let wanted = placement::requirement(case.dedicated_to());
+    let wanted = placement::requirement(input.dedicated_to());
     let confined = |term: &NodeSelectorTerm| {
         let expressions = items(&term.match_expressions).iter();
         let on_owner: Vec<_> = expressions.filter(|it| it.key == NODE_LABEL).collect();
@@ -94,7 +94,7 @@ fn node_affinity(spec: &PodSpec, case: &Case) -> Option<Violation> {
 
 /// The scheduler keeps other pods away from a pod's anti-affinity, too. And whether a pod is scheduled
 /// tells where the pods that it selects are.
-fn pod_affinity(spec: &PodSpec, case: &Case) -> Vec<Violation> {
+fn pod_affinity(spec: &PodSpec, input: &RuleInput) -> Vec<Violation> {
     let Some(affinity) = &spec.affinity else { return Vec::new() };
     let reach = |field: &str,
                  required: &Option<Vec<PodAffinityTerm>>,
@@ -103,7 +103,7 @@ fn pod_affinity(spec: &PodSpec, case: &Case) -> Vec<Violation> {
             items(required).iter().chain(items(preferred).iter().map(|it| &it.pod_affinity_term));
         let is_beyond = |term: &&PodAffinityTerm| {
             term.namespace_selector.is_some()
-                || items(&term.namespaces).iter().any(|it| it != case.namespace)
+                || items(&term.namespaces).iter().any(|it| it != input.namespace)
         };
         let beyond: Vec<_> = terms.filter(is_beyond).collect();
         let message =
@@ -127,15 +127,15 @@ fn pod_affinity(spec: &PodSpec, case: &Case) -> Vec<Violation> {
     near.into_iter().chain(apart).collect()
 }
 
-fn tolerations(spec: &PodSpec, case: &Case) -> Vec<Violation> {
-    let may_tolerate = placement::may_tolerate(spec, case.policy);
+fn tolerations(spec: &PodSpec, input: &RuleInput) -> Vec<Violation> {
+    let may_tolerate = placement::may_tolerate(spec, input.policy);
     // Kubernetes lets a DaemonSet's pods tolerate a node's conditions, and nobody can remove that.
-    let is_daemons = DAEMON_SET_CONTROLLERS.contains(&&*case.user.username);
+    let is_daemons = DAEMON_SET_CONTROLLERS.contains(&&*input.user.username);
     let found = items(&spec.tolerations).iter().filter_map(|toleration| {
         let what = match text(&toleration.key) {
-            None if case.policy.tolerations.is_any() => return None,
+            None if input.policy.tolerations.is_any() => return None,
             None => "tolerates every taint, the control plane's too".to_owned(),
-            Some(key) if case.server_vouches() || may_tolerate(key) => return None,
+            Some(key) if input.server_vouches() || may_tolerate(key) => return None,
             Some(key) if is_daemons && key.starts_with("node.kubernetes.io/") => return None,
             Some(key) => format!("{} is not among `tolerations`", quoted(key)),
         };
@@ -148,17 +148,17 @@ fn tolerations(spec: &PodSpec, case: &Case) -> Vec<Violation> {
 }
 
 /// Another scheduler need not honour affinities or taints, and may evict to make room.
-fn scheduler(spec: &PodSpec, case: &Case) -> Option<Violation> {
+fn scheduler(spec: &PodSpec, input: &RuleInput) -> Option<Violation> {
     let name = text(&spec.scheduler_name).filter(|name| *name != "default-scheduler")?;
     let message = format!("{} is not among `schedulers`; remove it", quoted(name));
-    (!case.policy.schedulers.contains(name)).then(|| violation("schedulerName", message))
+    (!input.policy.schedulers.contains(name)).then(|| violation("schedulerName", message))
 }
 
 /// A claimed device can be a network interface, or administrative access to one that others use.
-fn resource_claims(spec: &PodSpec, case: &Case) -> Option<Violation> {
+fn resource_claims(spec: &PodSpec, input: &RuleInput) -> Option<Violation> {
     let claims = items(&spec.resource_claims);
     let message = "claims devices without `allow_resource_claims`; remove it";
-    (!claims.is_empty() && !case.policy.allow_resource_claims)
+    (!claims.is_empty() && !input.policy.allow_resource_claims)
         .then(|| violation("resourceClaims", message).because_of(claims))
 }
 

@@ -6,15 +6,14 @@
 //! Restricts the type of every field of `spec` and `status`, the annotations that list a pool's pods,
 //! and the number of replicas.
 
-mod types;
+pub mod types;
 
 use serde_json::Value;
 
-use super::resources::replicas_pointer;
 use crate::{
     Rule, Violation,
-    case::Case,
     go::Undecodable,
+    input::RuleInput,
     pod::{MAX_ITEMS_IN_ALL, count_items},
 };
 
@@ -26,23 +25,23 @@ const RELEASE: &str = "sandbox.opensandbox.io/alloc-release";
 const RELEASED: &str = "sandbox.opensandbox.io/alloc-released";
 
 /// A field that this write leaves as it is does not count, so that any object can be repaired.
-pub fn check(case: &Case) -> Vec<Violation> {
+pub fn check(input: &RuleInput) -> Vec<Violation> {
     let written = |pointer: &str| {
-        let new = case.object.json.pointer(pointer).filter(|value| !value.is_null())?;
-        case.old.is_none_or(|old| old.json.pointer(pointer) != Some(new)).then_some(new)
+        let new = input.object.json.pointer(pointer).filter(|value| !value.is_null())?;
+        input.old.is_none_or(|old| old.json.pointer(pointer) != Some(new)).then_some(new)
     };
-    let fields = types::fields(case.object.kind).iter();
+    let fields = input.object.kind.description().decoded.iter();
     let mut found: Vec<_> = fields
         .filter_map(|(pointer, decodes)| field(pointer, written(pointer)?, *decodes))
         .collect();
-    if let Some(pointer) = replicas_pointer(case.object.kind)
+    if let Some(pointer) = input.object.kind.description().replicas
         && written(pointer).and_then(Value::as_i64) > Some(MAX_REPLICAS)
         && found.is_empty()
     {
         found.push(violation(dotted(pointer), "is above 100,000, which would exhaust"));
     }
-    found.extend([ALLOCATED, RELEASED].into_iter().filter_map(|key| allocation(key, case)));
-    found.extend(release(case));
+    found.extend([ALLOCATED, RELEASED].into_iter().filter_map(|key| allocation(key, input)));
+    found.extend(release(input));
     found
 }
 
@@ -55,27 +54,27 @@ fn field(pointer: &str, value: &Value, decodes: types::Decodes) -> Option<Violat
     Some(violation(dotted(pointer) + &path, &format!("{what}, which would stop")))
 }
 
-fn allocation(key: &str, case: &Case) -> Option<Violation> {
-    types::pods_in(written_annotation(key, case)?).is_none().then(|| {
+fn allocation(key: &str, input: &RuleInput) -> Option<Violation> {
+    types::pods_in(written_annotation(key, input)?).is_none().then(|| {
         let what = "is not the controller's list of pods, which would stop";
         violation(format!("metadata.annotations[{key}]"), what)
     })
 }
 
 /// The controller starts a goroutine for each entry, all at once.
-fn release(case: &Case) -> Option<Violation> {
-    let released = types::pods_in(written_annotation(RELEASE, case)?);
-    let allocated = case.object.annotation(ALLOCATED).as_str().and_then(types::pods_in);
+fn release(input: &RuleInput) -> Option<Violation> {
+    let released = types::pods_in(written_annotation(RELEASE, input)?);
+    let allocated = input.object.annotation(ALLOCATED).as_str().and_then(types::pods_in);
     let fits = released.is_some_and(|count| count <= allocated.unwrap_or(0));
-    (!fits && !case.by_controller()).then(|| {
+    (!fits && !input.by_controller()).then(|| {
         let what = "is no list of pods, or has more than the sandbox has, which could exhaust";
         violation(format!("metadata.annotations[{RELEASE}]"), what)
     })
 }
 
-fn written_annotation<'a>(key: &str, case: &Case<'a>) -> Option<&'a str> {
-    let value = case.object.annotation(key);
-    let is_kept = case.old.is_some_and(|old| old.annotation(key) == value);
+fn written_annotation<'a>(key: &str, input: &RuleInput<'a>) -> Option<&'a str> {
+    let value = input.object.annotation(key);
+    let is_kept = input.old.is_some_and(|old| old.annotation(key) == value);
     value.as_str().filter(|text| !text.is_empty() && !is_kept)
 }
 

@@ -13,9 +13,8 @@ use uuid::Uuid;
 
 use super::duplicate_id::id_in_name;
 use crate::{
-    Rule, Violation,
-    case::Case,
-    object::Kind,
+    Kind, Rule, Violation,
+    input::RuleInput,
     pod::{self, OVERRIDES_FIELD, Pod},
     violation::quoted,
 };
@@ -28,16 +27,16 @@ const PREFIX_DIGITS: usize = 12;
 const MAX_NAME_BYTES: usize = 49;
 
 /// Who may give a name. These are about the writer, and a stored object does not break them.
-pub fn check_write(case: &Case) -> Vec<Violation> {
-    let name = case.object.json["metadata"]["name"].as_str().unwrap_or_default();
-    let source = &case.object.json["spec"]["sandboxName"];
-    let found = match (case.object.kind, case.old) {
-        _ if case.is_unmanaged() || case.by_controller() => None,
+pub fn check_write(input: &RuleInput) -> Vec<Violation> {
+    let name = input.object.json["metadata"]["name"].as_str().unwrap_or_default();
+    let source = &input.object.json["spec"]["sandboxName"];
+    let found = match (input.object.kind, input.old) {
+        _ if input.is_unmanaged() || input.by_controller() => None,
         // Or a deleted sandbox's id could be taken, and with it the names of its images. An
         // administrator restores backups.
         (Kind::BatchSandbox, None) => {
             let is_taken =
-                id_in_name(name).is_some() && !case.by_server() && !case.by_administrator();
+                id_in_name(name).is_some() && !input.by_server() && !input.by_administrator();
             let message = "has the form of a server's id, which only the users in `[webhook] \
                            servers` may give; choose another";
             is_taken.then(|| violation("metadata.name", message))
@@ -54,30 +53,30 @@ pub fn check_write(case: &Case) -> Vec<Violation> {
     Vec::from_iter(found)
 }
 
-pub fn check(case: &Case) -> Vec<Violation> {
-    if case.is_unmanaged() {
+pub fn check(input: &RuleInput) -> Vec<Violation> {
+    if input.is_unmanaged() {
         return Vec::new();
     }
-    let (spec, name) = (&case.object.json["spec"], &case.object.json["metadata"]["name"]);
-    let committed = match case.object.kind {
-        Kind::BatchSandbox if spec["pause"] == true => source("spec.pause", name.as_str(), case),
-        Kind::SandboxSnapshot => source("spec.sandboxName", spec["sandboxName"].as_str(), case),
+    let (spec, name) = (&input.object.json["spec"], &input.object.json["metadata"]["name"]);
+    let committed = match input.object.kind {
+        Kind::BatchSandbox if spec["pause"] == true => source("spec.pause", name.as_str(), input),
+        Kind::SandboxSnapshot => source("spec.sandboxName", spec["sandboxName"].as_str(), input),
         _ => None,
     };
-    let overrides = pod::label_overrides(case.object).unwrap_or_default();
+    let overrides = pod::label_overrides(input.object).unwrap_or_default();
     let relabelled = overrides.get(SANDBOX_LABEL).map(|to| impostor(OVERRIDES_FIELD.into(), to));
     committed.into_iter().chain(relabelled).collect()
 }
 
 /// The controller overwrites the label on a BatchSandbox's own pods.
-pub fn check_pod(pod: &Pod, case: &Case) -> Vec<Violation> {
-    let label = pod.label(SANDBOX_LABEL).filter(|_| case.object.kind != Kind::BatchSandbox);
+pub fn check_pod(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
+    let label = pod.label(SANDBOX_LABEL).filter(|_| input.object.kind != Kind::BatchSandbox);
     let labelled = label.map(|name| impostor(format!("metadata.labels[{SANDBOX_LABEL}]"), name));
     // The controller takes the names from the template, which no API server has validated.
     let odd = pod.members().filter(|it| !it.container.name.bytes().all(is_in_dns_label));
     let message = "would be part of a snapshot's image name; use only a-z, 0-9 and `-`";
     let odd = odd.map(|it| violation(it.field("name"), message));
-    labelled.into_iter().chain(odd).chain(images::check(pod, case)).collect()
+    labelled.into_iter().chain(odd).chain(images::check(pod, input)).collect()
 }
 
 fn is_in_dns_label(byte: u8) -> bool {
@@ -95,9 +94,10 @@ fn prefix(namespace: Uuid) -> String {
 }
 
 /// Neither a prefix, an id nor a container's name has a dot, so these names cannot meet.
-fn source(field: &str, sandbox: Option<&str>, case: &Case) -> Option<Violation> {
+fn source(field: &str, sandbox: Option<&str>, input: &RuleInput) -> Option<Violation> {
     let sandbox = sandbox.unwrap_or_default();
-    let own = case.context.namespaces.and_then(|all| all.get(case.namespace)).copied().map(prefix);
+    let own =
+        input.context.namespaces.and_then(|all| all.get(input.namespace)).copied().map(prefix);
     let is_own = sandbox.split_once('.').is_some_and(|(start, _)| own.as_deref() == Some(start));
     if is_own && sandbox.len() > MAX_NAME_BYTES {
         let message = format!("needs a sandbox whose name has at most {MAX_NAME_BYTES} characters");

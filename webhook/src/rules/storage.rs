@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     Rule, Violation,
-    case::Case,
+    input::RuleInput,
     pod::{Pod, Volume, volume_field},
     violation::quoted,
 };
@@ -28,19 +28,19 @@ pub const LOCAL_TYPES: [&str; 8] = [
 /// Deprecated, but it still wins over `storageClassName`.
 pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
-pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
+pub fn check(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
     let mut found = Vec::new();
     for volume in pod.volumes() {
         let types = volume.types();
-        let mut own: Vec<_> = types.filter_map(|name| source(volume, name, case.policy)).collect();
+        let mut own: Vec<_> = types.filter_map(|name| source(volume, name, input.policy)).collect();
         let claim = &volume.json["ephemeral"]["volumeClaimTemplate"];
         own.extend(chosen_volumes(claim).map(|field| {
             let field = volume_field(volume, &format!("ephemeral.volumeClaimTemplate.{field}"));
             Violation::new(Rule::Storage, field, "could name another tenant's volume; remove it")
         }));
         if !own.is_empty() {
-            let evidence = pod.use_of(volume);
-            found.extend(own.into_iter().map(|violation| violation.because_of(evidence)));
+            let fingerprint = pod.use_of(volume);
+            found.extend(own.into_iter().map(|violation| violation.because_of(fingerprint)));
         }
     }
     found

@@ -4,12 +4,12 @@
 //! redirects, and the executor on that port asks for no credential. So a pod can have the controller
 //! run its command in any other tenant's pooled pod. No NetworkPolicy can tell that call from a true one.
 
-use crate::{Rule, Violation, case::Case, object::Kind};
+use crate::{Rule, Violation, input::RuleInput};
 
-pub fn check(case: &Case) -> Vec<Violation> {
-    let spec = &case.object.json["spec"];
-    let has_task = case.object.kind == Kind::BatchSandbox && !spec["taskTemplate"].is_null();
-    if !has_task || case.policy.allow_tasks || case.is_unmanaged() || case.by_controller() {
+pub fn check(input: &RuleInput) -> Vec<Violation> {
+    let spec = &input.object.json["spec"];
+    let has_task = !input.object.field(input.object.kind.description().task).is_null();
+    if !has_task || input.policy.allow_tasks || input.is_unmanaged() || input.by_controller() {
         return Vec::new();
     }
     let message = "needs `allow_tasks`, because a pod with a task can redirect the OpenSandbox \

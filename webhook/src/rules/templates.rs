@@ -5,7 +5,7 @@
 //! spelling that the server takes.
 
 use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
-use sandgate_tenancy::{Policy, Tenant, is_token, policy::Quantity};
+use sandgate_tenancy::{Policy, TenantNamespace, is_token, policy::Quantity};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,8 +17,8 @@ const DEFAULT_CPU: &str = "1";
 const DEFAULT_MEMORY: &str = "512Mi";
 
 /// The body of `POST /templates`.
-pub fn build(body: &Value, tenant: &Tenant, context: Context) -> Vec<Violation> {
-    let Tenant { policy, namespace, .. } = tenant;
+pub fn build(body: &Value, tenant: &TenantNamespace, context: Context) -> Vec<Violation> {
+    let TenantNamespace { policy, namespace, .. } = tenant;
     let image = body["image"].as_str().unwrap_or_default().trim();
     let found = [
         is_allowed("template", policy),
@@ -59,7 +59,10 @@ fn is_allowed(field: &str, policy: &Policy) -> Option<Violation> {
 }
 
 /// All tenants' builds publish with the operator's credentials, so each namespace gets a folder.
-fn publish(target: &str, Tenant { policy, namespace, .. }: &Tenant) -> Option<Violation> {
+fn publish(
+    target: &str,
+    TenantNamespace { policy, namespace, .. }: &TenantNamespace,
+) -> Option<Violation> {
     let prefixes: Vec<_> =
         policy.template_prefixes.exact().map(|it| it.trim_end_matches('/')).collect();
     let is_own = |path: &str| {

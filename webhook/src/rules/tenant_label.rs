@@ -3,41 +3,41 @@
 //! Restricts `opensandbox.io/tenant` on the object and on its pods: in the template, in shard
 //! patches and in `pod-label-overrides`.
 
-use sandgate_tenancy::{TENANT_LABEL, Tenant};
+use sandgate_tenancy::{TENANT_LABEL, TenantNamespace};
 
 use crate::{
     Rule, Violation,
-    case::Case,
-    label::{Label, Place},
+    input::RuleInput,
+    label::{Label, LabelLocation},
     pod::{self, OVERRIDES_FIELD, Pod},
     violation::quoted,
 };
 
-pub fn check(case: &Case) -> Vec<Violation> {
-    let judge = |place: Place| {
-        let label = place.label(case.object)?;
-        match case.tenant {
-            Some(tenant) => names_the_owner(place.field(), label, tenant),
-            None => is_unchanged(place, case),
+pub fn check(input: &RuleInput) -> Vec<Violation> {
+    let judge = |location: LabelLocation| {
+        let label = location.label(input.object)?;
+        match input.tenant {
+            Some(tenant) => names_the_owner(location.field(), label, tenant),
+            None => is_unchanged(location, input),
         }
     };
-    let overrides = pod::label_overrides(case.object).unwrap_or_default();
+    let overrides = pod::label_overrides(input.object).unwrap_or_default();
     let overridden = overrides.get(TENANT_LABEL);
-    let overridden = overridden.and_then(|to| changed_to(OVERRIDES_FIELD, to.as_deref(), case));
-    Place::ALL.into_iter().filter_map(judge).chain(overridden).collect()
+    let overridden = overridden.and_then(|to| changed_to(OVERRIDES_FIELD, to.as_deref(), input));
+    LabelLocation::ALL.into_iter().filter_map(judge).chain(overridden).collect()
 }
 
-pub fn check_shard(shard: &Pod, template: Option<&Pod>, case: &Case) -> Vec<Violation> {
+pub fn check_shard(shard: &Pod, template: Option<&Pod>, input: &RuleInput) -> Vec<Violation> {
     let label = shard.label(TENANT_LABEL);
     if label == template.and_then(|template| template.label(TENANT_LABEL)) {
         return Vec::new();
     }
-    Vec::from_iter(changed_to(Place::Object.field(), label, case))
+    Vec::from_iter(changed_to(LabelLocation::Object.field(), label, input))
 }
 
 /// Something after the template sets or removes a pod's label.
-fn changed_to(field: &str, label: Option<&str>, case: &Case) -> Option<Violation> {
-    match case.tenant {
+fn changed_to(field: &str, label: Option<&str>, input: &RuleInput) -> Option<Violation> {
+    match input.tenant {
         Some(tenant) => {
             names_the_owner(field, label.map_or(Label::Missing { depth: 0 }, Label::Is), tenant)
         }
@@ -45,8 +45,8 @@ fn changed_to(field: &str, label: Option<&str>, case: &Case) -> Option<Violation
     }
 }
 
-fn names_the_owner(field: &str, label: Label, tenant: &Tenant) -> Option<Violation> {
-    let Tenant { name, namespace, .. } = tenant;
+fn names_the_owner(field: &str, label: Label, tenant: &TenantNamespace) -> Option<Violation> {
+    let TenantNamespace { name, namespace, .. } = tenant;
     let violation = |what: &str| {
         let message = format!("{what}; set it to \"{name}\", the tenant of namespace {namespace}");
         Violation::new(Rule::TenantLabel, field, message)
@@ -65,9 +65,9 @@ const NO_OWNER: &str =
     "cannot be added, changed or removed where no tenant owns the namespace; leave it";
 
 /// With no owner there is no right value, but the label still records whose the object was.
-fn is_unchanged(place: Place, case: &Case) -> Option<Violation> {
-    let changed = place.present(case.old?) != place.present(case.object);
-    changed.then(|| Violation::new(Rule::TenantLabel, place.field(), NO_OWNER))
+fn is_unchanged(location: LabelLocation, input: &RuleInput) -> Option<Violation> {
+    let changed = location.present(input.old?) != location.present(input.object);
+    changed.then(|| Violation::new(Rule::TenantLabel, location.field(), NO_OWNER))
 }
 
 #[cfg(test)]

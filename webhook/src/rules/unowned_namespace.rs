@@ -2,20 +2,23 @@
 //!
 //! Restricts `metadata.namespace`. Unlabelled objects in `unmanaged_namespaces` are left alone.
 
-use crate::{Rule, Violation, case::Case, label::Place, violation::quoted};
+use crate::{Rule, Violation, input::RuleInput, label::LabelLocation, violation::quoted};
 
-pub fn check(case: &Case) -> Vec<Violation> {
-    if case.tenant.is_some() {
+pub fn check(input: &RuleInput) -> Vec<Violation> {
+    if input.tenant.is_some() {
         return Vec::new();
     }
-    let fix = if !case.is_unmanaged() {
+    let fix = if !input.is_unmanaged() {
         "use a tenant's namespace, or give this one to a tenant"
-    } else if Place::ALL.into_iter().any(|place| place.present(case.object).is_some()) {
+    } else if LabelLocation::ALL
+        .into_iter()
+        .any(|location| location.present(input.object).is_some())
+    {
         "remove the tenant label, or use that tenant's namespace"
     } else {
         return Vec::new();
     };
-    let message = format!("no tenant owns {}; {fix}", quoted(case.namespace));
+    let message = format!("no tenant owns {}; {fix}", quoted(input.namespace));
     vec![Violation::new(Rule::UnownedNamespace, "metadata.namespace", message)]
 }
 

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use json_patch::{PatchOperation, RemoveOperation};
 use k8s_openapi::api::core::v1::{NodeSelectorTerm, Toleration};
-use sandgate_tenancy::Tenant;
+use sandgate_tenancy::TenantNamespace;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::add;
 use crate::{
-    Rule,
-    case::Case,
-    object::{Kind, Object},
+    Kind, Rule,
+    input::RuleInput,
+    object::Object,
     placement::{self, NODE_LABEL},
     pod::{self, items},
 };
@@ -26,25 +26,26 @@ const TERMS: &[&str] = &[
 
 /// A rule in warn mode changes nothing inside the pod. Placement is stamped all the same, since it
 /// is what keeps the pod off other tenants' nodes.
-pub fn stamp(case: &Case, tenant: &Tenant) -> Vec<PatchOperation> {
-    let Some(spec) = case.object.template().map(|template| &template["spec"]) else {
+pub fn stamp(input: &RuleInput, tenant: &TenantNamespace) -> Vec<PatchOperation> {
+    let Some(spec) = input.object.template().map(|template| &template["spec"]) else {
         return Vec::new();
     };
-    let policy = case.policy;
-    let no_token = !policy.allow_service_account_token && case.enforces(Rule::PodSecurity);
-    let runtime = !policy.runtime_class.is_empty() && case.enforces(Rule::Scheduling);
+    let policy = input.policy;
+    let no_token = !policy.allow_service_account_token && input.enforces(Rule::PodSecurity);
+    let runtime = !policy.runtime_class.is_empty() && input.enforces(Rule::Scheduling);
     let stamps = [
-        edit(case.object, &["automountServiceAccountToken"], |old| {
+        edit(input.object, &["automountServiceAccountToken"], |old| {
             (no_token && old.is_null()).then_some(json!(false))
         }),
-        edit(case.object, &["runtimeClassName"], |old| {
+        edit(input.object, &["runtimeClassName"], |old| {
             (runtime && (old.is_null() || old == "")).then(|| json!(policy.runtime_class))
         }),
-        edit(case.object, TERMS, |old| confined(old, case, tenant)),
-        edit(case.object, &["tolerations"], |old| tolerations(old, case)),
+        edit(input.object, TERMS, |old| confined(old, input, tenant)),
+        edit(input.object, &["tolerations"], |old| tolerations(old, input)),
     ];
-    let injected =
-        no_token && case.object.kind == Kind::Pod && spec["automountServiceAccountToken"].is_null();
+    let injected = no_token
+        && input.object.kind == Kind::Pod
+        && spec["automountServiceAccountToken"].is_null();
     stamps
         .into_iter()
         .flatten()
@@ -89,13 +90,13 @@ fn edit(
 
 /// Terms are alternatives, so each needs the requirement. One that was stamped before the tenant
 /// gained or lost its nodes is swapped, or the pod would fit nowhere.
-fn confined(old: &Value, case: &Case, tenant: &Tenant) -> Option<Value> {
-    let wanted = placement::requirement(case.dedicated_to());
+fn confined(old: &Value, input: &RuleInput, tenant: &TenantNamespace) -> Option<Value> {
+    let wanted = placement::requirement(input.dedicated_to());
     let terms = Option::<Vec<NodeSelectorTerm>>::deserialize(old).ok()?.unwrap_or_default();
     if terms.is_empty() {
         return Some(json!([{ "matchExpressions": [wanted] }]));
     }
-    let outdated = placement::requirement(case.dedicated_to().xor(Some(&tenant.name)));
+    let outdated = placement::requirement(input.dedicated_to().xor(Some(&tenant.name)));
     let mut new = old.clone();
     for (index, term) in terms.iter().enumerate() {
         let mut expressions = items(&term.match_expressions).to_vec();
@@ -108,15 +109,15 @@ fn confined(old: &Value, case: &Case, tenant: &Tenant) -> Option<Value> {
     (new != *old).then_some(new)
 }
 
-fn tolerations(old: &Value, case: &Case) -> Option<Value> {
+fn tolerations(old: &Value, input: &RuleInput) -> Option<Value> {
     let present = Option::<Vec<Toleration>>::deserialize(old).ok()?.unwrap_or_default();
-    let narrows = case.enforces(Rule::Scheduling) && !case.policy.tolerations.is_any();
+    let narrows = input.enforces(Rule::Scheduling) && !input.policy.tolerations.is_any();
     let (every, mut new): (Vec<_>, Vec<_>) =
         present.iter().cloned().partition(|it| narrows && pod::text(&it.key).is_none());
     // There are three effects, so more than four of these can only repeat each other.
     if !every.is_empty() && every.len() <= 4 {
-        let pod = pod::template(case.object)?.ok()?;
-        let keys = case.policy.tolerations.exact().chain(placement::extended_resources(&pod.spec));
+        let pod = pod::template(input.object)?.ok()?;
+        let keys = input.policy.tolerations.exact().chain(placement::extended_resources(&pod.spec));
         for key in keys.collect::<BTreeSet<_>>() {
             new.extend(every.iter().map(|it| Toleration { key: Some(key.into()), ..it.clone() }));
         }
@@ -124,7 +125,7 @@ fn tolerations(old: &Value, case: &Case) -> Option<Value> {
         new = present.clone();
     }
     // Dedicated nodes usually have a taint like their label, to keep the cluster's other pods away.
-    let dedicated = case.dedicated_to().map(|tenant| Toleration {
+    let dedicated = input.dedicated_to().map(|tenant| Toleration {
         key: Some(NODE_LABEL.into()),
         value: Some(tenant.to_string()),
         ..Toleration::default()
@@ -140,8 +141,8 @@ mod tests {
 
     fn stamped(policy: &str, spec: Value) -> Value {
         let (world, mut request) = (World::with(policy), create("ns-a", pod(spec)));
-        assert_eq!(world.rehearse(&mut request).denials, []);
-        assert!(world.rehearse(&mut request).patch.is_empty(), "a second pass patches nothing");
+        assert_eq!(world.dry_run(&mut request).denials, []);
+        assert!(world.dry_run(&mut request).patch.is_empty(), "a second pass patches nothing");
         request.object.unwrap()["spec"]["template"]["spec"].take()
     }
 

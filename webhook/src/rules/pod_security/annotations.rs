@@ -3,7 +3,7 @@
 //! `hostPID` for a snapshot. No list of those could be complete, so the harmless ones are listed.
 
 use super::violation;
-use crate::{Violation, case::Case, object::Kind, pod::Pod, violation::step};
+use crate::{Kind, Violation, input::RuleInput, pod::Pod, violation::step};
 
 /// The starts of keys that give a pod nothing.
 const HARMLESS: [&str; 19] = [
@@ -32,16 +32,16 @@ const HARMLESS: [&str; 19] = [
     "prometheus.io/",
 ];
 
-pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
+pub fn check(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
     // A caller cannot get an annotation past a server, so those are from the operator's template.
-    if case.server_vouches() || is_noted_by_the_cluster(case) {
+    if input.server_vouches() || is_noted_by_the_cluster(input) {
         return Vec::new();
     }
     let is_allowed = |key: &str| {
         // Kubernetes keeps keys with no prefix for users. Runtimes use dotted ones all the same.
         !key.contains(['/', '.'])
             || HARMLESS.iter().any(|start| key.starts_with(start))
-            || case.policy.pod_annotations.contains(key)
+            || input.policy.pod_annotations.contains(key)
     };
     let unlisted = pod.metadata.annotations.iter().flatten().filter(|(key, _)| !is_allowed(key));
     let message = "is not among `pod_annotations`, and an annotation can give a pod another network, \
@@ -53,12 +53,12 @@ pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
 }
 
 /// Network plugins write on a running pod what they have given it.
-fn is_noted_by_the_cluster(case: &Case) -> bool {
-    let is_platform = match case.user.account_namespace() {
-        Some(namespace) => case.context.directory.owner(namespace).is_none(),
-        None => case.user.username.starts_with("system:"),
+fn is_noted_by_the_cluster(input: &RuleInput) -> bool {
+    let is_platform = match input.user.account_namespace() {
+        Some(namespace) => input.context.directory.owner(namespace).is_none(),
+        None => input.user.username.starts_with("system:"),
     };
-    case.object.kind == Kind::Pod && case.old.is_some() && is_platform
+    input.object.kind == Kind::Pod && input.old.is_some() && is_platform
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use sandgate_tenancy::Policy;
 use super::violation;
 use crate::{
     Violation,
-    case::Case,
+    input::RuleInput,
     pod::{Pod, items, text},
     violation::{quoted, step},
 };
@@ -32,9 +32,9 @@ pub fn of_pod(Pod { spec, .. }: &Pod, policy: &Policy) -> Vec<Violation> {
 }
 
 /// A server names only its operator's pull secrets and the one that it makes for this sandbox.
-pub fn pull_secrets(pod: &Pod, case: &Case) -> Vec<Violation> {
-    let references = items(&pod.spec.image_pull_secrets).iter().filter(|_| !case.server_vouches());
-    references.filter_map(|it| secret("spec.imagePullSecrets", &it.name, case.policy)).collect()
+pub fn pull_secrets(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
+    let references = items(&pod.spec.image_pull_secrets).iter().filter(|_| !input.server_vouches());
+    references.filter_map(|it| secret("spec.imagePullSecrets", &it.name, input.policy)).collect()
 }
 
 pub fn of_container(container: &Container, policy: &Policy) -> Vec<Violation> {

@@ -7,37 +7,36 @@ use serde_json::Value;
 
 use super::{of_container, violation};
 use crate::{
-    ID_LABEL, Violation,
-    case::Case,
-    evidence::Evidence,
+    ID_LABEL, Kind, Violation,
+    fingerprint::Fingerprint,
     helper::Helper,
-    object::Kind,
+    input::RuleInput,
     pod::{self, List, Member, Pod, items},
 };
 
 /// The stored template's helpers, in a sandbox that has a server's id or where this writer could not
 /// have written them.
 #[derive(Default)]
-pub struct Frozen(Vec<(String, Evidence)>);
+pub struct Frozen(Vec<(String, Fingerprint)>);
 
 impl Frozen {
-    pub fn of(case: &Case) -> Self {
-        let old = case.old.filter(|old| old.kind == Kind::BatchSandbox && !case.by_server());
+    pub fn of(input: &RuleInput) -> Self {
+        let old = input.old.filter(|old| old.kind == Kind::BatchSandbox && !input.by_server());
         let Some(Ok(old)) = old.and_then(pod::template) else { return Self::default() };
         let has_id =
-            case.old.is_some_and(|old| old.json["metadata"]["labels"][ID_LABEL].is_string());
+            input.old.is_some_and(|old| old.json["metadata"]["labels"][ID_LABEL].is_string());
         let servers =
-            helpers(&old).filter(|it| has_id || !of_container(&old, *it, case).is_empty());
+            helpers(&old).filter(|it| has_id || !of_container(&old, *it, input).is_empty());
         Self(servers.map(|member| (member.field(""), footprint(&old, member))).collect())
     }
 
     /// A snapshot takes a pool's pod for the sandbox's own, and resuming would give the sidecar that
     /// pod's image.
-    pub fn check_pool(case: &Case) -> Vec<Violation> {
+    pub fn check_pool(input: &RuleInput) -> Vec<Violation> {
         let pool = |json: &Value| json["spec"]["poolRef"].as_str().unwrap_or_default().to_owned();
-        let joins = case.old.is_some_and(|old| pool(old.json) != pool(case.object.json));
+        let joins = input.old.is_some_and(|old| pool(old.json) != pool(input.object.json));
         let message = "would let a pool's pod stand in for the server's containers; leave it out";
-        let is_refused = joins && !case.by_controller() && !Self::of(case).0.is_empty();
+        let is_refused = joins && !input.by_controller() && !Self::of(input).0.is_empty();
         Vec::from_iter(is_refused.then(|| violation("spec.poolRef", message)))
     }
 
@@ -62,12 +61,12 @@ fn helpers(pod: &Pod) -> impl Iterator<Item = Member<'_>> {
 
 /// An earlier init container, or another volume, could leave a link for the privileged installer
 /// to write through. A shared process namespace would open the sidecar's files.
-fn footprint(pod: &Pod, member: Member) -> Evidence {
+fn footprint(pod: &Pod, member: Member) -> Fingerprint {
     let names: HashSet<_> = member.volume_names().collect();
     let volumes: Vec<_> =
         items(&pod.spec.volumes).iter().filter(|it| names.contains(&*it.name)).collect();
     let before = if member.list == List::Init { member.index } else { 0 };
     let earlier = &items(&pod.spec.init_containers)[..before];
     let shared = pod.spec.share_process_namespace == Some(true);
-    Evidence::of((member.container, volumes, earlier, shared))
+    Fingerprint::of((member.container, volumes, earlier, shared))
 }

@@ -110,7 +110,7 @@ fn the_exception_covers_no_more_than_the_server_needs() {
         ("/volumes/1/hostPath", json!({ "path": "/" })),
     ] {
         let mut request = by(SERVER, create("ns-a", edited(pointer, value)));
-        let denials = World::default().rehearse(&mut request).denials;
+        let denials = World::default().dry_run(&mut request).denials;
         assert!(denials.iter().any(|it| it.rule == crate::Rule::PodSecurity), "{pointer}");
     }
 }
@@ -119,7 +119,7 @@ fn the_exception_covers_no_more_than_the_server_needs() {
 fn nobody_else_alters_the_servers_containers() {
     let denied = |user, new| {
         let mut request = by(user, update("ns-a", with_egress(), new));
-        !World::default().rehearse(&mut request).denials.is_empty()
+        !World::default().dry_run(&mut request).denials.is_empty()
     };
     let container = json!({ "name": "first", "image": "python" });
     for (pointer, value) in [
@@ -168,7 +168,7 @@ fn an_empty_list_does_not_hide_what_a_container_inherits() {
     let mine = json!({ "name": "mine", "securityContext": context, "volumeMounts": [] });
     let names = ["sandbox", "mine", "egress"].map(|name| json!({ "name": name }));
     let new = sharded(edited("/containers/-", mine), json!({ "spec": { "containers": names } }));
-    let denials = World::default().rehearse(&mut update("ns-a", with_egress(), new)).denials;
+    let denials = World::default().dry_run(&mut update("ns-a", with_egress(), new)).denials;
     for field in ["containers[mine].securityContext.capabilities.add", "volumes[key].secret"] {
         assert!(denials.iter().any(|it| it.field.ends_with(field)), "{field}: {denials:?}");
     }
@@ -184,7 +184,7 @@ fn the_way_go_writes_an_object_back_is_no_change() {
         [(with_egress(), resources(json!({}))), (long, short), (empty_value, no_value)]
     {
         let mut request = by(CONTROLLER, update("ns-a", old, new));
-        let decision = World::default().rehearse(&mut request);
+        let decision = World::default().dry_run(&mut request);
         assert_eq!(decision.denials, []);
         assert_eq!(decision.patch.len(), 1, "only the object's own label is stamped");
     }

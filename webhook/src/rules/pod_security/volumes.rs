@@ -5,34 +5,34 @@ use sandgate_tenancy::{Policy, policy::Level};
 use super::{credentials::secret, violation};
 use crate::{
     Violation,
-    case::Case,
+    input::RuleInput,
     pod::{Pod, Volume, items, volume_field},
     rules::storage::LOCAL_TYPES,
     violation::quoted,
 };
 
-pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
+pub fn check(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
     let mut found = Vec::new();
     for volume in pod.volumes() {
-        let mut own = reach(volume, case.policy);
-        let secrets = secrets(volume, case.policy);
-        if !secrets.is_empty() && !is_for_helpers(volume, pod, case) {
+        let mut own = reach(volume, input.policy);
+        let secrets = secrets(volume, input.policy);
+        if !secrets.is_empty() && !is_for_helpers(volume, pod, input) {
             own.extend(secrets);
         }
         if !own.is_empty() {
-            let evidence = pod.use_of(volume);
-            found.extend(own.into_iter().map(|violation| violation.because_of(evidence)));
+            let fingerprint = pod.use_of(volume);
+            found.extend(own.into_iter().map(|violation| violation.because_of(fingerprint)));
         }
     }
     found
 }
 
 /// The egress sidecar's signing key and CA, which the caller's container cannot read.
-fn is_for_helpers(volume: Volume, pod: &Pod, case: &Case) -> bool {
+fn is_for_helpers(volume: Volume, pod: &Pod, input: &RuleInput) -> bool {
     let mut users = pod.members().filter(|member| member.uses(volume)).peekable();
     volume.types().eq(["secret"])
         && users.peek().is_some()
-        && users.all(|member| case.helper(member).is_some())
+        && users.all(|member| input.helper(member).is_some())
 }
 
 fn reach(volume: Volume, policy: &Policy) -> Vec<Violation> {

@@ -12,10 +12,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use crate::{
-    go::{self, Undecodable},
-    object::Kind,
-};
+use crate::go::{self, Undecodable};
 
 #[derive(Clone, Copy)]
 pub struct Decodes {
@@ -31,19 +28,9 @@ const fn typed<T: DeserializeOwned>() -> Decodes {
 /// Go keeps each item as text.
 const RAW_LIST: Decodes = Decodes { allocates: false, ..typed::<Vec<IgnoredAny>>() };
 
-/// Each field of `spec` by itself, and `status`. The API server has decoded `metadata`.
-pub fn fields(kind: Kind) -> &'static [(&'static str, Decodes)] {
-    match kind {
-        Kind::BatchSandbox => &BATCH_SANDBOX,
-        Kind::Pool => &POOL,
-        Kind::SandboxSnapshot => &SANDBOX_SNAPSHOT,
-        Kind::Pod => &[],
-    }
-}
-
 const SPEC: (&str, Decodes) = ("/spec", Decodes { allocates: false, ..typed::<AnyStruct>() });
 
-static BATCH_SANDBOX: [(&str, Decodes); 11] = [
+pub const BATCH_SANDBOX: [(&str, Decodes); 11] = [
     SPEC,
     ("/spec/replicas", typed::<i32>()),
     ("/spec/poolRef", typed::<String>()),
@@ -57,7 +44,7 @@ static BATCH_SANDBOX: [(&str, Decodes); 11] = [
     ("/status", typed::<BatchSandboxStatus>()),
 ];
 
-static POOL: [(&str, Decodes); 7] = [
+pub const POOL: [(&str, Decodes); 7] = [
     SPEC,
     ("/spec/template", typed::<Box<PodTemplateSpec>>()),
     ("/spec/capacitySpec", typed::<CapacitySpec>()),
@@ -67,7 +54,7 @@ static POOL: [(&str, Decodes); 7] = [
     ("/status", typed::<PoolStatus>()),
 ];
 
-static SANDBOX_SNAPSHOT: [(&str, Decodes); 3] =
+pub const SANDBOX_SNAPSHOT: [(&str, Decodes); 3] =
     [SPEC, ("/spec/sandboxName", typed::<String>()), ("/status", typed::<SandboxSnapshotStatus>())];
 
 /// An annotation is read by `encoding/json`, which ignores letter case and decodes each of a repeated

@@ -5,7 +5,8 @@
 
 use super::{PREFIX_DIGITS, violation};
 use crate::{
-    Context, Violation, case::Case, pod::Pod, rules::duplicate_id::id_in_name, violation::quoted,
+    Context, Violation, input::RuleInput, pod::Pod, rules::duplicate_id::id_in_name,
+    violation::quoted,
 };
 
 /// The last step of an image's name, its tag and its digest.
@@ -54,14 +55,14 @@ pub fn snapshot_keys(image_uri: &str, digest: Option<&str>) -> Vec<String> {
     [reference.repository.to_owned(), reference.key()].into_iter().chain(pinned).collect()
 }
 
-pub fn check(pod: &Pod, case: &Case) -> Vec<Violation> {
-    let foreign = pod
-        .images()
-        .filter_map(|image| ownership(image.field, image.reference, case.namespace, case.context));
+pub fn check(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
+    let foreign = pod.images().filter_map(|image| {
+        ownership(image.field, image.reference, input.namespace, input.context)
+    });
     foreign.collect()
 }
 
-/// Another namespace's snapshot and one that does not exist get the same answer.
+/// Another namespace's snapshot and one that does not exist get the same response.
 pub fn ownership(
     field: String,
     image: &str,

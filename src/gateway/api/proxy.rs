@@ -1,0 +1,172 @@
+//! Calls to a port of a sandbox, straight to its pod or by way of the server's proxy.
+
+mod tunnel;
+
+use std::{sync::Arc, time::Duration};
+
+use http::{Method, Response, StatusCode};
+use hyper::body::Body as _;
+use sandgate_webhook::Verdict;
+
+use self::tunnel::Handshake;
+use crate::{
+    audit::Record,
+    gateway::{
+        authz::{self, Grant},
+        error::ApiError,
+        headers,
+        limits::{InFlight, LARGE_BODY_BYTES},
+        state::GatewayState,
+        upstream::{
+            Call,
+            client::Payload,
+            direct::Direct,
+            exchange,
+            locate::{Locator, Running},
+            response,
+        },
+    },
+    net::{
+        Drain, IncomingRequest,
+        body::{self, Body, Relay},
+    },
+    util::watched::Watched,
+};
+
+pub struct Proxy {
+    pub state: Arc<Watched<GatewayState>>,
+    /// Absent with no cluster.
+    pub locator: Option<Locator>,
+    /// Absent if calls go by way of the server.
+    pub direct: Option<Direct>,
+    pub drain: Drain,
+    pub client_timeout: Duration,
+    pub long_timeout: Duration,
+}
+
+impl Proxy {
+    /// `in_flight` is held until the response has been streamed, or the WebSocket has closed.
+    pub async fn serve(
+        &self,
+        call: Call<'_>,
+        grant: &Grant,
+        mut request: IncomingRequest,
+        in_flight: InFlight,
+        record: &mut Record,
+    ) -> Result<Response<Body>, ApiError> {
+        record.decision = Verdict::Allow;
+        let mut handshake = call.websocket.then(|| Handshake::of(&mut request, &call.headers));
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.to_sandbox(&call, grant, request, &mut handshake, in_flight, record) => outcome,
+            () = self.revoked(grant) => Err(ApiError::InvalidKey),
+        };
+        outcome.or_else(|error| {
+            let closed =
+                handshake.and_then(|handshake| handshake.close(error.close_code()?, &self.drain));
+            closed.inspect(|_| error.note(record)).ok_or(error)
+        })
+    }
+
+    /// Takes `handshake` if it opens the WebSocket.
+    async fn to_sandbox(
+        &self,
+        call: &Call<'_>,
+        grant: &Grant,
+        request: IncomingRequest,
+        handshake: &mut Option<Handshake>,
+        in_flight: InFlight,
+        record: &mut Record,
+    ) -> Result<Response<Body>, ApiError> {
+        let method = request.method().clone();
+        let payload = self.payload(request, grant).await?;
+        // Only now, as the address must not be older than a slow body.
+        let running = self.running(call, grant).await?;
+        let ended = || {
+            let ended = self
+                .locator
+                .as_ref()
+                .zip(running.clone())
+                .map(|(locator, running)| locator.ended(running));
+            async {
+                match ended {
+                    Some(ended) => ended.await,
+                    None => std::future::pending().await,
+                }
+            }
+        };
+        let mut outgoing = call.outgoing(method, payload, self.long_timeout);
+        record.direct = self.direct.is_some();
+        let exchange = async {
+            match (&self.direct, &running) {
+                (Some(direct), Some(running)) => {
+                    direct.exchange(call, &mut outgoing, running).await
+                }
+                (Some(_), None) => Err(ApiError::NotDirect),
+                (None, _) => exchange::with_server(call, &mut outgoing).await,
+            }
+        };
+        // A pod's network goes without a word, and a connection still being made could reach the next.
+        let (mut response, slots) = tokio::select! {
+            biased;
+            responded = exchange => responded?,
+            () = ended() => return Err(ApiError::SandboxFailed),
+        };
+
+        let cut = || {
+            let (revoked, ended) = (self.revoked(grant), ended());
+            async move {
+                let _held = (in_flight, slots);
+                tokio::select! {
+                    () = revoked => {}
+                    () = ended => {}
+                }
+            }
+        };
+        let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if let Some(handshake) = handshake.take_if(|_| upgrades) {
+            return Ok(handshake.open(response, cut(), &self.drain));
+        }
+        match self.direct {
+            Some(_) => headers::for_caller(response.headers_mut()),
+            None => response = response::of_server(call, response, self.long_timeout, Ok).await?,
+        }
+        Ok(response.map(|body| body::relay(body, |relay| relay.until(cut()))))
+    }
+
+    /// `None` with no cluster to ask, or for a sandbox that has no pod to find.
+    async fn running(&self, call: &Call<'_>, grant: &Grant) -> Result<Option<Running>, ApiError> {
+        let Some((locator, id)) = self.locator.as_ref().zip(call.permit.target.name) else {
+            return Ok(None);
+        };
+        let location = locator.locate(&grant.tenant, id, call.usage).await?;
+        self.direct.iter().try_for_each(|direct| direct.check_range(&location))?;
+        location.running(id)
+    }
+
+    /// A sandbox call's body. A large one is passed on as it arrives.
+    async fn payload(&self, request: IncomingRequest, grant: &Grant) -> Result<Payload, ApiError> {
+        let is_get = request.method() == Method::GET;
+        let (body, most) = (request.into_body(), LARGE_BODY_BYTES as usize);
+        let moving = |body| Relay::new(body).stall_limit(self.client_timeout);
+        let whole = match body.size_hint().exact() {
+            Some(..=LARGE_BODY_BYTES) => {
+                let whole = body::read(moving(body), most, Duration::MAX).await;
+                // It is framed by its length, so a caller who is there to be told has stalled.
+                whole.map_err(|_| ApiError::ClientTooSlow)?
+            }
+            // Server 0.2.3 calls the sandbox without it. If it then broke off, the server would hang up
+            // on us and go on waiting, uncounted.
+            None if is_get => {
+                let whole = body::read(body, most, self.client_timeout).await;
+                whole.map_err(|error| ApiError::of_callers_body(error, most))?
+            }
+            _ => return Ok(Payload::upload(moving(body).until(self.revoked(grant)))),
+        };
+        Ok(Payload::Whole(whole))
+    }
+
+    fn revoked(&self, grant: &Grant) -> impl Future<Output = ()> + Send + use<> {
+        authz::revoked(self.state.clone(), grant.clone())
+    }
+}

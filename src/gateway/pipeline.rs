@@ -1,0 +1,188 @@
+//! The one path that every request takes, whichever API it is for.
+//!
+//! [`Gateway::process`] authenticates, routes, authorizes, limits and forwards. [`Gateway::respond`]
+//! wraps it, and records whatever came of it.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Method, Response, StatusCode, Version, header::CONNECTION};
+use jiff::Timestamp;
+use sandgate_webhook::Verdict;
+use tokio::sync::oneshot;
+use tracing::{Instrument, field::Empty, info_span};
+
+use super::{
+    Gateway,
+    authz::{Authorized, authorize, caller::Caller, choose_namespace},
+    context::RequestContext,
+    error::ApiError,
+    headers::{self, REQUEST_ID},
+    limits::InFlight,
+    route::{Api, Effect, LifecycleOperation::CreateSandbox, Target},
+    upstream::Call,
+};
+use crate::{
+    audit::{Record, Source},
+    net::{
+        Handler, IncomingRequest, Peer,
+        body::{self, Body},
+    },
+};
+
+impl Handler for Gateway {
+    async fn handle(self: &Arc<Self>, request: IncomingRequest, peer: Arc<Peer>) -> Response<Body> {
+        let span = info_span!("request", id = Empty, operation = Empty, tenant = Empty);
+        if !is_create(&request) {
+            return self.respond(request, peer).instrument(span).await;
+        }
+        // A create runs to its end even if the caller hangs up. Only the server's response tells
+        // which sandbox the caller made.
+        let (gateway, (sender, receiver)) = (self.clone(), oneshot::channel());
+        self.drain.spawn(async move {
+            let _ = sender.send(gateway.respond(request, peer).instrument(span).await);
+        });
+        receiver.await.unwrap_or_else(|_| ApiError::ServerFailed.response(Api::OpenSandbox))
+    }
+
+    fn turned_away(&self, status: StatusCode, peer: &Peer) {
+        let error = match status {
+            StatusCode::REQUEST_TIMEOUT => ApiError::ClientTooSlow,
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => ApiError::HeadTooLarge,
+            _ => ApiError::Malformed("The request is not valid HTTP."),
+        };
+        let mut entry = self.audit.begin(Record::new(Source::Gateway, peer.remote.ip()));
+        error.note(&mut entry);
+        entry.status = Some(status.as_u16());
+    }
+}
+
+fn is_create(request: &IncomingRequest) -> bool {
+    request.method() == Method::POST
+        && Target::resolve(request.method(), request.uri().path())
+            .is_ok_and(|target| target.operation() == CreateSandbox)
+}
+
+impl Gateway {
+    /// Processes a request, turns an error into a response, and records the outcome.
+    async fn respond(&self, request: IncomingRequest, peer: Arc<Peer>) -> Response<Body> {
+        let is_http1 = request.version() < Version::HTTP_2;
+        let mut context = RequestContext::new(&request, peer, self.secure, &self.audit);
+        let outcome = self.process(request, &mut context).await;
+        let mut response = outcome.unwrap_or_else(|error| context.refuse(&error));
+
+        // Record. A read's entry is queued when the context is dropped. Others are written first.
+        context.note_status(response.status(), self.sandboxes.as_deref());
+        if context.effect != Effect::Read
+            && context.entry.commit().await.is_err()
+            && context.effect == Effect::Write
+            && context.entry.decision != Verdict::Deny
+        {
+            response = context.refuse(&ApiError::Unrecorded);
+        }
+
+        // An unauthenticated client does not get to keep its connection.
+        if is_http1 && context.entry.subject.is_none() && context.entry.decision == Verdict::Deny {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response.headers_mut().insert(REQUEST_ID, context.meta.request_id.clone());
+        response
+    }
+
+    /// The first three steps keep their errors for later, because a request that is refused must
+    /// still count against a limit, and its record must say all that is known about it.
+    async fn process(
+        &self,
+        request: IncomingRequest,
+        context: &mut RequestContext<'_>,
+    ) -> Result<Response<Body>, ApiError> {
+        // One state for the whole decision.
+        let (state, now) = (self.state.get(), Timestamp::now());
+        if state.directory.partial {
+            return Err(ApiError::Loading);
+        }
+        let (uri, peer) = (request.uri().clone(), context.meta.peer.clone());
+
+        // Authenticate: who is calling, and in which namespaces may they act?
+        let identity = self.authenticator.identify(request.headers(), &peer, &state.directory, now);
+        let caller = identity.await.map(|identity| Caller::new(identity, &state.directory, now));
+
+        // Route: which operation is it?
+        let target = Target::resolve(request.method(), uri.path());
+
+        // Authorize: in which of those namespaces, and does the caller's role there allow it?
+        let access = choose_namespace(&caller, &target, request.headers());
+        let authorized =
+            authorize(context.api, &caller, &target, &access, request.headers(), &state);
+        context.describe(&request, &caller, &target, &access, &state.directory);
+
+        // Limit: the tenant's rate and requests in flight, or else those of the client's address.
+        let in_flight = self.limiter.admit(&request, &peer, &caller, &target, &access, &state)?;
+        let host = headers::check(&request, peer.local)?;
+        let authorized = authorized?;
+        if context.effect == Effect::Write && !self.audit.is_writable() {
+            return Err(ApiError::AuditDown);
+        }
+        // A stream may last for days, and must not keep an old directory in memory.
+        drop(state);
+
+        // The first use of an invitation accepts it. If that cannot be noted, the next call tries again.
+        if let (Ok(caller), Ok(target), Ok(access)) = (&caller, &target, access)
+            && let Some(acceptance) = caller.accepts(access).filter(|_| target.is_namespaced())
+            && let Some(management) = &self.apis.management
+        {
+            let _ = management.accept(acceptance).await;
+        }
+
+        self.forward(authorized, request, &uri, host, in_flight, context).await
+    }
+
+    /// Hands the request to its API. Each needs a permit or a grant, which only [`authorize`] makes.
+    async fn forward(
+        &self,
+        authorized: Authorized<'_>,
+        mut request: IncomingRequest,
+        uri: &http::Uri,
+        host: HeaderValue,
+        in_flight: InFlight,
+        context: &mut RequestContext<'_>,
+    ) -> Result<Response<Body>, ApiError> {
+        let (apis, usage) = (&self.apis, in_flight.usage.clone());
+        let RequestContext { meta, entry, .. } = context;
+        let kubernetes = |absent| apis.kubernetes.as_ref().ok_or(absent);
+        let management = || apis.management.as_ref().ok_or(ApiError::UnknownRoute);
+        match authorized {
+            Authorized::Lifecycle(permit) => {
+                let call = Call::new(permit, &usage, meta, host, uri, &mut request);
+                apis.lifecycle.serve(call, request, in_flight, entry).await
+            }
+            Authorized::Proxy(permit, grant) => {
+                let call = Call::new(permit, &usage, meta, host, uri, &mut request);
+                apis.proxy.serve(call, &grant, request, in_flight, entry).await
+            }
+            Authorized::Kubernetes(target, caller, grant) => {
+                let api = kubernetes(ApiError::NotServed)?;
+                entry.decision = Verdict::Allow;
+                api.serve(target, caller, &grant, request, in_flight).await
+            }
+            Authorized::Pool(operation, name, grant) => {
+                let api = kubernetes(ApiError::SharedPools)?;
+                entry.decision = Verdict::Allow;
+                api.pools(operation, name, &grant, request).await
+            }
+            Authorized::Management(operation, name, grant) => {
+                let api = management()?;
+                entry.decision = Verdict::Allow;
+                api.serve(operation, name, &grant, request, entry).await
+            }
+            Authorized::SetDefaultTenant(acceptance) => {
+                let api = management()?;
+                entry.decision = Verdict::Allow;
+                api.accept(acceptance).await.map(|()| body::no_content())
+            }
+            Authorized::Respond(json) => {
+                entry.decision = Verdict::Allow;
+                Ok(body::json(StatusCode::OK, &json))
+            }
+        }
+    }
+}
