@@ -16,6 +16,7 @@ from lab.process import eventually, free_port
 from lab.released import last_release
 from lab.sandgate import KEY_HEADER, Sandgate, run, write_tenants
 from lab.stack import Stack
+from quick import QuickRun
 from support import (
     KEYS,
     OWN_KEY,
@@ -31,6 +32,15 @@ from support import (
     named_key,
     tenant,
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the tests of tests/quick.py")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        config.pluginmanager.register(QuickRun())
 
 
 @pytest.fixture(scope="session")

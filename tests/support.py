@@ -235,7 +235,7 @@ class FaultyServer(ThreadingHTTPServer):
         self.requests = []
         self.open_proxy = False
         self.early = b""  # Sent before the body is read.
-        self.sent_early = threading.Semaphore(0)
+        self.sent_early = threading.Event()
         self.behave = lambda request: request.answer(200)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -257,7 +257,7 @@ class FaultyHandler(BaseHTTPRequestHandler):
             return self.answer(404 if self.server.open_proxy and "/proxy/" in self.path else 401)
         self.server.requests.append((self.command, self.path, self.headers))
         self.wfile.write(self.server.early)
-        self.server.sent_early.release()
+        self.server.sent_early.set()
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.behave(self)
         self.served += 1

@@ -2,7 +2,6 @@
 
 import shutil
 import ssl
-import time
 
 import httpx
 import pytest
@@ -14,9 +13,7 @@ from lab.process import eventually
 
 def test_files_reload_and_a_half_replaced_pair_is_not_used(start, tmp_path):
     (tmp_path / "new").mkdir()
-    old = Pki(tmp_path)
-    time.sleep(1)  # So that the two expire in different seconds.
-    new = Pki(tmp_path / "new")
+    old, new = Pki(tmp_path, days=10), Pki(tmp_path / "new", days=20)
     sandgate = start(gateway={"tls": old.tls_table()}, webhook={"tls": old.tls_table()})
 
     def served_under(pki):

@@ -12,16 +12,15 @@ from opensandbox.sync.sandbox import SandboxSync
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect as websocket
 
-from lab.cluster import USERS
 from lab.controller.names import ENDPOINTS
 from lab.opensandbox import sdk_config
 from lab.process import eventually, free_port
 from lab.sandgate import KEY_HEADER, run, write_tenants
+from sockets import unread_from
 from support import (
     KEYS,
     UNDISTURBED,
     FaultyServer,
-    acting_as,
     client,
     collection,
     connect,
@@ -29,7 +28,6 @@ from support import (
     exchange,
     head,
     manifest,
-    merge,
     read_all,
     refusal,
     shout,
@@ -45,14 +43,6 @@ OUTSIDE = "127.1.0.1"
 @pytest.fixture
 def http(direct, cleanup):
     return cleanup(client(direct, "a"))
-
-
-def annotate(stack, id, annotations):
-    path, patch = f"{collection('ns-a')}/{id}", {"metadata": {"annotations": annotations}}
-    merge(stack.cluster, path, patch, headers=acting_as(USERS["controller"])).raise_for_status()
-    # Gateway and server each follow a watch.
-    time.sleep(0.5)
-    return f"/v1/sandboxes/{id}/proxy/44772"
 
 
 def went_direct(sandgate, answer):
@@ -98,8 +88,8 @@ for verb in ("GET", "POST", "PUT", "PATCH", "DELETE"):
 
 
 @pytest.mark.parametrize("version", ["/v1", ""])
-def test_both_ways_give_the_same_answers(stack, direct, sandbox, version):
-    annotate(stack, sandbox, {})
+def test_both_ways_give_the_same_answers(stack, direct, annotate, sandbox, version):
+    annotate(sandbox, {})
     cases = [(44772, *case) for case in CASES] + [(free_port(), "GET", "/", [], b"")]
     for port, method, path, lines, body in cases:
         id, target = uuid.uuid4().hex, f"{version}/sandboxes/{sandbox}/proxy/{port}{path}"
@@ -122,13 +112,14 @@ def outcome(sandgate, path, headers):
         return socket.subprotocol, socket.recv(), "secret" in handshake, "right" in handshake
 
 
-def test_secure_access_and_websockets_are_the_same_both_ways(stack, direct, a, http):
-    proxy = annotate(stack, create(a), SECURED)
+def test_secure_access_and_websockets_are_the_same_both_ways(stack, direct, annotate, a, http):
+    proxy = annotate(id := create(a), SECURED)
     for headers, status in (({}, 401), ({TOKEN: "wrong"}, 401), ({TOKEN: "right"}, 200)):
         ours, theirs = (it.get(proxy, headers=headers) for it in (http, a))
         assert ours.status_code == theirs.status_code == status and "right" not in ours.text
         assert status == 200 or ours.json() == theirs.json()
-    eventually(lambda: len(direct.records(rules=["secure-access"], decision="deny")) == 2, 5)
+    denied = {"name": id, "rules": ["secure-access"], "decision": "deny"}
+    eventually(lambda: len(direct.records(**denied)) == 2, 5)
 
     right, closed = {TOKEN: "right"}, proxy.replace("44772", str(free_port()))
     for path, headers, expected in (
@@ -151,12 +142,12 @@ def test_only_the_callers_namespace_is_searched(stack, direct, proxy, sandbox, h
     assert direct.record(name=sandbox, tenant="b")["rules"] == ["foreign-sandbox"]
 
 
-def test_address_outside_the_ranges_is_never_dialled(stack, direct, a, http, faulty):
+def test_address_outside_the_ranges_is_never_dialled(stack, direct, annotate, a, http, faulty):
     id = create(a)
     port = faulty.server_port
 
     def call(annotations):
-        annotate(stack, id, annotations)
+        annotate(id, annotations)
         return http.get(f"/v1/sandboxes/{id}/proxy/{port}/")
 
     for address, expected in (("127.0.0.1", 200), (OUTSIDE, 502), ("127.0.0.1", 200)):
@@ -167,13 +158,13 @@ def test_address_outside_the_ranges_is_never_dialled(stack, direct, a, http, fau
     eventually(lambda: len(direct.records(name=id, rules=["pod-range"])) == 2)
 
 
-def test_nothing_passes_the_servers_proxy(stack, direct, a, http):
-    idling = annotate(stack, create(a), {"sandbox.opensandbox.io/idle-policy": "{}"})
-    paused = annotate(stack, create(a), UNDISTURBED | {ENDPOINTS: "[]"})
+def test_nothing_passes_the_servers_proxy(stack, direct, annotate, a, http):
+    idling = annotate(create(a), {"sandbox.opensandbox.io/idle-policy": "{}"})
+    paused = annotate(create(a), UNDISTURBED | {ENDPOINTS: "[]"})
     # With no id label, it is not in the watch.
     stack.cluster.create(collection("ns-a"), manifest("by-hand"))
     stack.kubelet.pod("ns-a", "by-hand")
-    unseen, missing = annotate(stack, "by-hand", {}), f"/v1/sandboxes/{uuid.uuid4()}/proxy/44772"
+    unseen, missing = annotate("by-hand", {}), f"/v1/sandboxes/{uuid.uuid4()}/proxy/44772"
     from_template = "/v1/sandboxes/fsb-0123456789ab/proxy/44772"
     for path, status in ((idling, 200), (unseen, 200), (paused, 404), (missing, 404)):
         ours = http.get(f"{path}/ours")
@@ -223,9 +214,9 @@ def test_sdk_streams_and_revocation(direct, http, proxy):
 
 
 @pytest.fixture(scope="module")
-def mocked(stack, a):
+def mocked(annotate, a):
     """The id of a sandbox for a mock to play."""
-    annotate(stack, id := create(a), {})
+    annotate(id := create(a), {})
     return id
 
 
@@ -244,6 +235,12 @@ def raw(data):
     return lambda request: (request.wfile.write(data), request.hang_up())
 
 
+def await_early_answer(mock):
+    """Until the mock has sent it and the gateway has read it."""
+    assert mock.sent_early.wait(10)
+    eventually(lambda: not unread_from(mock.server_address), 10)
+
+
 def test_upload_arrives_whole_after_an_early_answer(direct, mock, path):
     sizes = []
     mock.behave = lambda request: sizes.append(len(request.body))
@@ -255,10 +252,14 @@ def test_upload_arrives_whole_after_an_early_answer(direct, mock, path):
             "Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nX-Trailer: 1\r\n\r\n",
         ):
             mock.early = f"HTTP/1.1 202 Accepted\r\n{framing}".encode()
+            mock.sent_early.clear()
             with connect(direct.urls["gateway"]) as connection:
                 lines = f"Content-Length: {size}", "Connection: close"
                 connection.sendall(head(path, *lines, method="PUT") + bytes(1000))
-                time.sleep(0.2)
+                eventually(lambda: not unread_from(connection.getsockname()), 10)
+                # The gateway reads a small body whole before it calls the sandbox.
+                if size > 16 << 10:
+                    await_early_answer(mock)
                 connection.sendall(bytes(size - 1000))
                 answer = read_all(connection)
             assert answer.startswith("HTTP/1.1 202") and answer.endswith(framing[-4:])
@@ -285,7 +286,7 @@ def test_upload_that_breaks_after_an_early_answer_is_no_success(direct, mock, pa
     mock.early, mock.behave = b"HTTP/1.1 204 No Content\r\n\r\n", lambda _: time.sleep(5)
     with connect(direct.urls["gateway"]) as connection:
         connection.sendall(head(path, "Transfer-Encoding: chunked", method="PUT") + b"1\r\nx\r\n")
-        time.sleep(0.5)
+        await_early_answer(mock)
         connection.sendall(b"no size\r\n")
         assert read_all(connection).startswith("HTTP/1.1 400")
 

@@ -89,10 +89,12 @@ def test_api_call_that_a_tenant_gives_up_counts_until_the_server_answers(stack, 
     stack.server.child.send_signal(signal.SIGSTOP)
     try:
         # The second gets the one place only if the first has not kept it.
-        for caller, path in ((stranger, "/health"), (a, "/v1/sandboxes")):
-            with pytest.raises(httpx.ReadTimeout):
-                caller.get(path, timeout=1)
-            time.sleep(0.5)
+        with pytest.raises(httpx.ReadTimeout):
+            stranger.get("/health", timeout=1)
+        eventually(lambda: sandgate.metrics()['sandgate_connections{listener="gateway"}'] == 1, 5)
+        with pytest.raises(httpx.ReadTimeout):
+            a.get("/v1/sandboxes", timeout=1)
+        time.sleep(0.5)
         assert a.get("/v1/sandboxes", timeout=5).status_code == 429
     finally:
         stack.server.child.send_signal(signal.SIGCONT)
@@ -111,7 +113,8 @@ def test_get_that_breaks_off_leaves_an_older_server_waiting_for_nothing(
     listener.settimeout(1)
     with connect(sandgate.urls["gateway"]) as connection:
         connection.sendall(head(path, framing) + b"1\r\nx\r\n")
-        time.sleep(0.5)
+        # Until the call reaches the sandbox, which the chunked one must not.
+        select.select([listener], [], [], 0.5 if "chunked" in framing else 10)
     if "chunked" in framing:
         with pytest.raises(TimeoutError):
             listener.accept()

@@ -1,6 +1,7 @@
 """Servers and callers that are down, slow or out of bounds."""
 
 import signal
+import socket
 import threading
 import time
 
@@ -8,6 +9,7 @@ import httpx
 import pytest
 
 from lab.process import eventually, free_port
+from sockets import peer_has_closed
 from support import bare_create, client, connect, exchange, head, read_all, refusal
 
 PROXY = "/sandboxes/x/proxy/80"
@@ -122,8 +124,8 @@ def test_http_1_0_caller_gets_all_of_an_answer_with_no_length(impatient, faulty)
     faulty.behave = whole
     with connect(impatient.urls["gateway"]) as connection:
         connection.sendall(head(PROXY).replace(b"HTTP/1.1", b"HTTP/1.0"))
-        # The gateway has closed by then, with most of the answer still in its socket.
-        time.sleep(3)
+        # Most of the answer is then still in the gateway's socket.
+        eventually(lambda: peer_has_closed(connection), 10)
         assert read_all(connection).endswith("\r\n\r\n" + "x" * 500_000)
 
 
@@ -245,12 +247,19 @@ def test_caller_that_stops_reading_frees_the_server(impatient, faulty):
 
 
 def test_write_is_recorded_when_its_caller_hangs_up(start, faulty):
-    faulty.behave = lambda request: (time.sleep(0.5), request.answer(202, {"id": "made"}))
+    hung_up = threading.Semaphore(0)
+    faulty.behave = lambda request: (
+        hung_up.acquire(timeout=20),
+        request.answer(202, {"id": "made"}),
+    )
     sandgate = start(gateway={}, upstream={"url": faulty.url})
     for count, request in enumerate((bare_create(), head("/v1/sandboxes/s/pause", method="POST"))):
         with connect(sandgate.urls["gateway"]) as connection:
             connection.sendall(request)
             eventually(lambda: len(faulty.requests) > count)  # noqa: B023
+            connection.shutdown(socket.SHUT_WR)
+            read_all(connection)
+        hung_up.release()
     assert sandgate.record(operation="sandbox.create")["name"] == "made"
     record = sandgate.record(operation="sandbox.pause")
     assert (record["decision"], record.get("status")) == ("allow", None)

@@ -104,7 +104,7 @@ def test_new_signing_key_is_fetched_and_random_ids_cause_one_fetch(start, tmp_pa
     assert http.get("/v1/whoami", headers=bearer(first.token("bob"))).status_code == 200
 
     second = cleanup(Provider(tmp_path, first.port))
-    time.sleep(10)
+    time.sleep(10)  # The least time between fetches. After it, the first try must succeed.
     assert http.get("/v1/whoami", headers=bearer(second.token("ann"))).status_code == 200
     assert http.get("/v1/whoami", headers=bearer(first.token("eve"))).status_code == 401
     began, (_, claims, signature) = time.monotonic(), second.token("ann").split(".")
@@ -142,7 +142,7 @@ def test_token_is_tried_against_two_keys_at_most_and_a_failure_is_remembered(
     assert http.get("/v1/whoami", headers=early).status_code == 401
     time.sleep(4)
     assert http.get("/v1/whoami", headers=early).status_code == 401
-    eventually(lambda: time.sleep(0.2) or http.get("/v1/whoami", headers=early).is_success, 10)
+    eventually(lambda: http.get("/v1/whoami", headers=early).is_success, 10, every=0.2)
     # Past its address's allowance, a right token waits its turn and is not refused.
     for number in range(300):
         http.get("/v1/whoami", headers=token(pairs[2], jti=str(number)))

@@ -81,7 +81,7 @@ def test_pod_on_a_lost_node_yields_its_address(stack, gateway, http, b, cleanup)
     assert answering(cleanup(client(gateway, "b")), theirs) == f"{theirs}-0"
 
 
-def test_written_address_opens_no_other_pod(stack, http, b):
+def test_written_address_opens_no_other_pod(stack, annotate, http, b):
     """A tenant can write the annotation in warn mode."""
     own, sibling = create(http), create(http)
     addresses = [stack.kubelet.address(*it) for it in [("ns-b", create(b)), ("ns-a", sibling)]]
@@ -89,11 +89,7 @@ def test_written_address_opens_no_other_pod(stack, http, b):
         *((it, NO_POD) for it in addresses),
         (stack.kubelet.address("ns-a", own), f"{own}-0"),
     ]:
-        patch = {"metadata": {"annotations": UNDISTURBED | {ENDPOINTS: json.dumps([address])}}}
-        path, headers = f"{collection('ns-a')}/{own}", acting_as(USERS["controller"])
-        merge(stack.cluster, path, patch, headers=headers).raise_for_status()
-        # Gateway and server each follow a watch.
-        time.sleep(0.5)
+        annotate(own, UNDISTURBED | {ENDPOINTS: json.dumps([address])})
         assert answering(http, own) == expected
 
 

@@ -62,6 +62,15 @@ def load(installed, verify):
         workers = [pool.submit(work, request) for request in requests]
         try:
             yield
+            # So that requests also follow the last thing that the test did.
+            before = outcomes.copy()
+            eventually(
+                lambda: (
+                    any(worker.done() for worker in workers)
+                    or all(outcomes[outcome] > before[outcome] + 30 for outcome in (200, True))
+                    or not outcomes.keys() <= {200, True}
+                )
+            )
         finally:
             done.set()
     assert [worker.result() for worker in workers] == [None] * 3
@@ -116,7 +125,6 @@ def test_rolling_restart_fails_no_request(installed):
         for old in [replica for replica in installed.replicas if replica.child.poll() is None]:
             installed.add_replica()
             assert old.terminate() == 0
-        time.sleep(1)
 
 
 def test_ca_rotation_fails_no_request_though_the_bundle_write_is_late(installed):
@@ -139,7 +147,7 @@ def test_ca_rotation_fails_no_request_though_the_bundle_write_is_late(installed)
     merge(cluster, STATE, {"metadata": {"annotations": {"sandgate.io/rotate": "1"}}})
     eventually(lambda: installed.secret(STATE, "ca.crt") != before)
     with load(installed, installed.trust()):
-        time.sleep(6)
+        time.sleep(6)  # Well past `settle_seconds`.
         assert served_under_old_ca()
         merge(cluster, binding, {"rules": rules}).raise_for_status()
         eventually(lambda: before not in installed.secret(STATE, "ca.crt"), 60)
@@ -210,4 +218,4 @@ def test_rotated_token_of_our_own_needs_no_restart(installed, start, tmp_path, c
     a = cleanup(client(sandgate, "a"))
     assert a.get("/k8s/version").status_code == 502
     (tmp_path / "token").write_text(token)
-    eventually(lambda: time.sleep(1) or a.get("/k8s/version").status_code == 200, 90)
+    eventually(lambda: a.get("/k8s/version").status_code == 200, 90, every=1)

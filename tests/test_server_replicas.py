@@ -2,7 +2,6 @@
 
 import signal
 import socket
-import time
 import uuid
 from urllib.parse import urlencode, urlsplit
 
@@ -10,6 +9,7 @@ import pytest
 
 from lab.opensandbox import Server
 from lab.process import eventually, free_port
+from sockets import unread_from
 from support import client, connect, exchange, head, statuses
 
 HOSTS = ["127.0.0.2", "127.0.0.3"]
@@ -56,7 +56,8 @@ def test_all_get_traffic_and_a_dead_one_is_skipped(servers, before_both, proxy, 
     a = cleanup(client(before_both(), "a"))
     assert ten_calls(a, servers) == [5, 5]
     servers[0].stop()
-    time.sleep(0.2)
+    # By the time that the gateway answers this, it has seen its connections to that server close.
+    a.get("/v1/whoami").raise_for_status()
     assert [a.put(proxy, content=iter([b"abc"])).json()["size"] for _ in range(4)] == [3] * 4
 
 
@@ -108,7 +109,8 @@ def test_while_one_is_checked_it_gets_no_call_and_shares_stay(
         pod.sendall(f"HTTP/1.1 204 No Content\r\n{fields}\r\n".encode())
         [hung] = eventually(lambda: [it for it in servers if path in it.log.read_text()])
         # It logs just before it sends.
-        time.sleep(0.5)
+        server_address = urlsplit(hung.url)
+        eventually(lambda: unread_from((server_address.hostname, server_address.port)), 5)
         hung.child.send_signal(signal.SIGSTOP)
         sandgate.child.send_signal(signal.SIGCONT)
         assert caller.recv(12) == b"HTTP/1.1 502"

@@ -1,7 +1,6 @@
 """What passes from a tenant to a later one of its name, and from an admin to whom it lets in."""
 
 import re
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -97,8 +96,7 @@ def test_new_tenant_starts_empty(installed, api, do, admin_of, add_data):
     path, everything = "/api/v1/namespaces/cust", {"metadata": {"labels": {SINCE: "0"}}}
     assert rules(merge(installed.cluster, path, everything, headers=INTRUDER)) == {"fence"}
     merge(installed.cluster, path, everything).raise_for_status()
-    time.sleep(1)
-    assert listed(second) == old | new
+    eventually(lambda: listed(second) == old | new, 5)
 
 
 @pytest.mark.timeout(240)

@@ -167,6 +167,20 @@ def test_secrets_are_inherited_only_where_the_chart_allows(installed, api, do):
     eventually(lambda: api.get(PARTS[-1].format("heir") + "-inherit").status_code == 404)
 
 
+@pytest.mark.xfail(
+    strict=True, reason="the tenant waits for the project's quota, and it for the tenant"
+)
+def test_tenant_with_a_quota_and_its_project_can_be_applied_together(installed, api):
+    project = {"metadata": {"name": "together.web"}, "spec": {"tenant": "together", "name": "web"}}
+    types = {"apiVersion": "sandgate.io/v1alpha1", "kind": "Project"}
+    api.post(f"{OWN}/projects", json=types | project).raise_for_status()
+    put(installed, "Tenant", "together", quota={"sandboxes": 20}).check_returncode()
+    eventually(
+        lambda: reason(api, "tenants/together") == reason(api, "projects/together.web") == "Ready",
+        20,
+    )
+
+
 def test_quota_holds_across_projects_under_concurrent_creates(api, do):
     do("tenant create small --quota sandboxes=6")
     for name in ("one", "two"):
@@ -370,7 +384,6 @@ def test_a_thousand_tenants_converge_and_then_nothing_is_written(installed, api)
         api.post(f"{OWN}/tenants", json=written).raise_for_status()
 
     def ready():
-        time.sleep(3)
         tenants = api.get(f"{OWN}/tenants?labelSelector=many").json()["items"]
         return sum(
             it.get("status", {}).get("conditions", [{}])[0].get("status") == "True"
@@ -397,7 +410,7 @@ def test_a_thousand_tenants_converge_and_then_nothing_is_written(installed, api)
     began = time.monotonic()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add, range(1000)))
-    eventually(lambda: ready() == 1000, 800)
+    eventually(lambda: ready() == 1000, 800, every=3)
     print(f"converged in {time.monotonic() - began:.0f} s")
     # A pass that began on a view from before the last statuses sends those again.
     before = eventually(settled, 60)

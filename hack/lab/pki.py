@@ -23,7 +23,7 @@ SIGNS_CERTIFICATES = x509.KeyUsage(
 
 
 class Pki:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, days: int = 30) -> None:
         self.ca, self.cert, self.key = (directory / n for n in ("ca.crt", "tls.crt", "tls.key"))
         ca_key, key = (rsa.generate_private_key(65537, 2048) for _ in range(2))
         self._keys = ca_key, key
@@ -33,7 +33,7 @@ class Pki:
             .add_extension(SIGNS_CERTIFICATES, critical=True)
         )
         loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
-        leaf = _unsigned("lab", key, ca_key).add_extension(
+        leaf = _unsigned("lab", key, ca_key, days).add_extension(
             x509.SubjectAlternativeName([loopback, x509.DNSName("localhost")]), critical=False
         )
         pem = serialization.Encoding.PEM
@@ -60,7 +60,7 @@ class Pki:
 
 
 def _unsigned(
-    name: str, key: rsa.RSAPrivateKey, ca_key: rsa.RSAPrivateKey
+    name: str, key: rsa.RSAPrivateKey, ca_key: rsa.RSAPrivateKey, days: int = 30
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     authority = x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key())
@@ -71,7 +71,7 @@ def _unsigned(
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
-        .not_valid_after(now + timedelta(days=30))
+        .not_valid_after(now + timedelta(days=days))
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(authority, critical=False)
     )

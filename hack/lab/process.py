@@ -30,7 +30,7 @@ def free_port() -> int:
         return port
 
 
-def eventually(check: Callable[[], T | None], seconds: float = 30) -> T:
+def eventually(check: Callable[[], T | None], seconds: float = 30, every: float = 0.02) -> T:
     """Returns the first true result of `check`. A refused connection counts as false."""
     deadline = time.monotonic() + seconds
     while True:
@@ -41,7 +41,7 @@ def eventually(check: Callable[[], T | None], seconds: float = 30) -> T:
             pass
         if time.monotonic() > deadline:
             raise TimeoutError(f"still false after {seconds} s: {check.__qualname__}")
-        time.sleep(0.02)
+        time.sleep(every)
 
 
 @functools.cache

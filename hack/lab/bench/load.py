@@ -141,7 +141,8 @@ class _Load(ExitStack):
         """Returns the number of answers, each of which must have been a success."""
         self.wrk.send_signal(signal.SIGCONT)
         # Only its main thread can end it, and gets the signal only once it runs.
-        time.sleep(0.1)
+        status = Path(f"/proc/{self.wrk.pid}/status")
+        eventually(lambda: "(sleeping)" in status.read_text())
         self.wrk.send_signal(signal.SIGINT)
         report = self.wrk.communicate(timeout=60)[0].decode()
         require("Non-2xx" not in report and "Socket errors" not in report, report)

@@ -59,11 +59,17 @@ class Faults:
             if not tenants:
                 file.with_suffix(".new").write_text("[[tenants")
             file.with_suffix(".new").rename(file)
-            time.sleep(0.7)
+            self._await_validity(bool(tenants))
             for entry in written:
                 self._await_status(entry["api_keys"][-1], 200)
             # The broken file leaves the last good one in force.
             self._await_status(self.tenants[0].key, 200 if tenants is self.tenants else 401, 429)
+
+    def _await_validity(self, valid: bool) -> None:
+        """Until every replica reports that its last reload worked, or that it failed."""
+        gauge = "sandgate_tenants_file_valid"
+        replicas = self.installed.ready
+        eventually(lambda: all(replica.metrics()[gauge] == valid for replica in replicas), 6)
 
     def _await_status(self, key: str, *expected: int) -> None:
         """From every replica."""
