@@ -88,11 +88,11 @@ pub struct Upstream {
 pub struct Publish {
     /// Absent when it is in the state Secret.
     pub secret: Option<SecretString>,
-    pub place: PublishPlace,
+    pub target: PublishTarget,
 }
 
 #[derive(Clone)]
-pub enum PublishPlace {
+pub enum PublishTarget {
     File(PathBuf),
     Secret { namespace: String, name: String },
 }

@@ -92,10 +92,10 @@ fn shards(data: &[u8]) {
 fn reaches_host(pod: &Value, is: fn(&str, &str) -> bool) -> bool {
     fn any(json: &Value, path: &[&str], is: fn(&str, &str) -> bool) -> bool {
         match (json, path) {
-            (_, []) => *json == true || json.as_str().is_some_and(|it| it.starts_with('/')),
-            (Value::Array(items), ["*", rest @ ..]) => items.iter().any(|it| any(it, rest, is)),
+            (_, []) => *json == true || json.as_str().is_some_and(|text| text.starts_with('/')),
+            (Value::Array(items), ["*", rest @ ..]) => items.iter().any(|item| any(item, rest, is)),
             (Value::Object(fields), [step, rest @ ..]) => {
-                fields.iter().any(|(name, it)| is(name, step) && any(it, rest, is))
+                fields.iter().any(|(name, value)| is(name, step) && any(value, rest, is))
             }
             _ => false,
         }
@@ -114,7 +114,7 @@ fn reaches_host(pod: &Value, is: fn(&str, &str) -> bool) -> bool {
 /// which no longer verifies once a byte has changed.
 fn audit_records(data: &[u8]) {
     let Ok(key) = "k".repeat(32).parse::<Key>() else { panic!() };
-    let verifies = |line: &[u8]| matches!(Line::parse(line), Line::Record(it) if is_sealed(it.json, &it.hash, Some(&key)));
+    let verifies = |line: &[u8]| matches!(Line::parse(line), Line::Record(record) if is_sealed(record.json, &record.hash, Some(&key)));
     assert!(!verifies(data));
     let _ = String::from_utf8_lossy(data).parse::<Head>();
 

@@ -46,7 +46,8 @@ impl Callers {
 
     /// `token` is what follows the stage in the path.
     pub fn identify(&self, peer: &Peer, stage: Stage, token: &str) -> Caller {
-        let named = |name: &String| peer.client.as_ref().is_some_and(|it| it.common_name == *name);
+        let named =
+            |name: &String| peer.client.as_ref().is_some_and(|client| client.common_name == *name);
         let is_current = |state: &Watched<State>| {
             period_of(token, stage, &state.get().upstream_secret).is_some_and(|period| {
                 let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);

@@ -53,10 +53,14 @@ impl Handler for Admin {
             "/readyz" if syncing() => {
                 (StatusCode::SERVICE_UNAVAILABLE, "waiting for the cluster's namespaces\n")
             }
-            "/readyz" if self.admission.as_ref().is_some_and(|it| !it.is_listed()) => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "waiting for the cluster's sandboxes and snapshots\n",
-            ),
+            "/readyz"
+                if self.admission.as_ref().is_some_and(|admission| !admission.is_listed()) =>
+            {
+                (
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "waiting for the cluster's sandboxes and snapshots\n",
+                )
+            }
             "/healthz" | "/readyz" => (StatusCode::OK, "ok\n"),
             _ => (
                 StatusCode::NOT_FOUND,

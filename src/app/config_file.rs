@@ -101,10 +101,11 @@ impl Loader<'_> {
                 own_user: webhook.own_user.clone().unwrap_or(settings.own_user),
             };
         }
-        let asked = root.tenants.resources.as_ref().filter(|it| *it.get_ref()).map(Spanned::span);
-        let resources = asked.is_some();
+        let requested =
+            root.tenants.resources.as_ref().filter(|enabled| *enabled.get_ref()).map(Spanned::span);
+        let resources = requested.is_some();
         if let (Some(span), None) =
-            (asked.or(root.provisioning.as_ref().map(Spanned::span)), &root.kubernetes)
+            (requested.or(root.provisioning.as_ref().map(Spanned::span)), &root.kubernetes)
         {
             return Err(self
                 .source
@@ -121,10 +122,13 @@ impl Loader<'_> {
             platform_namespaces: root
                 .provisioning
                 .iter()
-                .flat_map(|it| it.get_ref().platform_namespaces.clone())
+                .flat_map(|table| table.get_ref().platform_namespaces.clone())
                 .collect(),
             settings: Arc::new(settings),
-            shared_server: root.upstream.as_ref().and_then(|it| it.get_ref().url.clone()),
+            shared_server: root
+                .upstream
+                .as_ref()
+                .and_then(|upstream| upstream.get_ref().url.clone()),
             has_gateway: root.gateway.is_some(),
         })
     }
@@ -132,12 +136,13 @@ impl Loader<'_> {
     fn config(&mut self, root: schema::Root) -> Result<Config, Problem> {
         let rules = self.rules(&root)?;
         self.has_cluster = root.kubernetes.is_some();
-        let mut sharing = root.kubernetes.as_ref().map_or_else(Sharing::default, |it| Sharing {
-            namespace: it.namespace.as_ref().map(ToString::to_string),
-            state_secret: it.state_secret.clone(),
-            lease: it.lease.clone(),
-            certificates: None,
-        });
+        let mut sharing =
+            root.kubernetes.as_ref().map_or_else(Sharing::default, |kubernetes| Sharing {
+                namespace: kubernetes.namespace.as_ref().map(ToString::to_string),
+                state_secret: kubernetes.state_secret.clone(),
+                lease: kubernetes.lease.clone(),
+                certificates: None,
+            });
         self.has_state = sharing.state_secret.is_some();
         self.has_names = !root.certificates.names.is_empty();
         let webhook = root.webhook.map(|webhook| self.webhook(webhook)).transpose()?;
@@ -157,8 +162,10 @@ impl Loader<'_> {
             }
             (None, None) => None,
         };
-        let mut listeners =
-            webhook.iter().map(|it| &it.tls).chain(gateway.iter().flat_map(|it| &it.tls));
+        let mut listeners = webhook
+            .iter()
+            .map(|webhook| &webhook.tls)
+            .chain(gateway.iter().flat_map(|gateway| &gateway.tls));
         sharing.certificates =
             listeners.any(|tls| tls.files.is_none()).then_some(CertificatePlan {
                 names: root.certificates.names,
@@ -169,7 +176,8 @@ impl Loader<'_> {
         // With no admin port nobody probes, and so nobody would notice the delay.
         let delay = root.shutdown.delay_seconds.unwrap_or(if root.admin.is_some() { 5 } else { 0 });
         let written = root.provisioning.map(Spanned::into_inner);
-        let provisions = rules.resources || written.as_ref().is_some_and(|it| it.file_tenants);
+        let provisions =
+            rules.resources || written.as_ref().is_some_and(|written| written.file_tenants);
         Ok(Config {
             provisioning: provisions.then(|| written.unwrap_or_default()),
             sharing,

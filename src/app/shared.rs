@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     audit::chain::Key,
-    config::{Config, Publish, PublishPlace},
+    config::{Config, Publish, PublishTarget},
     controller::{
         leader::Leader,
         publish::Target,
@@ -55,8 +55,11 @@ impl Shared {
             secrets: Api::namespaced(client.clone(), &namespace),
             name,
             plan: sharing.certificates,
-            keeps_bundle: config.webhook.as_ref().is_some_and(|it| it.tls.files.is_none()),
-            keeps_path: config.webhook.as_ref().is_some_and(|it| it.secret_path),
+            keeps_bundle: config
+                .webhook
+                .as_ref()
+                .is_some_and(|webhook| webhook.tls.files.is_none()),
+            keeps_path: config.webhook.as_ref().is_some_and(|webhook| webhook.secret_path),
             leader: leader.clone(),
         });
         let mut state = None;
@@ -80,9 +83,9 @@ impl Shared {
                 secret.context("the state Secret's `upstream.secret`")?
             }
         };
-        let target = match publish.place {
-            PublishPlace::File(path) => Target::File(path),
-            PublishPlace::Secret { namespace, name } => {
+        let target = match publish.target {
+            PublishTarget::File(path) => Target::File(path),
+            PublishTarget::Secret { namespace, name } => {
                 let client = self.client.clone().context("there is no cluster")?;
                 Target::Secret {
                     api: Box::new(Api::namespaced(client, &namespace)),

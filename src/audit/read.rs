@@ -172,7 +172,7 @@ impl Log {
             }
             Ok(())
         };
-        read().with_context(|| self.place())
+        read().with_context(|| self.position())
     }
 
     pub fn is_whole(&self) -> bool {
@@ -181,12 +181,14 @@ impl Log {
 
     pub fn parse(&self) -> anyhow::Result<Line<'_>> {
         match Line::parse(&self.line) {
-            Line::Newer => bail!("{}: a later sandgate wrote this; use that version", self.place()),
+            Line::Newer => {
+                bail!("{}: a later sandgate wrote this; use that version", self.position())
+            }
             line => Ok(line),
         }
     }
 
-    pub fn place(&self) -> String {
+    pub fn position(&self) -> String {
         format!("{}:{}", self.path.display(), self.number)
     }
 }

@@ -98,7 +98,7 @@ impl Retention {
         // The original is about to go.
         for (series, pieces) in &shelf {
             let is_new = |(number, size): &(&u64, &u64)| {
-                before.get(series).and_then(|it| it.get(number)) != Some(size)
+                before.get(series).and_then(|sizes| sizes.get(number)) != Some(size)
             };
             for (number, _) in pieces.iter().filter(is_new) {
                 File::open(self.piece(series, *number))?.sync_data()?;
@@ -139,8 +139,11 @@ impl Retention {
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
             let name = entry.file_name();
-            let parts = name.to_str().and_then(|it| it.strip_suffix(".jsonl")?.rsplit_once('.'));
-            if let Some((series, Ok(number))) = parts.map(|(series, it)| (series, it.parse())) {
+            let parts =
+                name.to_str().and_then(|name| name.strip_suffix(".jsonl")?.rsplit_once('.'));
+            if let Some((series, Ok(number))) =
+                parts.map(|(series, digits)| (series, digits.parse()))
+            {
                 shelf.entry(series.into()).or_default().insert(number, entry.metadata()?.len());
             }
         }

@@ -110,7 +110,9 @@ impl Sink {
     /// Moves a full file aside, under the number of its last record, or a higher one if files of an
     /// earlier chain are still there.
     pub fn rotate_if_full(&mut self, last: u64) -> io::Result<()> {
-        let Some(rotation) = self.rotation.as_ref().filter(|it| self.size >= it.max_bytes) else {
+        let Some(rotation) =
+            self.rotation.as_ref().filter(|rotation| self.size >= rotation.max_bytes)
+        else {
             return Ok(());
         };
         let before = rotated_files(&rotation.path)?.last().map_or(0, |(number, _)| *number);
@@ -202,7 +204,10 @@ pub fn rotated_files(path: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(directory_of(path))? {
         let other = entry?.path();
-        let number = other.extension().and_then(|it| it.to_str()).filter(|it| it.len() >= 12);
+        let number = other
+            .extension()
+            .and_then(|extension| extension.to_str())
+            .filter(|digits| digits.len() >= 12);
         if let Some(Ok(number)) = number.map(str::parse)
             && other.file_stem() == path.file_name()
         {

@@ -34,11 +34,11 @@ pub enum Command {
     /// Sign in to a gateway with OpenID Connect
     Login(login::Args),
     /// Forget a login, and revoke it at the issuer
-    Logout(Where),
+    Logout(GatewayArgs),
     /// Print a fresh token of the login, for the SDKs or kubectl
     Token {
         #[command(flatten)]
-        gateway: Where,
+        gateway: GatewayArgs,
         /// Print it as an ExecCredential
         #[arg(long)]
         exec: bool,
@@ -46,8 +46,8 @@ pub enum Command {
     /// Show who the gateway takes you for, and your tenants
     Whoami {
         #[command(flatten)]
-        gateway: Where,
-        /// The form of the response
+        gateway: GatewayArgs,
+        /// The output format
         #[arg(short, long, value_enum, default_value = "text")]
         output: Output,
     },
@@ -56,7 +56,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Where {
+pub struct GatewayArgs {
     /// The gateway's URL [default: that of the last login]
     #[arg(long, value_name = "URL", value_parser = gateway_url)]
     gateway: Option<String>,
@@ -79,13 +79,13 @@ struct Account {
 }
 
 impl Account {
-    fn open(place: &Where) -> anyhow::Result<Self> {
+    fn open(args: &GatewayArgs) -> anyhow::Result<Self> {
         let store = Store::open()?;
-        let gateway = place.gateway.clone().or(store.content.last.clone());
+        let gateway = args.gateway.clone().or(store.content.last.clone());
         let gateway = gateway.context("no gateway is known; pass --gateway")?;
         let read = |path: &PathBuf| read_text(path).with_context(|| path.display().to_string());
         let stored = store.content.logins.get(&gateway).and_then(|login| login.ca.clone());
-        let ca = place.ca_file.as_ref().map(read).transpose()?.or(stored);
+        let ca = args.ca_file.as_ref().map(read).transpose()?.or(stored);
         let mut roots = tls::system_roots();
         if let Some(pem) = &ca {
             anyhow::ensure!(
@@ -150,7 +150,7 @@ fn text(value: &Value) -> String {
 fn accesses(me: &Value) -> impl Iterator<Item = (&Value, &Value)> {
     let tenants = me["tenants"].as_array().into_iter().flatten();
     tenants.flat_map(|tenant| {
-        tenant["namespaces"].as_array().into_iter().flatten().map(move |it| (tenant, it))
+        tenant["namespaces"].as_array().into_iter().flatten().map(move |entry| (tenant, entry))
     })
 }
 
@@ -163,9 +163,9 @@ fn describe(me: &Value, out: &mut impl Write) -> io::Result<()> {
         return writeln!(out, "You are a member of no tenant.");
     }
     writeln!(out, "\n{:20} {:20} {:20} ROLE", "TENANT", "PROJECT", "NAMESPACE")?;
-    accesses(me).try_for_each(|(tenant, it)| {
+    accesses(me).try_for_each(|(tenant, entry)| {
         let [tenant, project, namespace, role] =
-            [&tenant["name"], &it["project"], &it["name"], &it["role"]].map(text);
+            [&tenant["name"], &entry["project"], &entry["name"], &entry["role"]].map(text);
         writeln!(out, "{tenant:20} {project:20} {namespace:20} {role}")
     })
 }
@@ -174,7 +174,7 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
     Runtime::new()?.block_on(async {
         match command {
             Command::Login(args) => login::login(args).await?,
-            Command::Logout(place) => login::logout(&Account::open(place)?).await?,
+            Command::Logout(args) => login::logout(&Account::open(args)?).await?,
             Command::Kubeconfig(args) => kubeconfig::run(args).await?,
             Command::Token { gateway, exec } => {
                 let (token, expires) = Account::open(gateway)?.token().await?;

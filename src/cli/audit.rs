@@ -50,7 +50,8 @@ impl Files {
         for path in &self.paths {
             add_files(path, &mut paths).with_context(|| path.display().to_string())?;
         }
-        let sizes = paths.iter().map(|path| fs::metadata(path).ok().filter(|it| it.is_file()));
+        let sizes =
+            paths.iter().map(|path| fs::metadata(path).ok().filter(|metadata| metadata.is_file()));
         let total: Option<u64> = sizes.map(|file| Some(file?.len())).sum();
         let progress = total.map_or_else(ProgressBar::hidden, ProgressBar::new);
         let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}")?;

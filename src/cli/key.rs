@@ -38,7 +38,7 @@ pub enum Command {
         project: Option<String>,
         #[command(flatten)]
         access: Access,
-        /// The form of the response
+        /// The output format
         #[arg(short, long, value_enum, default_value = "text")]
         output: Output,
     },

@@ -66,7 +66,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
     }
 
-    let count = |verdict| judged.iter().filter(|it| it.decision.verdict() == verdict).count();
+    let count =
+        |verdict| judged.iter().filter(|object| object.decision.verdict() == verdict).count();
     let [allowed, warned, denied] = [Verdict::Allow, Verdict::Warn, Verdict::Deny].map(count);
     let mut out = io::stdout().lock();
     match args.output {

@@ -79,7 +79,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 /// Returns how many objects got their labels. One that cannot stays a finding.
 async fn fix(client: &Client, found: &Scan) -> u64 {
     let mut fixed = 0;
-    for offender in found.offenders.iter().filter(|it| !it.missing_labels.is_empty()) {
+    for offender in found.offenders.iter().filter(|offender| !offender.missing_labels.is_empty()) {
         match stamp(client, offender).await {
             Ok(()) => fixed += 1,
             Err(error) => {

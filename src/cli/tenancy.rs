@@ -172,7 +172,7 @@ pub struct Member {
 fn pair(text: &str) -> Result<(String, Value), &'static str> {
     text.split_once('=')
         .map(|(name, value)| {
-            (name.trim().into(), json!(Some(value.trim()).filter(|it| !it.is_empty())))
+            (name.trim().into(), json!(Some(value.trim()).filter(|value| !value.is_empty())))
         })
         .ok_or("write it like sandboxes=20")
 }
@@ -292,15 +292,19 @@ impl Member {
         let (registry, spec) = (self.access.registry().await?, self.spec(Role::View));
         let (name, all) =
             (membership_name(&spec)?, registry.list::<MembershipSpec>("Membership").await?);
-        let same =
-            all.iter().filter(|it| membership_name(&it.spec).is_ok_and(|other| other == name));
+        let same = all.iter().filter(|membership| {
+            membership_name(&membership.spec).is_ok_and(|other| other == name)
+        });
         self.access
-            .delete("Membership", &same.map(|it| &*it.metadata.name).collect::<Vec<_>>())
+            .delete(
+                "Membership",
+                &same.map(|membership| &*membership.metadata.name).collect::<Vec<_>>(),
+            )
             .await?;
         let listed = registry
             .get::<TenantSpec>("Tenant", &spec.tenant)
             .await?
-            .map(|it| it.spec.members)
+            .map(|tenant| tenant.spec.members)
             .unwrap_or_default();
         let tenant = spec.tenant.parse()?;
         let stays =
@@ -322,7 +326,7 @@ impl Listing {
         let row = |(name, other, object): (&str, &str, &Object<Spec>)| {
             let (ready, message) = object
                 .ready()
-                .map_or((false, "no status yet"), |it| (it.status == "True", &it.message));
+                .map_or((false, "no status yet"), |ready| (ready.status == "True", &ready.message));
             json!({ "name": name, second: other, "namespace": object.status.namespace, "ready": ready, "message": message })
         };
         let (rows, mut out): (Vec<_>, _) = (rows.map(row).collect(), io::stdout());
@@ -332,7 +336,7 @@ impl Listing {
         writeln!(out, "{:20} {:24} {:24} STATUS", "NAME", second.to_uppercase(), "NAMESPACE")?;
         rows.iter().try_for_each(|row| {
             let [name, other, namespace, message] = ["name", second, "namespace", "message"]
-                .map(|it| visible(row[it].as_str().unwrap_or("-")));
+                .map(|column| visible(row[column].as_str().unwrap_or("-")));
             writeln!(
                 out,
                 "{name:20} {other:24} {namespace:24} {}",
@@ -360,7 +364,9 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
                     let all = access.registry().await?.list::<TenantSpec>("Tenant").await?;
                     listing.print(
                         "displayName",
-                        all.iter().map(|it| (&*it.metadata.name, &*it.spec.display_name, &**it)),
+                        all.iter().map(|tenant| {
+                            (&*tenant.metadata.name, &*tenant.spec.display_name, &**tenant)
+                        }),
                     )?;
                 }
                 TenantCommand::Delete { name } => access.delete("Tenant", &[name.as_str()]).await?,
@@ -371,12 +377,12 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
             Command::Project { access, command } => {
                 let all = access.registry().await?.list::<ProjectSpec>("Project").await?;
                 let object = |tenant: &Namespace, name: &Namespace| {
-                    let existing = all.iter().find(|it| {
-                        it.spec.tenant == tenant.as_str() && it.spec.name == name.as_str()
+                    let existing = all.iter().find(|project| {
+                        project.spec.tenant == tenant.as_str() && project.spec.name == name.as_str()
                     });
                     existing.map_or_else(
                         || project_name(tenant.as_str(), name.as_str()),
-                        |it| it.metadata.name.clone(),
+                        |project| project.metadata.name.clone(),
                     )
                 };
                 match command {
@@ -390,12 +396,14 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
                             .await?;
                     }
                     ProjectCommand::List { tenant, listing } => {
-                        let own = all.iter().filter(|it| {
-                            tenant.as_ref().is_none_or(|tenant| *tenant == it.spec.tenant)
+                        let own = all.iter().filter(|project| {
+                            tenant.as_ref().is_none_or(|tenant| *tenant == project.spec.tenant)
                         });
                         listing.print(
                             "tenant",
-                            own.map(|it| (&*it.spec.name, &*it.spec.tenant, &**it)),
+                            own.map(|project| {
+                                (&*project.spec.name, &*project.spec.tenant, &**project)
+                            }),
                         )?;
                     }
                     ProjectCommand::Delete { name, tenant } => {

@@ -28,7 +28,7 @@ impl Default for Provisioning {
             file_tenants: true,
             platform_namespaces: ["opensandbox-system", "sandgate-system"]
                 .iter()
-                .flat_map(|it| it.parse())
+                .flat_map(|name| name.parse())
                 .collect(),
             dns_namespace: "kube-system".into(),
             allowed_cidrs: Vec::new(),

@@ -176,7 +176,10 @@ mod tests {
                 (written == current.bundle()).then(|| now.duration_since(since).unsigned_abs());
             current.advance(&plan, "", trusted, now).unwrap();
             history.push(current);
-            assert!(history.iter().rev().take(4).all(|it| trusts(&written, it, now)), "day {day}");
+            assert!(
+                history.iter().rev().take(4).all(|authority| trusts(&written, authority, now)),
+                "day {day}"
+            );
         }
         history.dedup_by(|one, other| one.authority == other.authority);
         assert_eq!(history.len(), 5);

@@ -15,7 +15,8 @@ pub fn next_token(
     now: Timestamp,
 ) -> Option<String> {
     let due = now.as_second() / PERIOD_SECONDS;
-    let will_do = period_of(stored, stage, key).is_some_and(|it| (due..=due + 1).contains(&it));
+    let will_do =
+        period_of(stored, stage, key).is_some_and(|period| (due..=due + 1).contains(&period));
     (!will_do).then(|| token(due, stage, key))
 }
 

@@ -82,7 +82,7 @@ pub fn start(
         let exists = |tenant: &TenantNamespace| {
             existing.is_none_or(|names| names.contains_key(tenant.namespace.as_str()))
         };
-        Some(plan(&*Some(directory.get()).filter(|it| !it.partial)?, &secret, exists))
+        Some(plan(&*Some(directory.get()).filter(|directory| !directory.partial)?, &secret, exists))
     };
     let mut planned = wanted();
     if let Target::File(path) = &target {

@@ -36,11 +36,13 @@ pub async fn ensure(
         for webhook in stored.data["webhooks"].as_array().into_iter().flatten() {
             let address = &webhook["clientConfig"];
             let mut change = token_key.and_then(|key| with_next_token(address, stage, key, now));
-            if let Some(bundle) = bundle.as_ref().filter(|it| address["caBundle"] != **it) {
+            if let Some(bundle) = bundle.as_ref().filter(|bundle| address["caBundle"] != **bundle) {
                 change.get_or_insert_default()["caBundle"] = bundle.clone();
                 lacks_bundle = true;
             }
-            changes.extend(change.map(|it| json!({ "name": webhook["name"], "clientConfig": it })));
+            changes.extend(
+                change.map(|change| json!({ "name": webhook["name"], "clientConfig": change })),
+            );
         }
         if !changes.is_empty() {
             let patch = Patch::Strategic(json!({ "webhooks": changes }));

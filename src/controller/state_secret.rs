@@ -75,8 +75,8 @@ impl SecretReconciler {
             };
             match self.round(Some(&known), trusted.as_ref()).await {
                 Ok(state) => {
-                    let keys = |it: &State| {
-                        [&it.upstream_secret, &it.audit_key]
+                    let keys = |state: &State| {
+                        [&state.upstream_secret, &state.audit_key]
                             .map(|key| key.expose_secret().to_owned())
                     };
                     if keys(&state) != keys(&known) {
@@ -125,8 +125,8 @@ impl SecretReconciler {
             Ok(str::from_utf8(value).ok().with_context(|| format!("`{name}` is not text"))?.into())
         };
         let mut state = State {
-            upstream_secret: key("upstream.secret", known.map(|it| &it.upstream_secret))?,
-            audit_key: key("audit.key", known.map(|it| &it.audit_key))?,
+            upstream_secret: key("upstream.secret", known.map(|state| &state.upstream_secret))?,
+            audit_key: key("audit.key", known.map(|state| &state.audit_key))?,
             certificates: None,
         };
         if let Some(plan) = &self.plan {

@@ -24,8 +24,8 @@ pub struct AdmissionState {
 impl AdmissionState {
     /// Whether the first lists from the cluster have arrived, if there are to be any.
     pub fn is_listed(&self) -> bool {
-        self.sandboxes.as_ref().is_none_or(|it| it.freshness.is_listed())
-            && self.snapshots.as_ref().is_none_or(|it| it.freshness.is_listed())
+        self.sandboxes.as_ref().is_none_or(|sandboxes| sandboxes.freshness.is_listed())
+            && self.snapshots.as_ref().is_none_or(|snapshots| snapshots.freshness.is_listed())
     }
 
     /// Calls `judge` with the state of this moment.

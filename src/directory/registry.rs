@@ -72,10 +72,10 @@ impl Registry {
     ) -> anyhow::Result<Vec<Arc<Object<Spec>>>> {
         let mut found = Vec::new();
         let listed = Collection::new(&self.0, &own_resource(kind), None)
-            .each(|it: Value| found.push(it))
+            .each(|object: Value| found.push(object))
             .await;
         listed.with_context(|| format!("cannot list {kind}s; is `sandgate crds` applied?"))?;
-        found.into_iter().map(|it| Ok(Arc::new(serde_json::from_value(it)?))).collect()
+        found.into_iter().map(|object| Ok(Arc::new(serde_json::from_value(object)?))).collect()
     }
 
     pub async fn get<Spec: DeserializeOwned>(
@@ -84,12 +84,14 @@ impl Registry {
         name: &str,
     ) -> anyhow::Result<Option<Object<Spec>>> {
         let found = self.api(kind).get_opt(name).await?;
-        Ok(found.map(|it| serde_json::from_value(json!(it))).transpose()?)
+        Ok(found.map(|object| serde_json::from_value(json!(object))).transpose()?)
     }
 
     pub async fn require_project(&self, tenant: &str, name: &str) -> anyhow::Result<()> {
         let projects = self.list::<ProjectSpec>("Project").await?;
-        let exists = projects.iter().any(|it| it.spec.tenant == tenant && it.spec.name == name);
+        let exists = projects
+            .iter()
+            .any(|project| project.spec.tenant == tenant && project.spec.name == name);
         exists.then_some(()).context("the tenant has no such project")
     }
 
@@ -163,9 +165,10 @@ impl Registry {
             let mut events = pin!(one.watch::<k8s::Object>(&before, 3).await.ok()?);
             loop {
                 match events.try_next().await.ok()?? {
-                    WatchEvent::Modified(it) if it.metadata.deletion_timestamp.is_none() => {}
-                    WatchEvent::Modified(it) | WatchEvent::Deleted(it) => {
-                        return it.metadata.resource_version.parse().ok();
+                    WatchEvent::Modified(object)
+                        if object.metadata.deletion_timestamp.is_none() => {}
+                    WatchEvent::Modified(object) | WatchEvent::Deleted(object) => {
+                        return object.metadata.resource_version.parse().ok();
                     }
                     _ => {}
                 }

@@ -67,7 +67,7 @@ pub fn keep_current(file: TenantsFile, audit: Audit) -> anyhow::Result<Arc<Watch
             }
             let (found, text) = settled(&file.path, change, &changes);
             // A read can fail for a passing reason, and a revocation must not be lost to that.
-            let failed = text.as_ref().is_err_and(|it| it.kind() != io::ErrorKind::NotFound);
+            let failed = text.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::NotFound);
             if !(failed && failing && found == seen) {
                 let decision = apply(&file, text, &watched);
                 let mut record = state("reload", &watched);

@@ -115,8 +115,8 @@ pub async fn confirm(client: &Client, kind: &str, version: Option<u64>) -> anyho
         let all = leases.list(&ListParams::default().labels(LABEL)).await;
         let (all, now) = (all.context("cannot list their Leases")?.items, Timestamp::now());
         ensure!(!all.is_empty(), "none reports in a Lease, which needs `[kubernetes] lease`");
-        let behind = Vec::from_iter(all.iter().filter(|it| !has(it, kind, version, now)));
-        if Instant::now() < deadline && behind.iter().any(|it| silence(it, now) <= SILENT) {
+        let behind = Vec::from_iter(all.iter().filter(|lease| !has(lease, kind, version, now)));
+        if Instant::now() < deadline && behind.iter().any(|lease| silence(lease, now) <= SILENT) {
             sleep(GATHER / 2).await;
             continue;
         }
@@ -135,7 +135,8 @@ pub async fn confirm(client: &Client, kind: &str, version: Option<u64>) -> anyho
 }
 
 fn has(lease: &Lease, kind: &str, version: Option<u64>, now: Timestamp) -> bool {
-    let in_force = lease.annotations().get(&annotation(kind)).and_then(|it| it.parse().ok());
+    let in_force =
+        lease.annotations().get(&annotation(kind)).and_then(|version| version.parse().ok());
     if version.is_some() { in_force >= version } else { silence(lease, now) <= SILENT }
 }
 

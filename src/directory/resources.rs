@@ -119,10 +119,11 @@ fn generations(objects: &Objects) -> Vec<(String, i64)> {
     let all = objects
         .tenants
         .iter()
-        .map(|it| &it.metadata)
-        .chain(objects.projects.iter().map(|it| &it.metadata));
-    let all = all.chain(objects.memberships.iter().map(|it| &it.metadata));
-    let mut generations: Vec<_> = all.map(|it| (it.uid.clone(), it.generation)).collect();
+        .map(|tenant| &tenant.metadata)
+        .chain(objects.projects.iter().map(|project| &project.metadata));
+    let all = all.chain(objects.memberships.iter().map(|membership| &membership.metadata));
+    let mut generations: Vec<_> =
+        all.map(|metadata| (metadata.uid.clone(), metadata.generation)).collect();
     generations.sort();
     generations
 }

@@ -76,7 +76,7 @@ impl Authenticator {
         let signed =
             |by: Option<usize>| client.filter(|client| by.is_some_and(|at| client.signed_by[at]));
         let proxy = signed(self.config.proxy_authority)
-            .filter(|it| self.config.proxy_names.contains(&it.common_name));
+            .filter(|client| self.config.proxy_names.contains(&client.common_name));
         if proxy.is_some() && headers.contains_key(REMOTE_USER) {
             return from_front_proxy(headers);
         }
@@ -117,18 +117,20 @@ impl Authenticator {
     ) -> Result<Identity, ApiError> {
         let claims = Claims::unverified(token).ok_or(ApiError::InvalidKey)?;
         let issuers = directory.issuers_at(claims.text("iss").unwrap_or_default());
-        let verdict = if let Some(issuer) = issuers.iter().find(|it| claims.is_for(&it.audience)) {
-            let keys = self.key_sets.for_token(&issuer.url, token).await?;
-            self.paced(peer, || token::verify(token, &keys, issuer, now)).await
-        } else if let Some(reviewer) = self.reviewer.as_ref().filter(|it| it.might_accept(&claims))
-        {
-            self.token_reviews.admit(peer.remote.ip())?;
-            reviewer.review(token).await?
-        } else {
-            return Err(ApiError::InvalidToken(
-                "The token is not from a known issuer, or not for this audience.",
-            ));
-        };
+        let verdict =
+            if let Some(issuer) = issuers.iter().find(|issuer| claims.is_for(&issuer.audience)) {
+                let keys = self.key_sets.for_token(&issuer.url, token).await?;
+                self.paced(peer, || token::verify(token, &keys, issuer, now)).await
+            } else if let Some(reviewer) =
+                self.reviewer.as_ref().filter(|reviewer| reviewer.might_accept(&claims))
+            {
+                self.token_reviews.admit(peer.remote.ip())?;
+                reviewer.review(token).await?
+            } else {
+                return Err(ApiError::InvalidToken(
+                    "The token is not from a known issuer, or not for this audience.",
+                ));
+            };
         match verdict {
             Ok(_) => self.accepted.insert(digest, &verdict, claims.expires(), now),
             Err(_) => self.refused.insert(digest, &verdict, None, now),

@@ -39,7 +39,9 @@ fn lifecycle(method: &Method, uri: &Uri) {
     assert_eq!([target.version, target.selector, target.tail].concat(), uri.path());
     let (wanted, found) = (segments(target.route.pattern), segments(target.selector));
     assert_eq!(wanted.len(), found.len());
-    assert!(wanted.iter().zip(&found).all(|(part, it)| part == it || part.starts_with(b"{")));
+    assert!(
+        wanted.iter().zip(&found).all(|(part, segment)| part == segment || part.starts_with(b"{"))
+    );
     assert!(target.route.operation == Operation::Proxy || target.tail.is_empty());
     for sent in [target.uri_at_server(uri), target.uri_at_pod(uri)].into_iter().flatten() {
         assert!(sent.authority().is_none() && !sent.path().starts_with("//"));

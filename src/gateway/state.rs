@@ -57,7 +57,9 @@ impl GatewayState {
         usages.forget_unused();
         let stand = |tenant: &Arc<TenantNamespace>| {
             let project = tenant.project.as_ref();
-            let home = project.and_then(|it| directory.owner(it.home.as_str())).unwrap_or(tenant);
+            let home = project
+                .and_then(|project| directory.owner(project.home.as_str()))
+                .unwrap_or(tenant);
             let namespace = NamespaceState {
                 usage: usages.of(tenant.name.to_string()),
                 limits: home.limits.clone(),

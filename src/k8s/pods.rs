@@ -78,7 +78,8 @@ impl Pod {
         let status = status?;
         let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
         let running = containers.filter_map(|container| container.state.running.as_ref());
-        let started = running.map(|it| it.started_at.as_ref().and_then(|time| time.parse().ok()));
+        let started =
+            running.map(|running| running.started_at.as_ref().and_then(|time| time.parse().ok()));
         let started: Timestamp = started.max()?.unwrap_or_default();
         let owner = metadata.owner_references.iter().find(|owner| owner.controller);
         let of_kind = |kind| owner.filter(|owner| owner.kind == kind);
@@ -116,7 +117,10 @@ impl Pods {
     /// The `wanted` pod that holds this address, as the watch shows it.
     pub fn holder(&self, address: IpAddr, wanted: impl Fn(&Pod) -> bool) -> Option<Arc<Pod>> {
         let claims = self.by_address.get(&address)?;
-        claims.iter().find(|pod| wanted(pod) && !claims.iter().any(|it| pod.yields_to(it))).cloned()
+        claims
+            .iter()
+            .find(|pod| wanted(pod) && !claims.iter().any(|claim| pod.yields_to(claim)))
+            .cloned()
     }
 
     /// The same, as the API server shows it now.
@@ -135,7 +139,7 @@ impl Pods {
         claims.extend(
             self.by_address.get(&address).iter().flat_map(|watched| watched.iter().cloned()),
         );
-        Ok(found.filter(|pod| !claims.iter().any(|it| pod.yields_to(it))))
+        Ok(found.filter(|pod| !claims.iter().any(|claim| pod.yields_to(claim))))
     }
 
     /// Completes once the pod is no longer live at that address.
@@ -143,7 +147,8 @@ impl Pods {
         let mut unseen = 0;
         while unseen <= UNSEEN_SECONDS && !pod.ended.is_cancelled() {
             let claims = self.by_address.get(&pod.address);
-            let watched = claims.and_then(|all| all.iter().find(|it| it.uid == pod.uid).cloned());
+            let watched =
+                claims.and_then(|all| all.iter().find(|claim| claim.uid == pod.uid).cloned());
             if let Some(watched) = watched {
                 return watched.ended.cancelled().await;
             }
@@ -168,7 +173,7 @@ impl Index for Pods {
         let mut pod = Pod::of(object)?;
         let address = pod.address;
         let mut claims = self.by_address.entry(address).or_insert_with(|| Vec::with_capacity(1));
-        if let Some(at) = claims.iter().position(|it| it.uid == pod.uid) {
+        if let Some(at) = claims.iter().position(|claim| claim.uid == pod.uid) {
             pod.ended = claims.swap_remove(at).ended.clone();
         }
         claims.push(Arc::new(pod));

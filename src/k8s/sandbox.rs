@@ -48,12 +48,12 @@ struct Allocation {
 
 impl Sandbox {
     pub fn of(metadata: &Metadata) -> Self {
-        let annotation = |key| metadata.annotations.get(key).filter(|it| !it.is_empty());
+        let annotation = |key| metadata.annotations.get(key).filter(|value| !value.is_empty());
         let endpoints = annotation(ENDPOINTS).map(|json| serde_json::from_str::<Vec<String>>(json));
         let address = match endpoints.transpose().map(|all| all?.into_iter().next()) {
             Ok(Some(first)) if !first.is_empty() => first
                 .parse()
-                .map_or(Address::Unreadable, |it: IpAddr| Address::Ip(it.to_canonical())),
+                .map_or(Address::Unreadable, |address: IpAddr| Address::Ip(address.to_canonical())),
             Ok(_) => Address::Pending,
             Err(_) => Address::Unreadable,
         };

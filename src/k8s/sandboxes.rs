@@ -31,7 +31,7 @@ struct Holder {
 impl SandboxIds for Sandboxes {
     fn is_elsewhere(&self, id: Uuid, namespace: &str) -> Option<bool> {
         let elsewhere = |holder: &Holder| *holder.namespace != *namespace;
-        let found = || self.holders.get(&id).is_some_and(|it| it.iter().any(elsewhere));
+        let found = || self.holders.get(&id).is_some_and(|holders| holders.iter().any(elsewhere));
         self.freshness.is_listed().then(found)
     }
 }
@@ -60,7 +60,10 @@ impl Sandboxes {
 
     pub fn find(&self, namespace: &str, id: &str) -> Option<Arc<Sandbox>> {
         let holders = self.holders.get(&exact_id(id)?)?;
-        holders.iter().filter(|it| *it.namespace == *namespace).find_map(|it| it.sandbox.clone())
+        holders
+            .iter()
+            .filter(|holder| *holder.namespace == *namespace)
+            .find_map(|holder| holder.sandbox.clone())
     }
 }
 
@@ -74,7 +77,8 @@ impl Index for Sandboxes {
         let (uid, id) = (metadata.uid, server_id(metadata.labels.get(ID_LABEL)?)?);
         let mut sandbox = (exact_id(&metadata.name) == Some(id)).then(|| Sandbox::of(&metadata));
         let mut holders = self.holders.entry(id).or_insert_with(|| Vec::with_capacity(1));
-        let earlier = holders.extract_if(.., |holder| holder.uid == uid).find_map(|it| it.sandbox);
+        let earlier =
+            holders.extract_if(.., |holder| holder.uid == uid).find_map(|holder| holder.sandbox);
         match (earlier, &mut sandbox) {
             (Some(earlier), Some(now)) if now.is_at_same_pod(&earlier) => {
                 now.moved = earlier.moved.clone()
@@ -92,8 +96,9 @@ impl Index for Sandboxes {
 
     fn remove(&self, uid: Uuid, id: &Uuid) {
         self.holders.remove_if_mut(id, |_, holders| {
-            let gone =
-                holders.extract_if(.., |holder| holder.uid == uid).filter_map(|it| it.sandbox);
+            let gone = holders
+                .extract_if(.., |holder| holder.uid == uid)
+                .filter_map(|holder| holder.sandbox);
             gone.for_each(|sandbox| sandbox.moved.cancel());
             holders.is_empty()
         });
@@ -151,8 +156,11 @@ mod tests {
             writer.index.find("ns-b", &id.to_string()).unwrap()
         };
         let seen = [at("10.0.0.1"), at("10.0.0.2"), at("10.0.0.2")];
-        assert_eq!(seen.each_ref().map(|it| it.moved.is_cancelled()), [true, false, false]);
+        assert_eq!(
+            seen.each_ref().map(|sandbox| sandbox.moved.is_cancelled()),
+            [true, false, false]
+        );
         writer.delete(Uuid::max());
-        assert!(seen.iter().all(|it| it.moved.is_cancelled()));
+        assert!(seen.iter().all(|sandbox| sandbox.moved.is_cancelled()));
     }
 }

@@ -73,9 +73,9 @@ impl Index for Snapshots {
         Object { metadata, status, .. }: Object<IgnoredAny, SnapshotStatus>,
     ) -> Option<Vec<String>> {
         let containers = status.filter(|status| status.phase == "Succeed")?.containers;
-        let keys = containers
-            .iter()
-            .flat_map(|it| snapshot_keys(&it.image_uri, it.image_digest.as_deref()));
+        let keys = containers.iter().flat_map(|container| {
+            snapshot_keys(&container.image_uri, container.image_digest.as_deref())
+        });
         let keys: Vec<_> = keys.collect();
         for key in &keys {
             let mut holders = self.by_key.entry(key.clone()).or_default();

@@ -148,12 +148,14 @@ impl Watch {
                     sleep(RETRY_LATER).await;
                 }
                 Ok(()) if lists => {
-                    failures.iter_mut().for_each(|it| it.may_be_restored = false);
+                    failures.iter_mut().for_each(|failures| failures.may_be_restored = false);
                     self.note_current();
                 }
                 // The cluster may have been restored meanwhile. A watch from a version that it has
                 // yet to reach would bring nothing, and end on time.
-                Ok(()) if failures.take().is_some_and(|it| it.may_be_restored) => version = None,
+                Ok(()) if failures.take().is_some_and(|failures| failures.may_be_restored) => {
+                    version = None
+                }
                 Ok(()) => self.note_current(),
                 Err(error) => {
                     self.freshness.current.store(false, Ordering::Release);

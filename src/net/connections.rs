@@ -265,7 +265,7 @@ mod tests {
     }
 
     fn alive(connections: &[ConnectionPermit]) -> usize {
-        connections.iter().filter(|it| !it.0.evicted.is_cancelled()).count()
+        connections.iter().filter(|permit| !permit.0.evicted.is_cancelled()).count()
     }
 
     #[test]

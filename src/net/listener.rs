@@ -271,7 +271,7 @@ impl<H: Handler> Server<H> {
 fn head_bytes(request: &Request<Incoming>) -> usize {
     let fields =
         request.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 64);
-    fields.sum::<usize>() + request.uri().path_and_query().map_or(0, |it| it.as_str().len())
+    fields.sum::<usize>() + request.uri().path_and_query().map_or(0, |target| target.as_str().len())
 }
 
 /// A streamed response keeps its connection in use, however quiet it is.

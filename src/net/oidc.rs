@@ -60,5 +60,5 @@ pub async fn get<T: DeserializeOwned>(client: &reqwest::Client, url: &str) -> an
 /// The parser's message is left out: it could quote a token.
 pub async fn json<T: DeserializeOwned>(response: reqwest::Response) -> anyhow::Result<T> {
     let bytes = body::read(reqwest::Body::from(response), MAX_RESPONSE_BYTES, TIMEOUT).await?;
-    serde_json::from_slice(&bytes).ok().context("the answer is not the JSON that was expected")
+    serde_json::from_slice(&bytes).ok().context("the response is not the JSON that was expected")
 }

@@ -51,14 +51,17 @@ pub struct Subject {
 impl Subject {
     pub fn of(certificate: &CertificateDer) -> Option<Self> {
         let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-        let common_name =
-            parsed.subject().iter_common_name().last().and_then(|it| it.as_str().ok());
+        let common_name = parsed
+            .subject()
+            .iter_common_name()
+            .last()
+            .and_then(|attribute| attribute.as_str().ok());
         Some(Self {
             common_name: common_name.unwrap_or_default().to_owned(),
             organisations: parsed
                 .subject()
                 .iter_organization()
-                .filter_map(|it| Some(it.as_str().ok()?.to_owned()))
+                .filter_map(|attribute| Some(attribute.as_str().ok()?.to_owned()))
                 .collect(),
             signed_by: Vec::new(),
             expires: parsed.validity().not_after.timestamp(),
@@ -103,9 +106,10 @@ pub fn server(
         each.clone().map(|roots| verifier(roots.clone(), true)).collect::<Result<_, _>>()?;
     let verifier = match &clients {
         None => WebPkiClientVerifier::no_client_auth(),
-        Some(clients) => {
-            verifier(each.flat_map(|it| it.roots.clone()).collect(), clients.required)?
-        }
+        Some(clients) => verifier(
+            each.flat_map(|authority| authority.roots.clone()).collect(),
+            clients.required,
+        )?,
     };
     let builder =
         builder.with_safe_default_protocol_versions()?.with_client_cert_verifier(verifier);

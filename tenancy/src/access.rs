@@ -36,7 +36,7 @@ impl FromStr for Role {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let named =
-            [Self::View, Self::Edit, Self::Admin].into_iter().find(|it| it.as_str() == text);
+            [Self::View, Self::Edit, Self::Admin].into_iter().find(|role| role.as_str() == text);
         named.ok_or(r#"no such role; write "view", "edit" or "admin""#)
     }
 }
@@ -191,8 +191,8 @@ impl Issuer {
 pub fn is_safe_url(url: &str) -> bool {
     let Ok(uri) = url.parse::<http::Uri>() else { return false };
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    let loopback =
-        host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|it| it.is_loopback());
+    let loopback = host == "localhost"
+        || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback());
     let bare = uri.authority().is_some_and(|authority| !authority.as_str().contains('@'));
     bare && (uri.scheme_str() == Some("https") || (uri.scheme_str() == Some("http") && loopback))
 }

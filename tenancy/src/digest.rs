@@ -38,6 +38,7 @@ impl fmt::Display for PolicyDigest {
 impl Serialize for PolicyDigest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut text = [0; 16];
-        serializer.serialize_str(const_hex::encode_to_str(self.0, &mut text).map_or("", |it| it))
+        serializer
+            .serialize_str(const_hex::encode_to_str(self.0, &mut text).map_or("", |text| text))
     }
 }

@@ -113,7 +113,8 @@ impl Directory {
         let stays = |tenant: &TenantNamespace| !namespaces.contains(&tenant.namespace);
         rest.tenants.retain(|tenant| stays(tenant));
         rest.by_namespace.retain(|_, tenant| stays(tenant));
-        rest.by_key.retain(|digest, it| stays(&it.tenant) && !keys.contains(digest));
+        rest.by_key
+            .retain(|digest, credential| stays(&credential.tenant) && !keys.contains(digest));
         rest.by_member
             .values_mut()
             .for_each(|accesses| accesses.retain(|access| stays(&access.tenant)));
@@ -156,12 +157,12 @@ impl Directory {
         let mut accesses = Vec::new();
         match &principal.source {
             CredentialSource::Key(digest) => {
-                accesses.extend(self.credential(digest).map(|it| NamespaceAccess {
-                    tenant: it.tenant.clone(),
-                    role: it.key.role,
+                accesses.extend(self.credential(digest).map(|credential| NamespaceAccess {
+                    tenant: credential.tenant.clone(),
+                    role: credential.key.role,
                     precedence: Precedence::Granted,
                     invitations: Vec::new(),
-                    expires: it.key.expires,
+                    expires: credential.key.expires,
                 }));
             }
             CredentialSource::Issuer(issuer) if !self.issuers_at(&issuer.url).contains(issuer) => {}
@@ -187,8 +188,9 @@ impl Directory {
         for index in 0..accesses.len() {
             let home = accesses[index].clone();
             let projects = self.projects_by_home.get(&home.tenant.namespace).into_iter().flatten();
-            accesses
-                .extend(projects.map(|it| NamespaceAccess { tenant: it.clone(), ..home.clone() }));
+            accesses.extend(
+                projects.map(|project| NamespaceAccess { tenant: project.clone(), ..home.clone() }),
+            );
         }
         fn order(access: &NamespaceAccess) -> impl Ord + '_ {
             let best = (access.role, access.expires.unwrap_or(Timestamp::MAX));

@@ -146,15 +146,17 @@ impl File<'_> {
         let members = self.members(table, &name);
         self.issuers(table, &name);
         let is_empty = |field| {
-            table
-                .get(field)
-                .is_none_or(|it| it.get_ref().as_array().is_some_and(|it| it.is_empty()))
+            table.get(field).is_none_or(|value| {
+                value.get_ref().as_array().is_some_and(|items| items.is_empty())
+            })
         };
         if ["api_keys", "keys", "members"].into_iter().all(is_empty) {
             let message =
                 format!("tenant `{name}` has no keys or members; add one, or remove the tenant");
-            self.reader
-                .error(table.get("api_keys").map_or(table.offset, |it| it.span().start), message);
+            self.reader.error(
+                table.get("api_keys").map_or(table.offset, |value| value.span().start),
+                message,
+            );
         }
         let own_server = match table.get("upstream") {
             Some(value) => Some(self.own_server(value, &name)?),

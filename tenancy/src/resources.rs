@@ -109,10 +109,9 @@ pub struct Condition {
 impl<Spec> Object<Spec> {
     /// The `Ready` condition, if it is about the present spec.
     pub fn ready(&self) -> Option<&Condition> {
-        self.status
-            .conditions
-            .iter()
-            .find(|it| it.kind == "Ready" && it.observed_generation == self.metadata.generation)
+        self.status.conditions.iter().find(|condition| {
+            condition.kind == "Ready" && condition.observed_generation == self.metadata.generation
+        })
     }
 }
 

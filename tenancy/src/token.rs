@@ -3,8 +3,9 @@
 /// Whether it is not empty, and has only ASCII letters, digits and these `marks`.
 pub fn is_token<const N: usize>(text: &[u8], marks: &[u8; N]) -> bool {
     // With no early exit, this is checked many bytes at a time.
-    let fits =
-        |byte: u8| marks.iter().fold(byte.is_ascii_alphanumeric(), |any, it| any | (byte == *it));
+    let fits = |byte: u8| {
+        marks.iter().fold(byte.is_ascii_alphanumeric(), |any, allowed| any | (byte == *allowed))
+    };
     text.iter().fold(!text.is_empty(), |all, byte| all & fits(*byte))
 }
 

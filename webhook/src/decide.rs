@@ -78,8 +78,9 @@ pub fn decide(stage: Stage, request: &Request, context: Context) -> Decision {
             Stage::Mutate => decision.patch = fence::stamp(guarded, request, context),
             Stage::Validate => {
                 let found = fence::check(guarded, request, policy, context).into_iter();
-                (decision.denials, decision.warnings) = found.partition(|it| {
-                    guarded == fence::Guarded::Owner || context.settings.enforces(it.rule, policy)
+                (decision.denials, decision.warnings) = found.partition(|violation| {
+                    guarded == fence::Guarded::Owner
+                        || context.settings.enforces(violation.rule, policy)
                 });
             }
         }
@@ -94,7 +95,8 @@ pub fn decide(stage: Stage, request: &Request, context: Context) -> Decision {
         (Ok(input), Stage::Mutate) => decision.patch = stamp(&input),
         (Ok(input), Stage::Validate) => {
             let found = rules::new_violations(&input).into_iter();
-            (decision.denials, decision.warnings) = found.partition(|it| input.enforces(it.rule));
+            (decision.denials, decision.warnings) =
+                found.partition(|violation| input.enforces(violation.rule));
         }
     }
     decision

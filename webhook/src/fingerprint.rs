@@ -57,11 +57,13 @@ fn normalise_quantities(json: &mut Value, is_quantity: bool) {
                 matches!(&**name, "limits" | "requests" | "overhead" | "sizeLimit" | "divisor");
             normalise_quantities(value, is_quantity || holds);
         }),
-        _ if is_quantity => match Quantity::deserialize(&*json).map(|it| it.thousandths) {
-            Ok(0) => *json = Value::Null,
-            Ok(thousandths) => *json = format!("{thousandths}m").into(),
-            Err(_) => {}
-        },
+        _ if is_quantity => {
+            match Quantity::deserialize(&*json).map(|quantity| quantity.thousandths) {
+                Ok(0) => *json = Value::Null,
+                Ok(thousandths) => *json = format!("{thousandths}m").into(),
+                Err(_) => {}
+            }
+        }
         _ => {}
     }
 }

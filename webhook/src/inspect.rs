@@ -32,9 +32,11 @@ pub fn inspect(kind: Kind, json: &Value, context: Context) -> Inspection {
     let input = RuleInput { object, old: None, namespace, tenant, policy, user: &user, context };
 
     // Only the controller writes the status.
-    let resumed = json["status"]["pauseObservedGeneration"].as_i64().is_some_and(|it| it > 0)
-        && json["spec"]["pause"].is_boolean();
-    let dedicated = || context.directory.tenants().iter().any(|it| it.policy.dedicated_nodes);
+    let resumed =
+        json["status"]["pauseObservedGeneration"].as_i64().is_some_and(|generation| generation > 0)
+            && json["spec"]["pause"].is_boolean();
+    let dedicated =
+        || context.directory.tenants().iter().any(|tenant| tenant.policy.dedicated_nodes);
     let legitimate = |Violation { rule, field, .. }: &Violation| match rule {
         // These are about who writes, which is not stored.
         Rule::CallerTenant | Rule::ControllerFields => true,

@@ -45,8 +45,10 @@ pub fn may_tolerate<'a>(spec: &'a PodSpec, policy: &'a Policy) -> impl Fn(&str) 
 /// them for the pods that ask for it.
 pub fn extended_resources(spec: &PodSpec) -> impl Iterator<Item = &str> {
     let containers = spec.containers.iter().chain(items(&spec.init_containers));
-    let limits = containers.filter_map(|it| it.resources.as_ref()?.limits.as_ref()).flatten();
-    let is_positive = |amount: &str| amount.parse().is_ok_and(|it: Quantity| it.thousandths > 0);
+    let limits =
+        containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
+    let is_positive =
+        |amount: &str| amount.parse().is_ok_and(|quantity: Quantity| quantity.thousandths > 0);
     // A pod may request none of a name like `node-role.kubernetes.io/control-plane`, whatever its limit.
     let is_extended = |name: &str| name.contains('/') && !name.contains("kubernetes.io/");
     limits

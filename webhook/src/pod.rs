@@ -92,8 +92,8 @@ impl Pod {
     /// What these containers run. An older violation is tolerated for the work that it serves now,
     /// and is a new one for any other.
     pub fn work(&self, concerned: impl Fn(Member) -> bool) -> Fingerprint {
-        let of = |it: Member| {
-            Fingerprint::of(Container { security_context: None, ..it.container.clone() })
+        let of = |member: Member| {
+            Fingerprint::of(Container { security_context: None, ..member.container.clone() })
         };
         let all = self.work.get_or_init(|| self.members().map(of).collect());
         let chosen = self.members().zip(all).filter(|(member, _)| concerned(*member));

@@ -151,7 +151,8 @@ impl Request {
 
     /// Whether it takes keys, members or issuers from a Tenant, and changes nothing else in its spec.
     fn only_revokes(&self) -> bool {
-        let specs = [&self.old_object, &self.object].map(|it| it.as_ref()?["spec"].as_object());
+        let specs =
+            [&self.old_object, &self.object].map(|object| object.as_ref()?["spec"].as_object());
         let [Some(old), Some(new)] = specs else { return false };
         let stays_or_shrinks = |name: &String| match (old.get(name), new.get(name)) {
             (Some(Value::Array(before)), now) if ACCESS_LISTS.contains(&&**name) => {

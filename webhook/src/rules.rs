@@ -83,8 +83,9 @@ pub fn new_violations(input: &RuleInput) -> Vec<Violation> {
     }
     let fatal = shared_controller::check(input);
     // A value of the wrong type is reported once, by the rule that warn mode cannot lift.
-    found.retain(|it| {
-        it.rule != Rule::UnclearPod || fatal.iter().all(|fatal| fatal.field != it.field)
+    found.retain(|violation| {
+        violation.rule != Rule::UnclearPod
+            || fatal.iter().all(|fatal| fatal.field != violation.field)
     });
     found.extend(fatal);
     found.extend(OF_THE_WRITE.iter().flat_map(|check| check(input)));
@@ -111,7 +112,7 @@ fn of_pods(input: &RuleInput) -> Result<Vec<Violation>, Violation> {
     let of_template = template.as_ref().map(judge).unwrap_or_default();
     let mut found: Vec<_> = of_template
         .iter()
-        .map(|it| it.clone().under(&input.object.template_path().join(".")))
+        .map(|violation| violation.clone().under(&input.object.template_path().join(".")))
         .collect();
 
     // What a shard merely inherits is reported once, for the template.
@@ -134,8 +135,9 @@ fn of_pods(input: &RuleInput) -> Result<Vec<Violation>, Violation> {
             Err(unclear) => vec![unclear.clone()],
         };
         let mut seen = HashSet::new();
-        let own =
-            of_shard.into_iter().filter(|it| !inherited.contains(it) && seen.insert(it.clone()));
+        let own = of_shard
+            .into_iter()
+            .filter(|violation| !inherited.contains(violation) && seen.insert(violation.clone()));
         found.extend(own.map(|violation| violation.under(&field)));
     }
     Ok(found)
@@ -148,8 +150,9 @@ fn with_controllers_work<'a>(old: Object<'a>, input: &RuleInput) -> Cow<'a, Valu
     let mut json = Cow::Borrowed(old.json);
     let by_controller = old.kind == Kind::BatchSandbox && input.by_controller();
     let Some(new) = input.object.template().filter(|_| by_controller) else { return json };
-    let is_pooled =
-        |it: Object| it.json["spec"]["poolRef"].as_str().is_some_and(|it| !it.is_empty());
+    let is_pooled = |object: Object| {
+        object.json["spec"]["poolRef"].as_str().is_some_and(|pool| !pool.is_empty())
+    };
     if is_pooled(old) && (old.template().is_none() || !is_pooled(input.object)) {
         json.to_mut()["spec"]["template"] = new.clone();
     } else if old.template() != Some(new)

@@ -31,10 +31,12 @@ impl Loader<'_> {
         if let Some(files) = gateway.tls.as_ref().filter(|_| gateway.managed_tls) {
             return Err(self.at(&files.cert_file, "`managed_tls` is set too; remove one of them"));
         }
-        if let Some(asked) =
-            gateway.kubernetes_api.as_ref().filter(|it| *it.get_ref() && !self.has_cluster)
+        if let Some(requested) = gateway
+            .kubernetes_api
+            .as_ref()
+            .filter(|enabled| *enabled.get_ref() && !self.has_cluster)
         {
-            return Err(self.at(asked, "there is no cluster to serve; add `[kubernetes]`"));
+            return Err(self.at(requested, "there is no cluster to serve; add `[kubernetes]`"));
         }
         let mut tls =
             secure.then(|| self.tls(gateway.tls.as_ref(), &gateway.listen)).transpose()?;
@@ -60,14 +62,16 @@ impl Loader<'_> {
     }
 
     fn pod_cidrs(&self, gateway: &schema::Gateway) -> Result<Option<Vec<IpNet>>, Problem> {
-        let direct =
-            gateway.sandbox_traffic.as_ref().filter(|it| *it.get_ref() == SandboxTraffic::Direct);
+        let direct = gateway
+            .sandbox_traffic
+            .as_ref()
+            .filter(|traffic| *traffic.get_ref() == SandboxTraffic::Direct);
         match (direct, &gateway.pod_cidrs) {
             (None, None) => Ok(None),
             (None, Some(ranges)) => Err(self
                 .at(ranges, r#"only direct traffic uses this; set `sandbox_traffic = "direct"`"#)),
-            (Some(asked), _) if !self.has_cluster => {
-                Err(self.at(asked, "there is no cluster to find pods in; add `[kubernetes]`"))
+            (Some(requested), _) if !self.has_cluster => {
+                Err(self.at(requested, "there is no cluster to find pods in; add `[kubernetes]`"))
             }
             (_, Some(ranges)) if ranges.get_ref().is_empty() => {
                 Err(self.at(ranges, "no pod could be reached; list a range, or remove this"))
@@ -88,9 +92,11 @@ impl Loader<'_> {
         // An API server picks it only for a webhook on its own host, where it is the slower one.
         tls.offers_http2 = false;
         let client_names = webhook.client_names.map(Spanned::into_inner).unwrap_or_default();
-        let secret_path = webhook.secret_path.filter(|it| *it.get_ref());
-        if let Some(asked) = secret_path.as_ref().filter(|_| !self.has_state) {
-            return Err(self.at(asked, "its key needs a place; set `[kubernetes] state_secret`"));
+        let secret_path = webhook.secret_path.filter(|enabled| *enabled.get_ref());
+        if let Some(requested) = secret_path.as_ref().filter(|_| !self.has_state) {
+            return Err(
+                self.at(requested, "its key needs a place; set `[kubernetes] state_secret`")
+            );
         }
         let (listen, secret_path) = (self.address(&webhook.listen)?, secret_path.is_some());
         Ok(Webhook { listen, tls, client_names, secret_path })

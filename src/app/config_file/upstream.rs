@@ -6,7 +6,7 @@ use sandgate_tenancy::Problem;
 
 use super::{Loader, MAKE_ONE, schema};
 use crate::{
-    config::{Publish, PublishPlace, ServerCapacity, Upstream},
+    config::{Publish, PublishTarget, ServerCapacity, Upstream},
     controller::publish,
     directory::UpstreamSecret,
 };
@@ -54,21 +54,21 @@ impl Loader<'_> {
                 .map_err(|error| self.at(name, format!("{error}; {MAKE_ONE}")))?;
             secret = Some(text.into());
         }
-        let place = match (publish_file, publish_secret) {
+        let target = match (publish_file, publish_secret) {
             (Some(name), _) => {
                 let file = self.output(name)?;
                 publish::current(&file).map_err(|error| self.at(name, error))?;
-                PublishPlace::File(file)
+                PublishTarget::File(file)
             }
             (None, full) => {
-                let parts = full.as_ref().and_then(|it| it.get_ref().split_once('/'));
+                let parts = full.as_ref().and_then(|reference| reference.get_ref().split_once('/'));
                 let fix = r#"write `publish_secret = "namespace/name"`, and add `[kubernetes]`"#;
                 let parts = parts.filter(|_| self.has_cluster);
                 let (namespace, name) =
                     parts.ok_or_else(|| self.source.problem(first.start, fix))?;
-                PublishPlace::Secret { namespace: namespace.into(), name: name.into() }
+                PublishTarget::Secret { namespace: namespace.into(), name: name.into() }
             }
         };
-        Ok(Some(Publish { secret, place }))
+        Ok(Some(Publish { secret, target }))
     }
 }

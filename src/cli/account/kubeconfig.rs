@@ -11,14 +11,14 @@ use k8s_openapi::ByteString;
 use sandgate_tenancy::Namespace;
 use serde_json::{Value, json};
 
-use super::{Account, Where, accesses, key, store::write_private};
+use super::{Account, GatewayArgs, accesses, key, store::write_private};
 
 pub const EXEC_VERSION: &str = "client.authentication.k8s.io/v1";
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    gateway: Where,
+    gateway: GatewayArgs,
     /// Where to write it, with mode 0600 [default: standard output]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
@@ -53,7 +53,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         }
         json!({ "name": name(namespace), "cluster": cluster })
     };
-    let context = |it: &Namespace| json!({ "name": name(it), "context": { "cluster": name(it), "user": host, "namespace": it } });
+    let context = |namespace: &Namespace| json!({ "name": name(namespace), "context": { "cluster": name(namespace), "user": host, "namespace": namespace } });
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -66,13 +66,13 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     let text = serde_saphyr::to_string(&config)?;
     let Some(path) = &args.out else { return Ok(io::stdout().write_all(text.as_bytes())?) };
     let is_ours = |old: &Value| {
-        let server = |it: &Value| {
-            it["cluster"]["server"]
+        let server = |entry: &Value| {
+            entry["cluster"]["server"]
                 .as_str()
                 .is_some_and(|at| at.starts_with(&format!("{gateway}/k8s/")))
         };
         let all = |list: &str, test: &dyn Fn(&Value) -> bool| {
-            old[list].as_array().is_some_and(|it| it.iter().all(test))
+            old[list].as_array().is_some_and(|entries| entries.iter().all(test))
         };
         all("clusters", &server) && all("users", &|user| user["name"] == host)
     };

@@ -7,7 +7,7 @@ use sandgate_tenancy::access::{Issuer, is_safe_url};
 use serde::Deserialize;
 
 use super::{
-    Account, Where, browser, describe,
+    Account, GatewayArgs, browser, describe,
     provider::Provider,
     store::{Login, Store},
 };
@@ -16,7 +16,7 @@ use crate::{net::oidc, util::text::visible};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    gateway: Where,
+    gateway: GatewayArgs,
     /// The name of one of the gateway's issuers, or with --client-id the URL of a tenant's own
     #[arg(long)]
     issuer: Option<String>,
@@ -73,7 +73,7 @@ async fn offered(account: &Account, name: Option<&str>) -> anyhow::Result<Issuer
     let Offer { issuers } =
         oidc::get(&account.http, &format!("{}/v1/login", account.gateway)).await?;
     let fitting: Vec<_> =
-        issuers.iter().filter(|it| name.is_none_or(|name| name == it.name)).collect();
+        issuers.iter().filter(|issuer| name.is_none_or(|name| name == issuer.name)).collect();
     let names: Vec<_> = issuers.iter().map(|issuer| visible(&issuer.name)).collect();
     match fitting[..] {
         [only] => Ok(only.clone()),

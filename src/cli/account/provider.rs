@@ -35,7 +35,7 @@ impl Tokens {
     pub fn expires(&self) -> Timestamp {
         self.claim("exp")
             .as_i64()
-            .and_then(|it| Timestamp::from_second(it).ok())
+            .and_then(|seconds| Timestamp::from_second(seconds).ok())
             .unwrap_or_default()
     }
 

@@ -40,7 +40,8 @@ pub struct Store {
 
 impl Store {
     pub fn open() -> anyhow::Result<Self> {
-        let named = env::var_os("XDG_CONFIG_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+        let named =
+            env::var_os("XDG_CONFIG_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
         let base = named.or_else(|| Some(env::home_dir()?.join(".config")));
         let directory =
             base.context("there is no home directory; set XDG_CONFIG_HOME")?.join("sandgate");

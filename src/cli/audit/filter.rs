@@ -44,7 +44,7 @@ pub struct Filter {
 impl Filter {
     pub fn matches(&self, record: &Stored) -> bool {
         let any = |wanted: &[String], value: &str| {
-            wanted.is_empty() || wanted.iter().any(|it| it == value)
+            wanted.is_empty() || wanted.iter().any(|one| one == value)
         };
         any(&self.tenant, &record.tenant)
             && any(&self.subject, &record.subject)

@@ -28,7 +28,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     // `--out audit.jsonl*` would otherwise put the page over the first log.
-    let is_page = |path: &PathBuf| path.extension().is_some_and(|it| it == "html" || it == "htm");
+    let is_page = |path: &PathBuf| {
+        path.extension().is_some_and(|extension| extension == "html" || extension == "htm")
+    };
     ensure!(args.out.as_ref().is_none_or(is_page), "`--out` must name a file that ends in .html");
 
     let (logs, progress) = args.files.open()?;

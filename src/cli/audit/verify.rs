@@ -69,8 +69,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             if args.kept {
                 writeln!(out, "ok: no record was edited; whether any was removed cannot be told")?;
             }
-            for place in skipped.torn {
-                writeln!(out, "note: {place}: a torn line, which holds no record")?;
+            for position in skipped.torn {
+                writeln!(out, "note: {position}: a torn line, which holds no record")?;
             }
             if skipped.others > 0 {
                 writeln!(
@@ -87,7 +87,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 /// Lines that hold no record.
 #[derive(Default)]
 struct Skipped {
-    /// The places of the first torn ones.
+    /// The positions of the first torn ones.
     torn: Vec<String>,
     others: u64,
 }
@@ -111,26 +111,26 @@ fn check(args: &Args, chains: &mut Chains, skipped: &mut Skipped) -> anyhow::Res
         let is_kept = args.kept || log.path.parent().is_some_and(is_kept_folder);
         while let Line::Record(record) = log.parse()? {
             let checked = if is_kept { chains.check_alone(&record) } else { chains.add(&record) };
-            checked.with_context(|| broken.take().unwrap_or(log.place()))?;
+            checked.with_context(|| broken.take().unwrap_or(log.position()))?;
             broken = next_record(&mut log, skipped)?;
         }
     }
     chains.finish()
 }
 
-/// Moves to the next record or the end. Returns the place of the first broken line on the way.
+/// Moves to the next record or the end. Returns the position of the first broken line on the way.
 fn next_record(log: &mut Log, skipped: &mut Skipped) -> anyhow::Result<Option<String>> {
     let (mut broken, mut whole) = (None, false);
     while log.advance()? {
         match log.parse()? {
             Line::Record(_) => return Ok(broken),
             Line::Broken => {
-                skipped.torn.extend((skipped.torn.len() < 100).then(|| log.place()));
-                (broken, whole) = (broken.or(Some(log.place())), log.is_whole());
+                skipped.torn.extend((skipped.torn.len() < 100).then(|| log.position()));
+                (broken, whole) = (broken.or(Some(log.position())), log.is_whole());
             }
             Line::Foreign => bail!(
                 "{}: this line was inserted, edited or reformatted; it is not as sandgate writes one",
-                log.place()
+                log.position()
             ),
             _ => skipped.others += u64::from(!log.line.trim_ascii().is_empty()),
         }

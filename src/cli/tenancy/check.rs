@@ -58,8 +58,9 @@ pub async fn run(args: &Args, registry: Registry) -> anyhow::Result<ExitCode> {
     // What a deleted Tenant or Project has left keeps its labels, and is nobody's.
     let mut owners = registry.list::<IgnoredAny>("Tenant").await.unwrap_or_default();
     owners.extend(registry.list("Project").await.unwrap_or_default());
-    let is_left =
-        |uid: &str| !uid.starts_with(FILE_PREFIX) && owners.iter().all(|it| it.metadata.uid != uid);
+    let is_left = |uid: &str| {
+        !uid.starts_with(FILE_PREFIX) && owners.iter().all(|owner| owner.metadata.uid != uid)
+    };
     let mut checker =
         Checker { client: registry.0, namespace: String::new(), findings: Vec::new() };
     let labelled = format!("/api/v1/namespaces?labelSelector={TENANT_LABEL}%3D{}", args.name);
@@ -68,8 +69,10 @@ pub async fn run(args: &Args, registry: Registry) -> anyhow::Result<ExitCode> {
         .as_array()
         .into_iter()
         .flatten()
-        .filter(|it| !it["metadata"]["labels"][OWNER_LABEL].as_str().is_some_and(is_left))
-        .filter_map(|it| it["metadata"]["name"].as_str());
+        .filter(|namespace| {
+            !namespace["metadata"]["labels"][OWNER_LABEL].as_str().is_some_and(is_left)
+        })
+        .filter_map(|namespace| namespace["metadata"]["name"].as_str());
     let mut namespaces: Vec<_> =
         labelled.map(String::from).chain(args.namespace.iter().map(Namespace::to_string)).collect();
     namespaces.sort();
@@ -86,7 +89,7 @@ pub async fn run(args: &Args, registry: Registry) -> anyhow::Result<ExitCode> {
         checker.access().await;
     }
 
-    let (ok, mut out) = (checker.findings.iter().all(|it| it.ok), io::stdout());
+    let (ok, mut out) = (checker.findings.iter().all(|finding| finding.ok), io::stdout());
     if let Output::Json = args.output {
         writeln!(out, "{:#}", json!({ "ok": ok, "checks": checker.findings, "unseen": UNSEEN }))?;
     } else {
@@ -201,13 +204,17 @@ impl Checker {
         let namespace = self.namespace.clone();
         let holds =
             |found: Result<Value, String>, test: &dyn Fn(&Value) -> bool, otherwise: &str| {
-                found.and_then(|it| test(&it).then_some(()).ok_or(otherwise.into()))
+                found.and_then(|object| test(&object).then_some(()).ok_or(otherwise.into()))
             };
         let found = self.ask(Method::GET, &format!("/api/v1/namespaces/{namespace}"), None).await;
         self.note(
             "namespace",
             "is provisioned",
-            holds(found, &|it| it["metadata"]["labels"][TENANT_ID_LABEL].is_string(), "it is not"),
+            holds(
+                found,
+                &|namespace| namespace["metadata"]["labels"][TENANT_ID_LABEL].is_string(),
+                "it is not",
+            ),
         );
 
         let found = self
@@ -217,16 +224,16 @@ impl Checker {
                 None,
             )
             .await;
-        let guarded = |it: &Value| {
-            let webhooks = it["webhooks"]
+        let guarded = |configuration: &Value| {
+            let webhooks = configuration["webhooks"]
                 .as_array()
                 .into_iter()
                 .flatten()
-                .filter(|it| it["failurePolicy"] == "Fail");
+                .filter(|webhook| webhook["failurePolicy"] == "Fail");
             webhooks
-                .filter(|it| {
-                    it["name"] == "fence.validate.sandgate.io"
-                        || it["name"] == "namespaces.validate.sandgate.io"
+                .filter(|webhook| {
+                    webhook["name"] == "fence.validate.sandgate.io"
+                        || webhook["name"] == "namespaces.validate.sandgate.io"
                 })
                 .count()
                 == 2
@@ -249,7 +256,7 @@ impl Checker {
             "is enforced",
             holds(
                 found,
-                &|it| it["status"]["hard"].is_object(),
+                &|quota| quota["status"]["hard"].is_object(),
                 "the API server has not taken it up",
             ),
         );
@@ -265,10 +272,11 @@ impl Checker {
                 None,
             )
             .await;
-        let policies = |it: &Value| it["items"].as_array().cloned().unwrap_or_default();
-        let closed = |it: &Value| {
-            policies(it).iter().any(|it| {
-                it["metadata"]["name"] == "sandgate" && it["spec"]["podSelector"] == json!({})
+        let policies = |list: &Value| list["items"].as_array().cloned().unwrap_or_default();
+        let closed = |list: &Value| {
+            policies(list).iter().any(|policy| {
+                policy["metadata"]["name"] == "sandgate"
+                    && policy["spec"]["podSelector"] == json!({})
             })
         };
         self.note(
@@ -276,8 +284,9 @@ impl Checker {
             "has a policy for all pods",
             holds(found.clone(), &closed, "it is missing"),
         );
-        let is_open =
-            |it: &Value| it["metadata"]["name"] != "sandgate" && openings(it).next().is_some();
+        let is_open = |policy: &Value| {
+            policy["metadata"]["name"] != "sandgate" && openings(policy).next().is_some()
+        };
         let none_open = found.and_then(|all| match policies(&all).into_iter().find(is_open) {
             Some(open) => Err(format!("{} reaches beyond the namespace", open["metadata"]["name"])),
             None => Ok(()),
@@ -313,9 +322,9 @@ impl Checker {
                     Some(&review),
                 )
                 .await;
-            let outcome = response.and_then(|it| {
-                if it["status"]["allowed"] == true {
-                    Err(format!("it may: {}", it["status"]["reason"]))
+            let outcome = response.and_then(|review| {
+                if review["status"]["allowed"] == true {
+                    Err(format!("it may: {}", review["status"]["reason"]))
                 } else {
                     Ok(())
                 }

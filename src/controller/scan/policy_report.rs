@@ -83,7 +83,7 @@ fn reports(scan: &Scan, now: Timestamp) -> BTreeMap<&str, Value> {
         let fail = findings.iter().filter(|(_, finding)| finding.enforced).count();
         let pass = scan.clean_by_namespace.get(namespace).unwrap_or(&0);
         let results =
-            findings.iter().take(MAX_RESULTS).map(|(it, finding)| result(it, finding, now));
+            findings.iter().take(MAX_RESULTS).map(|(object, finding)| result(object, finding, now));
         let report = json!({
             "apiVersion": "wgpolicyk8s.io/v1alpha2",
             "kind": "PolicyReport",

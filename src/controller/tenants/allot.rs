@@ -53,7 +53,7 @@ impl TenantController {
                     name,
                     &ManagedResource::Quota.resource(),
                 );
-                stored = api.get_opt(PROVISIONED).await?.map(|it| json!(it));
+                stored = api.get_opt(PROVISIONED).await?.map(|quota| json!(quota));
             }
             quotas.insert(
                 name.clone(),
@@ -70,22 +70,25 @@ impl TenantController {
                 |(quota, (name, desired)): (&Quota, (&String, &Option<&DesiredNamespace>))| {
                     let read = |part: &str, of: &str| {
                         amount(&quota.stored.as_ref()?[part][of][resource])
-                            .map(|it| it.div_ceil(unit))
+                            .map(|thousandths| thousandths.div_ceil(unit))
                     };
                     let fixed = match desired {
                         Some(desired) => desired
                             .quota
                             .get(resource)
                             .filter(|_| desired.project.is_some())
-                            .map(|it| it.thousandths / unit),
+                            .map(|quantity| quantity.thousandths / unit),
                         None => Some(0),
                     };
                     Share {
-                        asked: read("spec", "hard"),
+                        spec: read("spec", "hard"),
                         enforced: read("status", "hard"),
                         used: read("status", "used").unwrap_or(0),
                         fixed,
-                        wanted_at: observed.namespaces.get(name).map_or(0, |it| wanted_at(it)),
+                        wanted_at: observed
+                            .namespaces
+                            .get(name)
+                            .map_or(0, |namespace| wanted_at(namespace)),
                     }
                 };
             let shares: Vec<_> = quotas.values().zip(&names).map(share).collect();
@@ -94,9 +97,10 @@ impl TenantController {
             } else {
                 divide(total.thousandths / unit, &shares)
             };
-            let settled = shares.iter().zip(&limits).all(|(share, limit)| {
-                share.enforced == Some(*limit) && share.asked == Some(*limit)
-            });
+            let settled = shares
+                .iter()
+                .zip(&limits)
+                .all(|(share, limit)| share.enforced == Some(*limit) && share.spec == Some(*limit));
             for (quota, limit) in quotas.values_mut().zip(limits) {
                 quota.hard[resource] =
                     format!("{limit}{}", if unit == 1 { "m" } else { "" }).into();
@@ -120,7 +124,7 @@ impl TenantController {
         }
         for (resource, own) in &desired.quota {
             // Only the tenant can raise a default.
-            let raises = amount(&hard[resource]).is_some_and(|it| it < own.thousandths);
+            let raises = amount(&hard[resource]).is_some_and(|total| total < own.thousandths);
             if !raises || desired.project.is_none() {
                 hard[resource] = json!(own);
             }

@@ -60,11 +60,11 @@ pub fn choose(desired: &DesiredNamespace, namespaces: &Namespaces, others: &Hold
         let name: Namespace =
             name.parse().map_err(|error| NotReady::new("Invalid", format!("{error}")))?;
         let existing = namespaces.get(name.as_str());
-        let owner = existing.and_then(|it| label(it, OWNER_LABEL));
+        let owner = existing.and_then(|namespace| label(namespace, OWNER_LABEL));
         // What a deleted project has left is still its tenant's.
         let tenant = existing
-            .and_then(|it| label(it, TENANT_ID_LABEL))
-            .filter(|it| *it != desired.tenant_uid);
+            .and_then(|namespace| label(namespace, TENANT_ID_LABEL))
+            .filter(|uid| *uid != desired.tenant_uid);
         let labelled = owner.into_iter().chain(tenant).find(|uid| others.uids.contains(*uid));
         let holder = others.held.get(&name).map(String::as_str).or(labelled);
         let is_resource = !desired.uid.starts_with(FILE_PREFIX);
@@ -79,7 +79,7 @@ pub fn choose(desired: &DesiredNamespace, namespaces: &Namespaces, others: &Hold
         } else if existing.is_some()
             && !desired.space.adopt_namespace
             && owner != Some(&desired.uid)
-            && !is_relabelled(desired, existing.map(|it| &**it))
+            && !is_relabelled(desired, existing.map(|namespace| &**namespace))
         {
             Err(NotReady::new(
                 "NamespaceExists",
@@ -119,7 +119,7 @@ pub fn choose(desired: &DesiredNamespace, namespaces: &Namespaces, others: &Hold
 pub fn data_since(desired: &DesiredNamespace, metadata: &Value, now: Timestamp) -> String {
     let noted = ["labels", "annotations"]
         .into_iter()
-        .find_map(|it| metadata[it][DATA_SINCE_LABEL].as_str());
+        .find_map(|part| metadata[part][DATA_SINCE_LABEL].as_str());
     let since = match metadata["creationTimestamp"].as_str().and_then(|time| time.parse().ok()) {
         None => now,
         Some(_) if desired.space.adopt_namespace && !desired.uid.starts_with(FILE_PREFIX) => {
@@ -133,7 +133,9 @@ pub fn data_since(desired: &DesiredNamespace, metadata: &Value, now: Timestamp) 
 /// Labels can be lost. The annotation tells that from a namespace which somebody else made anew.
 fn is_relabelled(desired: &DesiredNamespace, existing: Option<&Value>) -> bool {
     desired.held.is_some()
-        && existing.is_some_and(|it| it["metadata"]["annotations"][OWNER_LABEL] == desired.uid)
+        && existing.is_some_and(|namespace| {
+            namespace["metadata"]["annotations"][OWNER_LABEL] == desired.uid
+        })
 }
 
 #[cfg(test)]

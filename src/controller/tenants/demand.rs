@@ -47,5 +47,5 @@ impl Demand {
 /// In milliseconds since 1970.
 pub fn wanted_at(namespace: &Value) -> i64 {
     let time = namespace["metadata"]["annotations"][WANTED_AT].as_str();
-    time.and_then(|it| it.parse::<Timestamp>().ok()).map_or(0, Timestamp::as_millisecond)
+    time.and_then(|time| time.parse::<Timestamp>().ok()).map_or(0, Timestamp::as_millisecond)
 }

@@ -108,12 +108,14 @@ pub fn binding(role: &str, user: &str) -> Value {
 pub fn is_same(stored: &Value, wanted: &Value) -> bool {
     match (stored, wanted) {
         (Value::Object(one), Value::Object(other)) => {
-            one.len() == other.len() && one.iter().all(|(key, it)| is_same(it, &wanted[key]))
+            one.len() == other.len() && one.iter().all(|(key, value)| is_same(value, &wanted[key]))
         }
         (Value::Array(one), Value::Array(other)) => {
             one.len() == other.len() && one.iter().zip(other).all(|(a, b)| is_same(a, b))
         }
-        _ => stored == wanted || amount(stored).is_some_and(|it| Some(it) == amount(wanted)),
+        _ => {
+            stored == wanted || amount(stored).is_some_and(|stored| Some(stored) == amount(wanted))
+        }
     }
 }
 

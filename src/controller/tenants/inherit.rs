@@ -33,11 +33,11 @@ impl TenantController {
         };
         let (bindings, wanted) =
             (ManagedResource::Binding.resource(), desired.inherit != Inherit::default());
-        // Only a site that has been ready can have anything to take back.
+        // Only a namespace that has been ready can have anything to take back.
         if !wanted && desired.held.is_none() {
             return Ok(());
         }
-        let bound = api(&bindings, name).get_opt(ROLE).await?.map(|it| json!(it));
+        let bound = api(&bindings, name).get_opt(ROLE).await?.map(|binding| json!(binding));
         if wanted {
             let granted = self
                 .ensure(
@@ -61,8 +61,13 @@ impl TenantController {
         let mut outcome = Ok(());
         for (resource, chosen) in kinds.iter().filter(|_| desired.project.is_some()) {
             let ours = ListParams::default().labels(&format!("{MANAGED_BY}={PROVISIONED}"));
-            let mut copies: Vec<Value> =
-                api(resource, name).list(&ours).await?.items.iter().map(|it| json!(it)).collect();
+            let mut copies: Vec<Value> = api(resource, name)
+                .list(&ours)
+                .await?
+                .items
+                .iter()
+                .map(|secret| json!(secret))
+                .collect();
             for chosen in chosen.iter() {
                 let Some(source) =
                     api(resource, home.context("the tenant is not ready")?).get_opt(chosen).await?
@@ -75,7 +80,7 @@ impl TenantController {
                 };
                 let copy = copies
                     .iter()
-                    .position(|it| it["metadata"]["name"] == *chosen)
+                    .position(|copy| copy["metadata"]["name"] == *chosen)
                     .map(|at| copies.swap_remove(at));
                 let fields = if resource.kind == "Secret" {
                     ["data", "type"]
@@ -93,7 +98,7 @@ impl TenantController {
                             format!("cannot copy the {} {chosen}", resource.kind)
                         }));
             }
-            for stale in copies.iter().filter_map(|it| it["metadata"]["name"].as_str()) {
+            for stale in copies.iter().filter_map(|copy| copy["metadata"]["name"].as_str()) {
                 api(resource, name).delete(stale, &DeleteParams::default()).await?;
             }
         }

@@ -9,7 +9,7 @@
 pub struct Share {
     /// What the ResourceQuota says, and what the API server enforces until it has caught up. Absent
     /// where there is no such limit yet.
-    pub asked: Option<u128>,
+    pub spec: Option<u128>,
     pub enforced: Option<u128>,
     pub used: u128,
     /// The project's own quota, which is set aside for it. Zero for a namespace that was left behind.
@@ -21,23 +21,29 @@ pub struct Share {
 /// The next limit for each. Those with no quota of their own get what they use, and an equal part of
 /// what is free. What does not divide goes to those that asked last.
 pub fn divide(total: u128, shares: &[Share]) -> Vec<u128> {
-    let taken: u128 =
-        shares.iter().map(|it| it.used.max(it.fixed.unwrap_or(0))).fold(0, u128::saturating_add);
+    let taken: u128 = shares
+        .iter()
+        .map(|share| share.used.max(share.fixed.unwrap_or(0)))
+        .fold(0, u128::saturating_add);
     let mut flexible: Vec<_> = (0..shares.len()).filter(|at| shares[*at].fixed.is_none()).collect();
     flexible.sort_by_key(|at| std::cmp::Reverse((shares[*at].wanted_at, shares[*at].used)));
     let (free, count) = (total.saturating_sub(taken), flexible.len().max(1) as u128);
-    let mut targets: Vec<_> =
-        shares.iter().map(|it| it.fixed.unwrap_or(it.used + free / count).min(total)).collect();
+    let mut targets: Vec<_> = shares
+        .iter()
+        .map(|share| share.fixed.unwrap_or(share.used + free / count).min(total))
+        .collect();
     for at in flexible.into_iter().take((free % count) as usize) {
         targets[at] += 1;
     }
     // Until a limit is enforced, the namespace's use is not known.
-    let committed = |it: &Share| Some(it.asked?.max(it.enforced?).max(it.used));
-    let committed =
-        shares.iter().map(committed).try_fold(0_u128, |sum, it| Some(sum.saturating_add(it?)));
+    let committed = |share: &Share| Some(share.spec?.max(share.enforced?).max(share.used));
+    let committed = shares
+        .iter()
+        .map(committed)
+        .try_fold(0_u128, |sum, amount| Some(sum.saturating_add(amount?)));
     let mut room = committed.map_or(0, |sum| total.saturating_sub(sum));
     let step = |(share, target): (&Share, u128)| {
-        let has = share.asked.unwrap_or(0).max(share.used);
+        let has = share.spec.unwrap_or(0).max(share.used);
         let more = target.saturating_sub(has).min(room);
         room -= more;
         target.min(has + more)
@@ -55,7 +61,7 @@ mod tests {
 
     fn reconcile(shares: &mut [Share]) {
         let limits = divide(TOTAL, shares);
-        shares.iter_mut().zip(limits).for_each(|(share, limit)| share.asked = Some(limit));
+        shares.iter_mut().zip(limits).for_each(|(share, limit)| share.spec = Some(limit));
     }
 
     proptest! {
@@ -75,17 +81,17 @@ mod tests {
             for (event, at) in events {
                 match event {
                     0 => reconcile(&mut shares),
-                    1 => shares[at].enforced = shares[at].asked,
+                    1 => shares[at].enforced = shares[at].spec,
                     2 => shares[at].used = shares[at].used.saturating_sub(1),
                     _ => shares[at].used += u128::from(shares[at].enforced > Some(shares[at].used)),
                 }
-                prop_assert!(shares.iter().map(|it| it.used).sum::<u128>() <= TOTAL);
+                prop_assert!(shares.iter().map(|share| share.used).sum::<u128>() <= TOTAL);
             }
             for _ in 0..4 {
                 reconcile(&mut shares);
-                shares.iter_mut().for_each(|share| share.enforced = share.asked);
+                shares.iter_mut().for_each(|share| share.enforced = share.spec);
             }
-            prop_assert_eq!(shares.iter().filter_map(|it| it.enforced).sum::<u128>(), TOTAL);
+            prop_assert_eq!(shares.iter().filter_map(|share| share.enforced).sum::<u128>(), TOTAL);
         }
     }
 }

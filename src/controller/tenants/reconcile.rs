@@ -165,10 +165,10 @@ impl TenantController {
     ) -> anyhow::Result<()> {
         let (name, namespace) = (name.as_str(), observed.namespaces.get(name.as_str()));
         anyhow::ensure!(
-            namespace.is_none_or(|it| it["metadata"]["deletionTimestamp"].is_null()),
+            namespace.is_none_or(|namespace| namespace["metadata"]["deletionTimestamp"].is_null()),
             "namespace {name} is being deleted"
         );
-        self.ensure_namespace(desired, name, namespace.map(|it| &**it))
+        self.ensure_namespace(desired, name, namespace.map(|namespace| &**namespace))
             .await
             .context("the namespace")?;
         // One that fails must not keep the others from being made or repaired.
@@ -197,11 +197,11 @@ impl TenantController {
         name: &str,
         stored: Option<&Value>,
     ) -> kube::Result<()> {
-        let metadata = stored.map_or(&Value::Null, |it| &it["metadata"]);
+        let metadata = stored.map_or(&Value::Null, |stored| &stored["metadata"]);
         let owners = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
         let api_version = format!("{GROUP}/{VERSION}");
         let mut wanted: Vec<_> =
-            owners.iter().filter(|it| it["apiVersion"] != api_version).cloned().collect();
+            owners.iter().filter(|owner| owner["apiVersion"] != api_version).cloned().collect();
         if desired.space.deletion_policy == DeletionPolicy::Delete {
             let kind = if desired.project.is_some() { "Project" } else { "Tenant" };
             wanted.push(json!({ "apiVersion": api_version, "kind": kind, "name": desired.object_name, "uid": desired.uid }));
@@ -254,16 +254,18 @@ impl TenantController {
         }
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, resource);
         let fixed = ["/roleRef", "/type", "/immutable", "/spec/scopes"];
-        let replaceable =
-            stored.filter(|stored| fixed.iter().all(|it| stored.pointer(it) == wanted.pointer(it)));
+        let replaceable = stored.filter(|stored| {
+            fixed.iter().all(|field| stored.pointer(field) == wanted.pointer(field))
+        });
         if stored.is_some() && replaceable.is_none() {
             api.delete(name, &DeleteParams::default()).await?;
         }
         let mut object = DynamicObject::new(name, resource).data(wanted);
         object.metadata.labels =
             Some([("app.kubernetes.io/managed-by".into(), PROVISIONED.into())].into());
-        object.metadata.resource_version =
-            replaceable.and_then(|it| it["metadata"]["resourceVersion"].as_str()).map(Into::into);
+        object.metadata.resource_version = replaceable
+            .and_then(|stored| stored["metadata"]["resourceVersion"].as_str())
+            .map(Into::into);
         match replaceable {
             Some(_) => api.replace(name, &PostParams::default(), &object).await,
             None => api.create(&PostParams::default(), &object).await,

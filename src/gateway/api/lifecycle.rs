@@ -70,7 +70,9 @@ impl Lifecycle {
             None => Vec::new(),
         };
         record.decision = if warnings.is_empty() { Verdict::Allow } else { Verdict::Warn };
-        record.rules.extend(warnings.iter().map(|it| it.rule.id()).collect::<BTreeSet<_>>());
+        record
+            .rules
+            .extend(warnings.iter().map(|warning| warning.rule.id()).collect::<BTreeSet<_>>());
 
         let limit = if operation.is_slow() { self.long_timeout } else { self.request_timeout };
         let mut outgoing = call.outgoing(method, Payload::Whole(body.clone()), limit);

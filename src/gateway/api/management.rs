@@ -139,7 +139,10 @@ fn expiry(
 
 fn has_project(view: &View, tenant: &str, project: Option<&str>) -> Result<(), ApiError> {
     let exists = |name| {
-        view.objects.projects.iter().any(|it| it.spec.tenant == tenant && it.spec.name == name)
+        view.objects
+            .projects
+            .iter()
+            .any(|project| project.spec.tenant == tenant && project.spec.name == name)
     };
     project
         .is_none_or(exists)

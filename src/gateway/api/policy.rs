@@ -54,8 +54,9 @@ pub fn enforce(
     tenant: &TenantNamespace,
     admission: &AdmissionState,
 ) -> Result<Vec<Violation>, ApiError> {
-    let (denials, warnings): (Vec<_>, _) =
-        found.into_iter().partition(|it| admission.settings.enforces(it.rule, &tenant.policy));
+    let (denials, warnings): (Vec<_>, _) = found
+        .into_iter()
+        .partition(|violation| admission.settings.enforces(violation.rule, &tenant.policy));
     if denials.is_empty() { Ok(warnings) } else { Err(denied(&denials)) }
 }
 

@@ -77,7 +77,7 @@ impl Kubernetes {
             self.send(method, &path, headers, sent.into(), grant).await?.into_parts();
         let stored = body::read(stored, MAX_RESPONSE_BYTES, self.request_timeout).await.ok();
         let stored: Value = stored
-            .and_then(|it| serde_json::from_slice(&it).ok())
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
             .ok_or(ApiError::ClusterFailed)?;
         if !response.status.is_success() {
             let name = name.or(object.as_ref().and_then(|pool| pool["metadata"]["name"].as_str()));

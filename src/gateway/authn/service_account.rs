@@ -23,7 +23,7 @@ impl Reviewer {
     /// Other tokens and keys are not shown to the API server.
     pub fn might_accept(&self, claims: &Claims) -> bool {
         claims.is_for(&self.audience)
-            && claims.text("sub").is_some_and(|it| it.starts_with(SERVICE_ACCOUNT_PREFIX))
+            && claims.text("sub").is_some_and(|subject| subject.starts_with(SERVICE_ACCOUNT_PREFIX))
     }
 
     /// The outer error means that there is no verdict.

@@ -54,7 +54,10 @@ impl Caller {
         // A tenant's own issuer can make up any number of users, and they have no other tenant.
         let is_bound =
             matches!(source, CredentialSource::Issuer(issuer) if issuer.tenant.is_some());
-        let open = access.invitations.iter().filter(|it| !is_bound && it.has_room_for(subject));
+        let open = access
+            .invitations
+            .iter()
+            .filter(|invitation| !is_bound && invitation.has_room_for(subject));
         let memberships: Vec<_> = open.map(|invitation| invitation.membership.as_str()).collect();
         (!memberships.is_empty()).then_some(Acceptance { memberships, subject, as_default: true })
     }
@@ -107,7 +110,7 @@ impl Caller {
             ([], _) => Err(ApiError::ForeignTenant),
             ([only], _) => Ok(only),
             (_, Some(home))
-                if fitting.iter().filter(|it| !is_project_of(it, home)).count() == 1 =>
+                if fitting.iter().filter(|access| !is_project_of(access, home)).count() == 1 =>
             {
                 Ok(home)
             }
@@ -122,7 +125,7 @@ impl Caller {
     }
 
     pub fn describe(&self) -> Value {
-        let namespace = |NamespaceAccess { tenant, role, .. }: &NamespaceAccess| json!({ "name": tenant.namespace, "project": tenant.project.as_ref().map(|it| &it.name), "role": role });
+        let namespace = |NamespaceAccess { tenant, role, .. }: &NamespaceAccess| json!({ "name": tenant.namespace, "project": tenant.project.as_ref().map(|project| &project.name), "role": role });
         let tenants = self.accesses.chunk_by(|one, other| one.tenant.name == other.tenant.name).map(|accesses| {
             json!({ "name": accesses[0].tenant.name, "namespaces": accesses.iter().map(namespace).collect::<Vec<_>>() })
         });
@@ -208,7 +211,7 @@ mod tests {
                     .accesses
                     .iter()
                     .flat_map(|access| caller.accepts(access))
-                    .all(|it| !it.as_default)
+                    .all(|acceptance| !acceptance.as_default)
             );
         }
         let granted_both = ann(&[json!({ "tenant": "a" }), json!({ "tenant": "z" })]);
@@ -243,7 +246,7 @@ mod tests {
             ann(memberships)
                 .accesses
                 .first()
-                .map(|it| (it.role, it.expires.map(|end| end.to_string())))
+                .map(|access| (access.role, access.expires.map(|end| end.to_string())))
         };
         let (past, soon, late) =
             ("2026-05-01T00:00:00Z", "2026-07-01T00:00:00Z", "2026-08-01T00:00:00Z");

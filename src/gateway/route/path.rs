@@ -55,7 +55,11 @@ impl RouteMatch<'_> {
 
     /// The server's proxy, too, makes one slash of several at the start, and drops an empty query.
     pub fn uri_at_pod(&self, asked: &Uri) -> Result<Uri, ApiError> {
-        joined("/", self.tail.trim_start_matches('/'), asked.query().filter(|it| !it.is_empty()))
+        joined(
+            "/",
+            self.tail.trim_start_matches('/'),
+            asked.query().filter(|query| !query.is_empty()),
+        )
     }
 
     /// On a proxy route.

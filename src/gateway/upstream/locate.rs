@@ -1,6 +1,6 @@
 //! Finds the live pod of a sandbox, so that no call goes to an address that another pod has taken over.
 //!
-//! The watches response when they are current and show such a pod. Anything else is asked of the API
+//! The watches decide when they are current and show such a pod. Anything else is asked of the API
 //! server, since a watch may be behind or not cover the sandbox.
 
 use std::sync::Arc;
@@ -81,7 +81,7 @@ impl Locator {
         Ok(match found {
             // The server, too, hides a sandbox that an earlier owner of the namespace has left.
             Location::Found(sandbox, _)
-                if sandbox.tenant.as_deref().is_some_and(|it| it != tenant.name.as_str()) =>
+                if sandbox.tenant.as_deref().is_some_and(|label| label != tenant.name.as_str()) =>
             {
                 Location::Missing
             }
@@ -157,14 +157,14 @@ impl Locator {
         let pod = match (self.watched_pod(tenant, &sandbox), sandbox.address) {
             (Ok(pod), _) => Some(pod),
             (_, Address::Ip(address)) => {
-                self.pods.look_up(&self.client, namespace, address, |it| sandbox.has(it)).await?
+                self.pods.look_up(&self.client, namespace, address, |pod| sandbox.has(pod)).await?
             }
             _ => None,
         };
         // Only the watch's copy learns when the sandbox moves on.
         let watched = self.sandboxes.find(namespace, id);
         if let Some(same) =
-            watched.filter(|it| it.uid == sandbox.uid && it.is_at_same_pod(&sandbox))
+            watched.filter(|watched| watched.uid == sandbox.uid && watched.is_at_same_pod(&sandbox))
         {
             sandbox.moved = same.moved.clone();
         }

@@ -146,7 +146,8 @@ impl Replica {
         let found = self.try_made_up_key().await;
         let outcome = found.as_ref().copied().map_err(|failure| failure.error.clone());
         self.trusted.store(outcome.clone().ok().map(Arc::new));
-        self.usable.store(outcome.as_ref().is_ok_and(|it| it.is_enough(self.shared)), Relaxed);
+        self.usable
+            .store(outcome.as_ref().is_ok_and(|key_use| key_use.is_enough(self.shared)), Relaxed);
         if last.as_ref().is_none_or(|check| check.outcome != outcome) {
             self.report(found);
         }

@@ -122,8 +122,8 @@ fn point_at_gateway(body: Bytes, target: &RouteMatch, host: &str) -> Bytes {
 
 /// Puts a sandbox's root-relative redirect under its prefix.
 pub fn prefixed(location: &HeaderValue, target: &RouteMatch) -> Option<HeaderValue> {
-    let location =
-        Some(location.as_bytes()).filter(|it| it.starts_with(b"/") && !it.starts_with(b"//"))?;
+    let location = Some(location.as_bytes())
+        .filter(|location| location.starts_with(b"/") && !location.starts_with(b"//"))?;
     HeaderValue::from_bytes(
         &[target.version.as_bytes(), target.selector.as_bytes(), location].concat(),
     )
@@ -134,8 +134,9 @@ pub fn prefixed(location: &HeaderValue, target: &RouteMatch) -> Option<HeaderVal
 /// the caller used.
 fn relocate(location: &HeaderValue, target: &RouteMatch) -> Option<HeaderValue> {
     let text = str::from_utf8(location.as_bytes()).unwrap_or_default();
-    let is_prefix = |it: &str| {
-        it.is_empty() || (it.starts_with('/') && !it.starts_with("//") && !it.contains(['?', '#']))
+    let is_prefix = |path: &str| {
+        path.is_empty()
+            || (path.starts_with('/') && !path.starts_with("//") && !path.contains(['?', '#']))
     };
     match text.split_once(target.selector) {
         Some((before, own)) if is_prefix(before) && own.starts_with('/') => {

@@ -71,7 +71,7 @@ impl Servers {
                     .replicas
                     .load()
                     .iter()
-                    .for_each(|it| counts[usize::from(it.is_usable())] += 1);
+                    .for_each(|replica| counts[usize::from(replica.is_usable())] += 1);
                 tokio::spawn(async move {
                     server.resolve().await;
                     for replica in Vec::clone(&server.replicas.load()) {
@@ -126,9 +126,11 @@ impl Server {
         let first = self.turn.fetch_add(1, Relaxed).checked_rem(replicas.len())?;
         let in_turn = replicas[first..].iter().chain(&replicas[..first]);
         let untried =
-            in_turn.filter(|replica| tried.iter().all(|it| it.address != replica.address));
+            in_turn.filter(|replica| tried.iter().all(|other| other.address != replica.address));
         let load = |replica: &Replica| replica.in_use.of(class).get();
-        untried.min_by_key(|it| (!it.is_usable(), it.is_in_doubt(), load(it))).cloned()
+        untried
+            .min_by_key(|replica| (!replica.is_usable(), replica.is_in_doubt(), load(replica)))
+            .cloned()
     }
 
     /// A slot at `replica`, if that is within the tenant's share of the whole server.
@@ -141,9 +143,10 @@ impl Server {
         let (of_tenant, own) = usage.server_slots.of(class).acquire();
         let (of_replica, _) = replica.in_use.of(class).acquire();
         let replicas = self.replicas.load();
-        let counted = replicas.iter().filter(|it| it.is_usable() || it.address == replica.address);
-        let (count, used) =
-            counted.fold((0, 0), |(count, used), it| (count + 1, used + it.in_use.of(class).get()));
+        let counted =
+            replicas.iter().filter(|other| other.is_usable() || other.address == replica.address);
+        let (count, used) = counted
+            .fold((0, 0), |(count, used), other| (count + 1, used + other.in_use.of(class).get()));
         let ServerCapacity { api, proxy, websocket } = self.settings.capacity;
         let of_one = match class {
             TrafficClass::Api => api,

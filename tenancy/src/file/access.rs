@@ -27,7 +27,7 @@ impl File<'_> {
         let subject = |last: &dyn std::fmt::Display| format!("key:{name}/{namespace}/{last}");
         let plain = entry
             .get("api_keys")
-            .and_then(|it| self.reader.array(it, r#"write `api_keys = ["…"]`"#));
+            .and_then(|value| self.reader.array(value, r#"write `api_keys = ["…"]`"#));
         let mut keys = Vec::new();
         for (value, position) in plain.unwrap_or_default().iter().zip(1..) {
             keys.extend(self.plain_key(value, name).map(|digest| Key {
@@ -142,7 +142,7 @@ impl File<'_> {
     pub(super) fn issuers(&mut self, entry: Table, tenant: &TenantName) {
         let values = entry
             .get("issuers")
-            .and_then(|it| self.reader.array(it, "write `[[tenants.issuers]]`"));
+            .and_then(|value| self.reader.array(value, "write `[[tenants.issuers]]`"));
         for value in values.unwrap_or_default() {
             let Some(table) = self.reader.table(value, "write `[[tenants.issuers]]`") else {
                 continue;

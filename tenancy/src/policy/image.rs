@@ -73,7 +73,9 @@ impl Registries {
     pub fn narrowed(&self, own: &Self) -> Self {
         match (self, own) {
             (Self::Only(parent), Self::Only(own)) => {
-                Self::Only(super::narrow::overlap(parent, own, |wide, it| it.is_under(wide)))
+                Self::Only(super::narrow::overlap(parent, own, |wide, narrow| {
+                    narrow.is_under(wide)
+                }))
             }
             (Self::Any, other) | (other, Self::Any) => other.clone(),
         }
@@ -82,7 +84,8 @@ impl Registries {
     /// With a list, a reference that cannot be parsed is not on it.
     pub fn allow(&self, reference: &str) -> bool {
         let Self::Only(prefixes) = self else { return true };
-        ImageName::of(reference).is_some_and(|name| prefixes.iter().any(|it| name.is_under(it)))
+        ImageName::of(reference)
+            .is_some_and(|name| prefixes.iter().any(|prefix| name.is_under(prefix)))
     }
 }
 
@@ -103,7 +106,7 @@ impl fmt::Display for Registries {
         match self {
             Self::Any => f.write_str(r#"["*"]"#),
             Self::Only(prefixes) => {
-                f.debug_list().entries(prefixes.iter().map(|it| &it.0)).finish()
+                f.debug_list().entries(prefixes.iter().map(|prefix| &prefix.0)).finish()
             }
         }
     }

@@ -6,7 +6,7 @@ use crate::Limits;
 impl Policy {
     /// Allows only what both `self` and `own` allow.
     pub fn narrowed(&self, own: &Self) -> Self {
-        let quantity = |it: &super::Quantity| it.thousandths;
+        let quantity = |quantity: &super::Quantity| quantity.thousandths;
         Self {
             pod_security: self.pod_security.max(own.pod_security),
             allow_privileged: self.allow_privileged && own.allow_privileged,
@@ -33,13 +33,13 @@ impl Policy {
                 && own.allow_default_storage_class,
             volume_types: self.volume_types.narrowed(&own.volume_types),
             csi_drivers: self.csi_drivers.narrowed(&own.csi_drivers),
-            max_replicas: lower(&self.max_replicas, &own.max_replicas, |it| *it),
+            max_replicas: lower(&self.max_replicas, &own.max_replicas, |limit| *limit),
             max_cpu: lower(&self.max_cpu, &own.max_cpu, quantity),
             max_memory: lower(&self.max_memory, &own.max_memory, quantity),
             max_lifetime_seconds: lower(
                 &self.max_lifetime_seconds,
                 &own.max_lifetime_seconds,
-                |it| *it,
+                |limit| *limit,
             ),
             allow_tasks: self.allow_tasks && own.allow_tasks,
             allow_templates: self.allow_templates && own.allow_templates,
@@ -53,11 +53,13 @@ impl Policy {
 impl Limits {
     pub fn narrowed(&self, own: &Self) -> Self {
         Self {
-            requests_per_second: lower(&self.requests_per_second, &own.requests_per_second, |it| {
-                *it
-            }),
+            requests_per_second: lower(
+                &self.requests_per_second,
+                &own.requests_per_second,
+                |limit| *limit,
+            ),
             burst_seconds: self.burst_seconds.min(own.burst_seconds),
-            max_in_flight: lower(&self.max_in_flight, &own.max_in_flight, |it| *it),
+            max_in_flight: lower(&self.max_in_flight, &own.max_in_flight, |limit| *limit),
         }
     }
 }
@@ -67,7 +69,7 @@ fn lower<T: Clone, K: Ord>(
     own: &Ceiling<T>,
     key: impl Fn(&T) -> K,
 ) -> Ceiling<T> {
-    Ceiling(own.0.iter().chain(&parent.0).min_by_key(|it| key(it)).cloned())
+    Ceiling(own.0.iter().chain(&parent.0).min_by_key(|limit| key(limit)).cloned())
 }
 
 /// The entries of each list that the other covers.

@@ -38,7 +38,7 @@ impl Names {
 
     pub fn narrowed(&self, own: &Self) -> Self {
         let covers = |wide: &String, entry: &String| {
-            wide.strip_suffix('*').map_or(wide == entry, |it| entry.starts_with(it))
+            wide.strip_suffix('*').map_or(wide == entry, |prefix| entry.starts_with(prefix))
         };
         Self(super::narrow::overlap(&self.0, &own.0, covers))
     }

@@ -74,16 +74,20 @@ pub fn resolve(
 ) -> Resolved {
     let (tenants, projects, memberships) =
         (live(&objects.tenants), live(&objects.projects), live(&objects.memberships));
-    let statuses = tenants.iter().map(|it| &it.status).chain(projects.iter().map(|it| &it.status));
+    let statuses = tenants
+        .iter()
+        .map(|tenant| &tenant.status)
+        .chain(projects.iter().map(|project| &project.status));
     let mut held_namespaces: HashSet<_> =
         statuses.filter_map(|status| status.namespace.as_ref()).collect();
-    let settled = tenants.iter().filter(|it| it.status.namespace.is_some());
-    let held_names: HashSet<_> = settled.map(|it| it.metadata.name.as_str()).collect();
-    let namesakes = file.tenants().iter().filter(|it| held_names.contains(it.name.as_str()));
-    held_namespaces.extend(namesakes.map(|it| &it.namespace));
+    let settled = tenants.iter().filter(|tenant| tenant.status.namespace.is_some());
+    let held_names: HashSet<_> = settled.map(|tenant| tenant.metadata.name.as_str()).collect();
+    let namesakes =
+        file.tenants().iter().filter(|tenant| held_names.contains(tenant.name.as_str()));
+    held_namespaces.extend(namesakes.map(|tenant| &tenant.namespace));
     let recorded = tenants
         .iter()
-        .flat_map(|it| it.status.holds.iter().map(|what| (&**what, &*it.metadata.uid)));
+        .flat_map(|tenant| tenant.status.holds.iter().map(|what| (&**what, &*tenant.metadata.uid)));
     let recorded = recorded.collect();
     let mut holders = HashMap::new();
     for tenant in &tenants {
@@ -92,19 +96,22 @@ pub fn resolve(
             holders.entry(digest).or_insert(tenant.metadata.uid.as_str());
         }
     }
-    let lost = file.tenants().iter().filter(|it| held_namespaces.contains(&it.namespace));
-    let mut refused_of_file: Vec<_> =
-        lost.map(|it| format!("namespace {} of tenant {}", it.namespace, it.name)).collect();
+    let lost = file.tenants().iter().filter(|tenant| held_namespaces.contains(&tenant.namespace));
+    let mut refused_of_file: Vec<_> = lost
+        .map(|tenant| format!("namespace {} of tenant {}", tenant.namespace, tenant.name))
+        .collect();
     let lost = holders.keys().filter_map(|digest| file.credential(digest));
-    refused_of_file.extend(lost.map(|it| it.key.subject.to_string()));
+    refused_of_file.extend(lost.map(|credential| credential.key.subject.to_string()));
 
     let mut directory = file.without(&held_namespaces, &holders.keys().copied().collect());
     directory.has_server_key = server_keys.keys().cloned().collect();
     directory.shared_server = reserved.shared_server.clone();
-    let own =
-        directory.tenants().iter().filter_map(|it| Some(it.own_server.as_ref()?.origin.clone()));
+    let own = directory
+        .tenants()
+        .iter()
+        .filter_map(|tenant| Some(tenant.own_server.as_ref()?.origin.clone()));
     let mut resolver = Resolver {
-        file_names: directory.tenants().iter().map(|it| it.name.to_string()).collect(),
+        file_names: directory.tenants().iter().map(|tenant| tenant.name.to_string()).collect(),
         servers: own.chain(reserved.shared_server.clone()).collect(),
         out: Resolved { directory, refused_of_file, ..Resolved::default() },
         holders,
@@ -152,11 +159,15 @@ pub fn resolve(
 fn live<Spec>(objects: &[Arc<Object<Spec>>]) -> Vec<&Object<Spec>> {
     let mut live: Vec<_> = objects
         .iter()
-        .map(|it| &**it)
-        .filter(|it| it.metadata.deletion_timestamp.is_none())
+        .map(|object| &**object)
+        .filter(|object| object.metadata.deletion_timestamp.is_none())
         .collect();
-    live.sort_by_key(|it| {
-        (it.status.namespace.is_none(), it.metadata.creation_timestamp, &it.metadata.name)
+    live.sort_by_key(|object| {
+        (
+            object.status.namespace.is_none(),
+            object.metadata.creation_timestamp,
+            &object.metadata.name,
+        )
     });
     live
 }
@@ -260,7 +271,7 @@ impl<'a> Resolver<'a> {
             self.by_name.get(&(tenant.to_owned(), project.map(Into::into))).copied()
         };
         let mut owners =
-            child.owner_references.iter().filter(|it| it.api_version.starts_with(GROUP));
+            child.owner_references.iter().filter(|owner| owner.api_version.starts_with(GROUP));
         let Some(index) = find(project) else {
             // While it waits for its project, it belongs to the tenant.
             if let Some(home) = find(None).filter(|_| owners.next().is_none()) {
@@ -270,7 +281,7 @@ impl<'a> Resolver<'a> {
             return Err(missing());
         };
         let desired = &self.entries[index].desired;
-        if owners.any(|it| it.uid != desired.uid && it.uid != desired.tenant_uid) {
+        if owners.any(|owner| owner.uid != desired.uid && owner.uid != desired.tenant_uid) {
             return Err(NotReady::new(
                 "ParentReplaced",
                 format!("this belongs to an earlier {kind} of that name; delete it"),
@@ -350,11 +361,11 @@ impl<'a> Resolver<'a> {
                     // A key ends with its project, and a later one of that name does not revive it.
                     let start = format!("key {} {project} ", key.sha256);
                     let now = index.map(|at| format!("{start}{}", self.entries[at].desired.uid));
-                    let first = status.holds.iter().find(|it| it.starts_with(&start));
+                    let first = status.holds.iter().find(|held| held.starts_with(&start));
                     first
                         .or(now.as_ref())
                         .into_iter()
-                        .for_each(|it| self.hold(it.clone(), &metadata.uid));
+                        .for_each(|held| self.hold(held.clone(), &metadata.uid));
                     if first.is_some() && first != now.as_ref() {
                         return Ok(());
                     }
@@ -406,14 +417,18 @@ impl<'a> Resolver<'a> {
 
     fn finish(mut self) -> Resolved {
         let mut homes = HashMap::new();
-        let namespaces = || self.entries.iter().map(|it| &it.desired);
-        let divided: HashSet<_> =
-            namespaces().filter(|it| it.project.is_some()).map(|it| &it.tenant_uid).collect();
-        let sharing = namespaces().filter(|it| !it.quota.is_empty() && divided.contains(&it.uid));
-        let sharing: HashSet<_> = sharing.map(|it| it.uid.clone()).collect();
+        let namespaces = || self.entries.iter().map(|entry| &entry.desired);
+        let divided: HashSet<_> = namespaces()
+            .filter(|desired| desired.project.is_some())
+            .map(|desired| &desired.tenant_uid)
+            .collect();
+        let sharing = namespaces()
+            .filter(|desired| !desired.quota.is_empty() && divided.contains(&desired.uid));
+        let sharing: HashSet<_> = sharing.map(|desired| desired.uid.clone()).collect();
         for Entry { desired, own_server, keys, members, .. } in self.entries {
-            let free = |it: &Namespace| {
-                self.reserved.allows(it) && self.out.directory.owner(it.as_str()).is_none()
+            let free = |namespace: &Namespace| {
+                self.reserved.allows(namespace)
+                    && self.out.directory.owner(namespace.as_str()).is_none()
             };
             let namespace = desired.held.clone().filter(free);
             let project = desired.project.clone().map(|name| {

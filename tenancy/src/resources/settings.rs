@@ -39,8 +39,11 @@ pub fn quota(space: &Space) -> Result<Quota, NotReady> {
 pub fn within(tenants: &Quota, asked: &Quota) -> Quota {
     let lower = |(name, amount): (&String, &Quantity)| {
         let none = OPEN_SERVICES.contains(&&**name).then(|| "0".parse().ok()).flatten();
-        let most =
-            tenants.get(name).cloned().or(none).filter(|it| it.thousandths < amount.thousandths);
+        let most = tenants
+            .get(name)
+            .cloned()
+            .or(none)
+            .filter(|limit| limit.thousandths < amount.thousandths);
         (name.clone(), most.unwrap_or_else(|| amount.clone()))
     };
     asked.iter().map(lower).collect()

@@ -37,7 +37,7 @@ fn a_key_or_a_namespace_stays_with_its_present_owner() {
         assert_eq!(found.directory.credential(&digest).unwrap().tenant.name.as_str(), expected);
         for name in ["a", "b"] {
             assert_eq!(
-                found.not_ready.get(name).map(|it| it.reason),
+                found.not_ready.get(name).map(|not_ready| not_ready.reason),
                 (name != expected).then_some("KeyTaken")
             );
         }

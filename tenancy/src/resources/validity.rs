@@ -24,13 +24,14 @@ pub fn check_validity(object: &Value, directory: &Directory) -> Result<(), NotRe
     let Some(upstream) = &spec.upstream else { return Ok(()) };
     let origin = upstream_origin(upstream)?;
     let (own, others): (Vec<_>, Vec<_>) =
-        directory.tenants().iter().partition(|it| it.name.as_str() == metadata.name);
-    let mut servers = others.iter().filter_map(|it| Some(&it.own_server.as_ref()?.origin));
-    if directory.shared_server.as_ref() == Some(&origin) || servers.any(|it| *it == origin) {
+        directory.tenants().iter().partition(|tenant| tenant.name.as_str() == metadata.name);
+    let mut servers = others.iter().filter_map(|tenant| Some(&tenant.own_server.as_ref()?.origin));
+    if directory.shared_server.as_ref() == Some(&origin) || servers.any(|server| *server == origin)
+    {
         Err(server_taken())
     } else if !directory.has_server_key.contains(&metadata.name) {
         Err(missing_server_key())
-    } else if own.iter().any(|it| it.project.is_some()) {
+    } else if own.iter().any(|tenant| tenant.project.is_some()) {
         Err(one_namespace_only())
     } else {
         Ok(())

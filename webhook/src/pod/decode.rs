@@ -36,7 +36,8 @@ pub fn unclear(field: impl Into<String>, what: &str, fix: &str) -> Violation {
 pub fn decode(json: &Value) -> Result<Pod, Violation> {
     let spec_json = &json["spec"];
     let lists = ["containers", "initContainers", "ephemeralContainers", "volumes"];
-    let too_long = |list: &&str| spec_json[list].as_array().is_some_and(|it| it.len() > MAX_ITEMS);
+    let too_long =
+        |list: &&str| spec_json[list].as_array().is_some_and(|items| items.len() > MAX_ITEMS);
     if let Some(list) = lists.into_iter().find(too_long) {
         return Err(unclear(format!("spec.{list}"), "has more than 128 items", "use fewer"));
     }
@@ -50,7 +51,9 @@ pub fn decode(json: &Value) -> Result<Pod, Violation> {
     let volumes: Vec<_> = spec.volumes.iter().flatten().map(|volume| json!(volume)).collect();
     for (index, (written, read)) in written.zip(&volumes).enumerate() {
         let mut types = written.as_object().into_iter().flatten();
-        if let Some((name, _)) = types.find(|(name, it)| !it.is_null() && read[name].is_null()) {
+        if let Some((name, _)) =
+            types.find(|(name, field)| !field.is_null() && read[name].is_null())
+        {
             let field = format!("spec.volumes[{index}].{}", step(name));
             return Err(unclear(field, "is no known type of volume", "check its spelling"));
         }

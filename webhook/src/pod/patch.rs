@@ -107,7 +107,9 @@ fn literal(value: &Value) -> Result<Value, Violation> {
         match value {
             Value::Null => false,
             Value::Array(items) => items.iter().all(is_plain),
-            Value::Object(map) => map.iter().all(|(key, it)| !key.starts_with('$') && is_plain(it)),
+            Value::Object(map) => {
+                map.iter().all(|(key, field)| !key.starts_with('$') && is_plain(field))
+            }
             _ => true,
         }
     }
@@ -136,7 +138,8 @@ pub fn decode_over(pod: &mut Value, merged: &Value) {
 pub fn unknown_field(written: &Value, read: &Value) -> Option<String> {
     match written {
         Value::Object(fields) => fields.iter().find_map(|(name, value)| {
-            let rest = read.get(name).map_or(Some(String::new()), |it| unknown_field(value, it))?;
+            let rest =
+                read.get(name).map_or(Some(String::new()), |field| unknown_field(value, field))?;
             Some(format!(".{}{rest}", step(name)))
         }),
         Value::Array(items) => items.iter().zip(0..).find_map(|(item, index)| {

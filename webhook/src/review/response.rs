@@ -51,7 +51,7 @@ impl Request {
             let details = json!({ "name": self.object_name() });
             json!({ "code": 403, "reason": "Forbidden", "message": message, "details": details })
         });
-        let verdict = Some(decision.verdict()).filter(|it| *it != Verdict::Allow);
+        let verdict = Some(decision.verdict()).filter(|verdict| *verdict != Verdict::Allow);
         let rules = || Vec::from_iter(decision.rules().into_iter().map(Rule::id)).join(",");
         let annotations = Annotations {
             tenant: tenant.as_ref().map(|tenant| &tenant.name),

@@ -96,14 +96,14 @@ pub fn check(
     policy: &Policy,
     context: Context,
 ) -> Vec<Violation> {
-    let [old, new] =
-        [&request.old_object, &request.object].map(|it| it.as_ref().unwrap_or(&Value::Null));
+    let [old, new] = [&request.old_object, &request.object]
+        .map(|object| object.as_ref().unwrap_or(&Value::Null));
     let trusted = context.settings.is_administrator(&request.user_info);
     let violation = |field: &str, what: &str| {
         Violation::new(Rule::Fence, field, format!("{what}; ask one of `[webhook] administrators`"))
     };
-    let is_ours = |it: &Value| {
-        it["metadata"]["name"]
+    let is_ours = |object: &Value| {
+        object["metadata"]["name"]
             .as_str()
             .is_some_and(|name| name == PROVISIONED || name == "sandgate-inherit")
     };
@@ -124,8 +124,11 @@ pub fn check(
         }
         // An invalid one grants nothing. One that is so already can be repaired in steps.
         Guarded::Owner if !new.is_null() => {
-            let [before, now] = [old, new].map(|it| check_validity(it, context.directory).err());
-            let message = |it: NotReady| format!("would take it out of service: {}", it.message);
+            let [before, now] =
+                [old, new].map(|object| check_validity(object, context.directory).err());
+            let message = |not_ready: NotReady| {
+                format!("would take it out of service: {}", not_ready.message)
+            };
             let not_ready = now.filter(|_| before.is_none()).map(message);
             Vec::from_iter(not_ready.map(|message| Violation::new(Rule::Fence, "spec", message)))
         }
@@ -157,7 +160,7 @@ pub fn check(
                 .collect()
         }
         Guarded::Service => {
-            let [before, now] = [old, new].map(|it| &it["spec"]["externalIPs"]);
+            let [before, now] = [old, new].map(|service| &service["spec"]["externalIPs"]);
             let captures = !now.is_null() && now != before;
             Vec::from_iter(
                 captures

@@ -9,7 +9,7 @@ use crate::{Rule, Violation, input::RuleInput, pod::Pod, violation::quoted};
 
 pub fn check(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
     let callers =
-        pod.images().filter(|image| image.member.and_then(|it| input.helper(it)).is_none());
+        pod.images().filter(|image| image.member.and_then(|member| input.helper(member)).is_none());
     callers.filter_map(|image| registry(image.field, image.reference, input.policy)).collect()
 }
 

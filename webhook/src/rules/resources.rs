@@ -50,7 +50,9 @@ fn amount(resources: &Option<ResourceRequirements>, resource: &str) -> (bool, u1
     let Some(resources) = resources else { return (false, 0) };
     let [limit, request] = [&resources.limits, &resources.requests].map(|amounts| {
         let quantity = amounts.as_ref().and_then(|amounts| amounts.get(resource));
-        quantity.map_or(0, |it| it.0.parse().map_or(u128::MAX, |it: Quantity| it.thousandths))
+        quantity.map_or(0, |text| {
+            text.0.parse().map_or(u128::MAX, |quantity: Quantity| quantity.thousandths)
+        })
     });
     (limit > 0, limit.max(request))
 }

@@ -73,13 +73,14 @@ fn node_selector(spec: &PodSpec, input: &RuleInput) -> Option<Violation> {
 
 fn node_affinity(spec: &PodSpec, input: &RuleInput) -> Option<Violation> {
     let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
-    let required =
-        affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
+    let required = affinity
+        .and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
     let terms = required.map_or(&[][..], |required| &required.node_selector_terms);
     let wanted = placement::requirement(input.dedicated_to());
     let confined = |term: &NodeSelectorTerm| {
         let expressions = items(&term.match_expressions).iter();
-        let on_owner: Vec<_> = expressions.filter(|it| it.key == NODE_LABEL).collect();
+        let on_owner: Vec<_> =
+            expressions.filter(|expression| expression.key == NODE_LABEL).collect();
         placement::is_empty(term) || on_owner == [&wanted]
     };
     (terms.is_empty() || !terms.iter().all(confined)).then(|| {
@@ -99,29 +100,30 @@ fn pod_affinity(spec: &PodSpec, input: &RuleInput) -> Vec<Violation> {
     let reach = |field: &str,
                  required: &Option<Vec<PodAffinityTerm>>,
                  preferred: &Option<Vec<WeightedPodAffinityTerm>>| {
-        let terms =
-            items(required).iter().chain(items(preferred).iter().map(|it| &it.pod_affinity_term));
+        let terms = items(required)
+            .iter()
+            .chain(items(preferred).iter().map(|weighted| &weighted.pod_affinity_term));
         let is_beyond = |term: &&PodAffinityTerm| {
             term.namespace_selector.is_some()
-                || items(&term.namespaces).iter().any(|it| it != input.namespace)
+                || items(&term.namespaces).iter().any(|namespace| namespace != input.namespace)
         };
         let beyond: Vec<_> = terms.filter(is_beyond).collect();
         let message =
             "reaches pods in other namespaces; remove `namespaces` and `namespaceSelector`";
         (!beyond.is_empty()).then(|| violation(field, message).because_of(beyond))
     };
-    let near = affinity.pod_affinity.as_ref().and_then(|it| {
+    let near = affinity.pod_affinity.as_ref().and_then(|terms| {
         reach(
             "affinity.podAffinity",
-            &it.required_during_scheduling_ignored_during_execution,
-            &it.preferred_during_scheduling_ignored_during_execution,
+            &terms.required_during_scheduling_ignored_during_execution,
+            &terms.preferred_during_scheduling_ignored_during_execution,
         )
     });
-    let apart = affinity.pod_anti_affinity.as_ref().and_then(|it| {
+    let apart = affinity.pod_anti_affinity.as_ref().and_then(|terms| {
         reach(
             "affinity.podAntiAffinity",
-            &it.required_during_scheduling_ignored_during_execution,
-            &it.preferred_during_scheduling_ignored_during_execution,
+            &terms.required_during_scheduling_ignored_during_execution,
+            &terms.preferred_during_scheduling_ignored_during_execution,
         )
     });
     near.into_iter().chain(apart).collect()

@@ -73,9 +73,9 @@ pub fn check_pod(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
     let label = pod.label(SANDBOX_LABEL).filter(|_| input.object.kind != Kind::BatchSandbox);
     let labelled = label.map(|name| impostor(format!("metadata.labels[{SANDBOX_LABEL}]"), name));
     // The controller takes the names from the template, which no API server has validated.
-    let odd = pod.members().filter(|it| !it.container.name.bytes().all(is_in_dns_label));
+    let odd = pod.members().filter(|member| !member.container.name.bytes().all(is_in_dns_label));
     let message = "would be part of a snapshot's image name; use only a-z, 0-9 and `-`";
-    let odd = odd.map(|it| violation(it.field("name"), message));
+    let odd = odd.map(|member| violation(member.field("name"), message));
     labelled.into_iter().chain(odd).chain(images::check(pod, input)).collect()
 }
 

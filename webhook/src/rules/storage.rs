@@ -52,7 +52,8 @@ fn source(volume: Volume, name: &str, policy: &Policy) -> Option<Violation> {
     match name {
         "ephemeral" => {
             let claim = volume.ephemeral.as_ref()?.volume_claim_template.as_ref()?;
-            let annotations = claim.metadata.as_ref().and_then(|it| it.annotations.as_ref());
+            let annotations =
+                claim.metadata.as_ref().and_then(|metadata| metadata.annotations.as_ref());
             let class = annotations.and_then(|annotations| annotations.get(CLASS_ANNOTATION));
             let class = class.or(claim.spec.storage_class_name.as_ref());
             let field = volume_field(volume, "ephemeral.volumeClaimTemplate.spec.storageClassName");

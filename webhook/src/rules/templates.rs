@@ -64,7 +64,7 @@ fn publish(
     TenantNamespace { policy, namespace, .. }: &TenantNamespace,
 ) -> Option<Violation> {
     let prefixes: Vec<_> =
-        policy.template_prefixes.exact().map(|it| it.trim_end_matches('/')).collect();
+        policy.template_prefixes.exact().map(|prefix| prefix.trim_end_matches('/')).collect();
     let is_own = |path: &str| {
         let is_plain = |step: &str| is_token(step.as_bytes(), b"-_.") && !step.starts_with('.');
         path.split('/').next() == Some(namespace.as_str()) && path.split('/').all(is_plain)
@@ -76,7 +76,8 @@ fn publish(
         let confined = after_host.is_some_and(|(host, path)| is_host(host) && is_own(path));
         (confined, vec!["oci://<registry>", "s3://<bucket>"])
     } else {
-        let mut paths = prefixes.iter().filter_map(|it| target.strip_prefix(it)?.strip_prefix('/'));
+        let mut paths =
+            prefixes.iter().filter_map(|prefix| target.strip_prefix(prefix)?.strip_prefix('/'));
         (paths.any(is_own), prefixes)
     };
     (!confined).then(|| {
@@ -88,14 +89,16 @@ fn publish(
 }
 
 fn size(body: &Value, policy: &Policy, [cpu, memory]: [&str; 2]) -> Vec<Violation> {
-    let written = ["resourceLimits", "resource_limits"].into_iter().filter_map(|it| body.get(it));
+    let written = ["resourceLimits", "resource_limits"].into_iter().filter_map(|key| body.get(key));
     let written: Vec<_> = written.collect();
     let ceilings = [("cpu", &policy.max_cpu, cpu), ("memory", &policy.max_memory, memory)];
     let found = ceilings.into_iter().filter_map(|(resource, ceiling, default)| {
         let (ceiling, default) = (ceiling.0.as_ref()?, Value::from(default));
         let fits = |limits: &Value| {
-            let amount = Some(&limits[resource]).filter(|it| !it.is_null()).unwrap_or(&default);
-            Quantity::deserialize(amount).is_ok_and(|it| it.thousandths <= ceiling.thousandths)
+            let amount =
+                Some(&limits[resource]).filter(|amount| !amount.is_null()).unwrap_or(&default);
+            Quantity::deserialize(amount)
+                .is_ok_and(|quantity| quantity.thousandths <= ceiling.thousandths)
         };
         let all_fit =
             if written.is_empty() { fits(&Value::Null) } else { written.iter().copied().all(fits) };
@@ -114,7 +117,10 @@ mod tests {
     use crate::testing::World;
 
     fn fields(found: Vec<Violation>) -> Vec<String> {
-        found.into_iter().map(|it| format!("{} {}", it.rule.id(), it.field)).collect()
+        found
+            .into_iter()
+            .map(|violation| format!("{} {}", violation.rule.id(), violation.field))
+            .collect()
     }
 
     fn built(policy: &str, changes: Value) -> Vec<String> {

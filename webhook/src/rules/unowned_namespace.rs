@@ -39,7 +39,10 @@ mod tests {
         ] {
             let request = create(namespace, sandbox(object, template));
             let found = violations(&request);
-            assert_eq!(found.iter().any(|it| it.starts_with("[unowned-namespace]")), !allowed);
+            assert_eq!(
+                found.iter().any(|message| message.starts_with("[unowned-namespace]")),
+                !allowed
+            );
             assert_eq!(found.is_empty(), allowed);
         }
     }

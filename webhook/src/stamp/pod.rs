@@ -61,7 +61,7 @@ fn without_token(spec: &Value) -> Vec<PatchOperation> {
     });
     let remove = |list: String| {
         let is_token = |item: &Value| {
-            item["name"].as_str().is_some_and(|it| it.starts_with("kube-api-access-"))
+            item["name"].as_str().is_some_and(|name| name.starts_with("kube-api-access-"))
         };
         let index = spec.pointer(&list)?.as_array()?.iter().position(is_token)?;
         Some(PatchOperation::Remove(RemoveOperation {
@@ -112,14 +112,20 @@ fn confined(old: &Value, input: &RuleInput, tenant: &TenantNamespace) -> Option<
 fn tolerations(old: &Value, input: &RuleInput) -> Option<Value> {
     let present = Option::<Vec<Toleration>>::deserialize(old).ok()?.unwrap_or_default();
     let narrows = input.enforces(Rule::Scheduling) && !input.policy.tolerations.is_any();
-    let (every, mut new): (Vec<_>, Vec<_>) =
-        present.iter().cloned().partition(|it| narrows && pod::text(&it.key).is_none());
+    let (every, mut new): (Vec<_>, Vec<_>) = present
+        .iter()
+        .cloned()
+        .partition(|toleration| narrows && pod::text(&toleration.key).is_none());
     // There are three effects, so more than four of these can only repeat each other.
     if !every.is_empty() && every.len() <= 4 {
         let pod = pod::template(input.object)?.ok()?;
         let keys = input.policy.tolerations.exact().chain(placement::extended_resources(&pod.spec));
         for key in keys.collect::<BTreeSet<_>>() {
-            new.extend(every.iter().map(|it| Toleration { key: Some(key.into()), ..it.clone() }));
+            new.extend(
+                every
+                    .iter()
+                    .map(|toleration| Toleration { key: Some(key.into()), ..toleration.clone() }),
+            );
         }
     } else {
         new = present.clone();

@@ -162,8 +162,10 @@ fn records(tally: &Tally) -> Markup {
 
 fn record(row: &Row) -> Markup {
     let Line::Record(record) = Line::parse(row.json.as_bytes()) else { return html! {} };
-    let values =
-        row.values.each_ref().map(|it| it.iter().map(|it| visible(it)).collect::<Vec<_>>());
+    let values = row
+        .values
+        .each_ref()
+        .map(|values| values.iter().map(|value| visible(value)).collect::<Vec<_>>());
     html! {
         tr data-time=(row.time.as_second()) data-values=(json!(values)) {
             td { details { summary { (clock(row.time)) } pre { (visible(&row.json)) } } }

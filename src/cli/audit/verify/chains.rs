@@ -83,7 +83,9 @@ impl Chains {
                 name(seq.saturating_sub(1)),
             ),
         }
-        if let Some(at) = self.heads.iter().position(|it| it.seq == seq && it.replica == replica) {
+        if let Some(at) =
+            self.heads.iter().position(|head| head.seq == seq && head.replica == replica)
+        {
             let saved = self.heads.swap_remove(at);
             ensure!(
                 saved.hash == *record.hash,
@@ -115,7 +117,8 @@ impl Chains {
 
     /// A keyed record vouches for all before it. Unkeyed ones at the end could be anybody's.
     pub fn finish(&self) -> anyhow::Result<()> {
-        if let Some(Chain { head, .. }) = self.iter().find(|it| !it.keyed && !self.keys.is_empty())
+        if let Some(Chain { head, .. }) =
+            self.iter().find(|chain| !chain.keyed && !self.keys.is_empty())
         {
             bail!(
                 "record {} of {} is under no key, so anyone could have written it",

@@ -66,8 +66,8 @@ pub fn resolve<'a>(method: &Method, path: &'a str) -> Result<KubernetesTarget<'a
     };
     // The Python client ends discovery paths with a slash.
     let segments: Vec<_> = path.strip_suffix('/').unwrap_or(path).split('/').skip(1).collect();
-    let is_plain = |it: &str| it.len() <= 320 && is_token(it.as_bytes(), b"-_.:");
-    if segments.iter().any(|it| matches!(*it, "." | "..") || !is_plain(it)) {
+    let is_plain = |segment: &str| segment.len() <= 320 && is_token(segment.as_bytes(), b"-_.:");
+    if segments.iter().any(|segment| matches!(*segment, "." | "..") || !is_plain(segment)) {
         return Err(ApiError::Malformed(
             "The path has an escape, an odd character or a dot segment.",
         ));
@@ -135,7 +135,8 @@ impl KubernetesTarget<'_> {
         let mut parameters = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
         // Go's `EqualFold` also takes the long s for an `s`, as capitals do.
         let is_on = |value: &str| !matches!(&*value.to_uppercase(), "0" | "FALSE");
-        let watches = parameters.find(|(name, _)| name == "watch").is_some_and(|it| is_on(&it.1));
+        let watches =
+            parameters.find(|(name, _)| name == "watch").is_some_and(|watch| is_on(&watch.1));
         matches!(self.endpoint, Endpoint::Objects { name, log: false, .. } if name.is_some() || !watches)
     }
 

@@ -26,8 +26,11 @@ const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 
 /// Keeps a client's wish for tables or metadata, and drops other encodings.
 pub fn json_only(accept: Option<&HeaderValue>) -> HeaderValue {
-    let wishes =
-        accept.and_then(|it| it.to_str().ok()).unwrap_or_default().split(',').map(str::trim);
+    let wishes = accept
+        .and_then(|accept| accept.to_str().ok())
+        .unwrap_or_default()
+        .split(',')
+        .map(str::trim);
     let json = wishes.filter(|wish| wish.starts_with("application/json;as="));
     let accept = json.chain(["application/json"]).collect::<Vec<_>>().join(",");
     accept.parse().unwrap_or(HeaderValue::from_static("application/json"))
@@ -72,7 +75,7 @@ fn hide_addresses(value: &mut Value) {
     let word = |part: &str| {
         let word = part.trim_end_matches(|c: char| !c.is_ascii_hexdigit());
         let host = word.rsplit_once(':').map_or(word, |(host, _)| host);
-        if [word, host].iter().any(|it| it.parse::<IpAddr>().is_ok()) {
+        if [word, host].iter().any(|candidate| candidate.parse::<IpAddr>().is_ok()) {
             format!("{HIDDEN}{}", &part[word.len()..])
         } else {
             part.to_owned()
@@ -111,7 +114,7 @@ fn opens_a_sandbox(annotation: &str) -> bool {
     let annotation = annotation.to_ascii_lowercase();
     ["token", "endpoints", "podip", "network-status", "last-applied-configuration"]
         .iter()
-        .any(|it| annotation.contains(it))
+        .any(|word| annotation.contains(word))
 }
 
 /// The API server ends each JSON document with a newline, and unless asked to, puts none inside.

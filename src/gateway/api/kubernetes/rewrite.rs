@@ -23,8 +23,9 @@ pub fn body(
     is_alias: IsAlias,
     creates: bool,
 ) -> Result<Vec<u8>, ApiError> {
-    let media =
-        headers.get(CONTENT_TYPE).map_or("application/json", |it| it.to_str().unwrap_or_default());
+    let media = headers
+        .get(CONTENT_TYPE)
+        .map_or("application/json", |value| value.to_str().unwrap_or_default());
     let media = match media.split(';').next().unwrap_or_default().trim() {
         "application/json" | "application/yaml" => "application/json",
         "application/merge-patch+json" => "application/merge-patch+json",

@@ -175,8 +175,10 @@ mod tests {
             (Some("1767225601"), "2025-01-01T00:00:00Z", false),
             (Some("yesterday"), "2025-01-01T00:00:00Z", false),
         ] {
-            let labels =
-                label.iter().map(|it| (DATA_SINCE_LABEL.to_owned(), it.to_string())).collect();
+            let labels = label
+                .iter()
+                .map(|value| (DATA_SINCE_LABEL.to_owned(), value.to_string()))
+                .collect();
             let namespace =
                 Metadata { labels, creation_timestamp: created.into(), ..Metadata::default() };
             assert_eq!(is_since(&row, data_since(&namespace)), shown, "{label:?} {created}");

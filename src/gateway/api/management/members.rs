@@ -58,7 +58,11 @@ impl Management {
         let mut stored =
             self.registry.get::<MembershipSpec>("Membership", &name).await.map_err(failed)?;
         // Revived, it would count as accepted.
-        if stored.take_if(|it| it.spec.expires.is_some_and(|end| end <= Timestamp::now())).is_some()
+        if stored
+            .take_if(|membership| {
+                membership.spec.expires.is_some_and(|end| end <= Timestamp::now())
+            })
+            .is_some()
         {
             self.registry.delete("Membership", &name).await.map_err(failed)?;
         }

@@ -57,9 +57,10 @@ impl Management {
         let turn = self.creating.lock().await;
         let projects = self.registry.list::<Value>("Project").await.map_err(failed)?;
         // An operator may have made it, with a tighter policy than the caller would like.
-        if projects.iter().any(|it| {
-            it.metadata.name == object
-                || (it.spec["tenant"] == spec["tenant"] && it.spec["name"] == spec["name"])
+        if projects.iter().any(|project| {
+            project.metadata.name == object
+                || (project.spec["tenant"] == spec["tenant"]
+                    && project.spec["name"] == spec["name"])
         }) {
             return Err(refuse(StatusCode::CONFLICT, "The tenant has a project of this name."));
         }
@@ -70,9 +71,9 @@ impl Management {
             .list_metadata(&own)
             .await
             .map_err(failed)?;
-        let waiting = projects
-            .iter()
-            .filter(|it| it.spec["tenant"] == spec["tenant"] && it.status.namespace.is_none());
+        let waiting = projects.iter().filter(|project| {
+            project.spec["tenant"] == spec["tenant"] && project.status.namespace.is_none()
+        });
         if namespaces.items.len() + waiting.count() > tenant.spec.max_projects {
             return Err(refuse(
                 StatusCode::CONFLICT,
@@ -109,8 +110,8 @@ pub fn describe_project<Spec>(name: &str, project: &Object<Spec>) -> Value {
     json!({
         "name": name,
         "namespace": project.status.namespace,
-        "ready": ready.is_some_and(|it| it.status == "True"),
-        "message": ready.map(|it| &it.message),
+        "ready": ready.is_some_and(|ready| ready.status == "True"),
+        "message": ready.map(|ready| &ready.message),
         "createdBy": project.metadata.annotations.get(CREATED_BY_ANNOTATION),
     })
 }

@@ -35,7 +35,7 @@ mod tests {
     #[test]
     fn only_addresses_in_the_ranges_are_dialled() {
         let (private, all) =
-            (private_ranges(), ["0.0.0.0/0", "::/0"].map(|it| it.parse().unwrap()));
+            (private_ranges(), ["0.0.0.0/0", "::/0"].map(|range| range.parse().unwrap()));
         for inside in [
             "10.1.2.3",
             "172.31.255.255",

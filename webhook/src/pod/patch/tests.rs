@@ -25,7 +25,7 @@ fn any_of(values: Value) -> Json {
 /// Has some of these fields. In a patch, a field may be null or joined by a directive.
 fn object(patch: bool, fields: Vec<(&'static str, Json)>) -> Json {
     let field = |(name, value): (&'static str, Json)| {
-        let rare = move |it: Value| Just(Some(it).filter(|_| patch));
+        let rare = move |value: Value| Just(Some(value).filter(|_| patch));
         let value = prop_oneof![
             30 => Just(None),
             40 => value.prop_map(Some),

@@ -71,7 +71,8 @@ pub fn of_pod(Pod { metadata, spec, .. }: &Pod, policy: &Policy) -> Vec<Violatio
         }
     }
     let Some(context) = &spec.security_context else { return found };
-    for sysctl in items(&context.sysctls).iter().filter(|it| !SYSCTLS.contains(&&*it.name)) {
+    for sysctl in items(&context.sysctls).iter().filter(|sysctl| !SYSCTLS.contains(&&*sysctl.name))
+    {
         let message = format!("{} is not a safe sysctl; remove it", quoted(&sysctl.name));
         found.push(violation("spec.securityContext.sysctls", message).because_of(sysctl));
     }
@@ -81,7 +82,8 @@ pub fn of_pod(Pod { metadata, spec, .. }: &Pod, policy: &Policy) -> Vec<Violatio
         se_linux: &context.se_linux_options,
         windows: &context.windows_options,
     };
-    found.extend(confinement.check(policy).map(|it| it.under("spec.securityContext")));
+    found
+        .extend(confinement.check(policy).map(|violation| violation.under("spec.securityContext")));
     found
 }
 
@@ -114,7 +116,8 @@ fn of_context(
     if context.privileged == Some(true) && !may_be_privileged {
         found.push(violation("privileged", "is true without `allow_privileged`; remove it"));
     }
-    for capability in context.capabilities.iter().flat_map(|it| items(&it.add)) {
+    for capability in context.capabilities.iter().flat_map(|capabilities| items(&capabilities.add))
+    {
         let allowed = CAPABILITIES.contains(&&**capability)
             || policy.capabilities.contains(capability)
             || (helper == Some(Helper::Egress) && capability == "NET_ADMIN");
@@ -152,7 +155,8 @@ fn handlers_with_a_host(container: &Container) -> impl Iterator<Item = &'static 
         hook.as_ref().map(|hook| (field, &hook.http_get, &hook.tcp_socket))
     });
     probes.chain(hooks).filter_map(|(field, http, tcp)| {
-        let mut hosts = http.iter().map(|it| &it.host).chain(tcp.iter().map(|it| &it.host));
+        let mut hosts =
+            http.iter().map(|action| &action.host).chain(tcp.iter().map(|action| &action.host));
         hosts.any(|host| text(host).is_some()).then_some(field)
     })
 }
@@ -176,10 +180,11 @@ impl Confinement<'_> {
             text(&label.user).or(text(&label.role)).is_some()
                 || text(&label.type_).is_some_and(|kind| !SELINUX_TYPES.contains(&kind))
         });
-        let host_process = self.windows.as_ref().filter(|it| it.host_process == Some(true));
+        let host_process =
+            self.windows.as_ref().filter(|options| options.host_process == Some(true));
         let found = [
-            profile("seccompProfile.type", self.seccomp.as_ref().map(|it| &it.type_)),
-            profile("appArmorProfile.type", self.app_armor.as_ref().map(|it| &it.type_)),
+            profile("seccompProfile.type", self.seccomp.as_ref().map(|profile| &profile.type_)),
+            profile("appArmorProfile.type", self.app_armor.as_ref().map(|profile| &profile.type_)),
             custom_label.map(|label| {
                 let message = "sets a user, a role or a type that is not a container's; remove it";
                 violation("seLinuxOptions", message).because_of(label)

@@ -34,7 +34,9 @@ pub fn of_pod(Pod { spec, .. }: &Pod, policy: &Policy) -> Vec<Violation> {
 /// A server names only its operator's pull secrets and the one that it makes for this sandbox.
 pub fn pull_secrets(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
     let references = items(&pod.spec.image_pull_secrets).iter().filter(|_| !input.server_vouches());
-    references.filter_map(|it| secret("spec.imagePullSecrets", &it.name, input.policy)).collect()
+    references
+        .filter_map(|reference| secret("spec.imagePullSecrets", &reference.name, input.policy))
+        .collect()
 }
 
 pub fn of_container(container: &Container, policy: &Policy) -> Vec<Violation> {

@@ -26,7 +26,7 @@ impl Frozen {
         let has_id =
             input.old.is_some_and(|old| old.json["metadata"]["labels"][ID_LABEL].is_string());
         let servers =
-            helpers(&old).filter(|it| has_id || !of_container(&old, *it, input).is_empty());
+            helpers(&old).filter(|member| has_id || !of_container(&old, *member, input).is_empty());
         Self(servers.map(|member| (member.field(""), footprint(&old, member))).collect())
     }
 
@@ -44,7 +44,8 @@ impl Frozen {
         if self.0.is_empty() {
             return Vec::new();
         }
-        let now: Vec<_> = helpers(pod).map(|it| (it.field(""), footprint(pod, it))).collect();
+        let now: Vec<_> =
+            helpers(pod).map(|member| (member.field(""), footprint(pod, member))).collect();
         let message = "is the server's, and only a server may change it, its volumes, what runs \
                        before it or what it shares; leave those as they are";
         let changed = self.0.iter().filter(|before| !now.contains(before));
@@ -55,8 +56,9 @@ impl Frozen {
 /// A pod cannot have two containers of one name, so only the first of each matters.
 fn helpers(pod: &Pod) -> impl Iterator<Item = Member<'_>> {
     let mut seen = HashSet::new();
-    pod.members()
-        .filter(move |it| Helper::named_like(*it).is_some() && seen.insert(&it.container.name))
+    pod.members().filter(move |member| {
+        Helper::named_like(*member).is_some() && seen.insert(&member.container.name)
+    })
 }
 
 /// An earlier init container, or another volume, could leave a link for the privileged installer
@@ -64,7 +66,7 @@ fn helpers(pod: &Pod) -> impl Iterator<Item = Member<'_>> {
 fn footprint(pod: &Pod, member: Member) -> Fingerprint {
     let names: HashSet<_> = member.volume_names().collect();
     let volumes: Vec<_> =
-        items(&pod.spec.volumes).iter().filter(|it| names.contains(&*it.name)).collect();
+        items(&pod.spec.volumes).iter().filter(|volume| names.contains(&*volume.name)).collect();
     let before = if member.list == List::Init { member.index } else { 0 };
     let earlier = &items(&pod.spec.init_containers)[..before];
     let shared = pod.spec.share_process_namespace == Some(true);

@@ -36,7 +36,7 @@ pub fn of_container(container: &Container, pod: &Pod, policy: &Policy) -> Vec<Vi
     }
 
     let seccomp = own.seccomp_profile.is_some() || inherited.seccomp_profile.is_some();
-    let mut dropped = own.capabilities.iter().flat_map(|it| items(&it.drop));
+    let mut dropped = own.capabilities.iter().flat_map(|capabilities| items(&capabilities.drop));
     found.extend(unmet([
         (
             own.allow_privilege_escalation == Some(false),
@@ -47,7 +47,7 @@ pub fn of_container(container: &Container, pod: &Pod, policy: &Policy) -> Vec<Vi
         (dropped.any(|capability| capability == "ALL"), "capabilities.drop", "drop ALL"),
     ]));
     // The baseline has reported any capability that is not on its list.
-    for capability in own.capabilities.iter().flat_map(|it| items(&it.add)) {
+    for capability in own.capabilities.iter().flat_map(|capabilities| items(&capabilities.add)) {
         let allowed = capability == "NET_BIND_SERVICE" || policy.capabilities.contains(capability);
         if !allowed && baseline::CAPABILITIES.contains(&&**capability) {
             found.extend(unmet([(

@@ -111,7 +111,7 @@ fn the_exception_covers_no_more_than_the_server_needs() {
     ] {
         let mut request = by(SERVER, create("ns-a", edited(pointer, value)));
         let denials = World::default().dry_run(&mut request).denials;
-        assert!(denials.iter().any(|it| it.rule == crate::Rule::PodSecurity), "{pointer}");
+        assert!(denials.iter().any(|denial| denial.rule == crate::Rule::PodSecurity), "{pointer}");
     }
 }
 
@@ -170,7 +170,7 @@ fn an_empty_list_does_not_hide_what_a_container_inherits() {
     let new = sharded(edited("/containers/-", mine), json!({ "spec": { "containers": names } }));
     let denials = World::default().dry_run(&mut update("ns-a", with_egress(), new)).denials;
     for field in ["containers[mine].securityContext.capabilities.add", "volumes[key].secret"] {
-        assert!(denials.iter().any(|it| it.field.ends_with(field)), "{field}: {denials:?}");
+        assert!(denials.iter().any(|denial| denial.field.ends_with(field)), "{field}: {denials:?}");
     }
 }
 

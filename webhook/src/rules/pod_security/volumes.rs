@@ -45,7 +45,9 @@ fn reach(volume: Volume, policy: &Policy) -> Vec<Violation> {
     }
     let mut sources = volume.projected.iter().flat_map(|projected| items(&projected.sources));
     if !policy.allow_service_account_token
-        && sources.any(|it| it.service_account_token.is_some() || it.pod_certificate.is_some())
+        && sources.any(|source| {
+            source.service_account_token.is_some() || source.pod_certificate.is_some()
+        })
     {
         let message = "mounts the pod's identity without `allow_service_account_token`; remove it";
         found.push(violation(volume_field(volume, "projected"), message));
@@ -67,7 +69,7 @@ fn secrets(volume: Volume, policy: &Policy) -> Vec<Violation> {
     for (kind, source) in volume.json.as_object().into_iter().flatten() {
         let projected = source["sources"].as_array().into_iter().flatten();
         let direct = [&source["secretRef"]["name"], &source["nodePublishSecretRef"]["name"]];
-        let names = projected.map(|it| &it["secret"]["name"]).chain(direct);
+        let names = projected.map(|source| &source["secret"]["name"]).chain(direct);
         for name in names.chain([&source["secretName"]]).filter_map(|name| name.as_str()) {
             found.extend(secret(&volume_field(volume, kind), name, policy));
         }

@@ -67,7 +67,10 @@ pub fn pods_in(text: &str) -> Option<usize> {
         others: std::collections::BTreeMap<String, IgnoredAny>,
     }
     let Allocation { pods, others } = serde_json::from_str(text).ok()?;
-    others.keys().all(|name| name.to_uppercase() != "PODS").then(|| pods.map_or(0, |it| it.len()))
+    others
+        .keys()
+        .all(|name| name.to_uppercase() != "PODS")
+        .then(|| pods.map_or(0, |pods| pods.len()))
 }
 
 #[derive(Deserialize)]

@@ -18,7 +18,8 @@ struct Reference<'a> {
 
 impl<'a> Reference<'a> {
     fn of(image: &'a str) -> Self {
-        let (name, digest) = image.split_once('@').map_or((image, None), |it| (it.0, Some(it.1)));
+        let (name, digest) =
+            image.split_once('@').map_or((image, None), |parts| (parts.0, Some(parts.1)));
         let last = name.rsplit('/').next().unwrap_or_default();
         let (repository, tag) = last.split_once(':').unwrap_or((last, "latest"));
         Self { repository, tag, digest }
