@@ -330,13 +330,7 @@ def test_tenant_resources(page, installed, api, do, caller):
     eventually(lambda: '"view"' in caller(key).get("/v1/whoami").text)
 
 
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="a new Tenant with a quota and its Project each wait for the other",
-)
 def test_tenant_with_a_quota_and_its_project_applied_together(installed):
-    """Once this passes, remove the warning from the section Quota of docs/tenants.md."""
     [block] = (it for it in code_blocks("docs/tenants.md") if "kind: Tenant" in it)
     parent, project, _ = yaml.safe_load_all(block.replace("initech", "together"))
     parent["spec"]["quota"] = {"sandboxes": 20}

@@ -42,7 +42,7 @@ pub enum Command {
         output: Manifests,
     },
     /// Manage Tenant resources
-    TenantNamespace {
+    Tenant {
         #[command(flatten)]
         access: Access,
         #[command(subcommand)]
@@ -350,7 +350,7 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
     Runtime::new()?.block_on(async {
         match command {
             Command::Crds { output } => return output.print(&resources::definitions()),
-            Command::TenantNamespace { access, command } => match command {
+            Command::Tenant { access, command } => match command {
                 TenantCommand::Create { name, display_name, space } => {
                     access
                         .put(

@@ -120,12 +120,12 @@ class _Load(ExitStack):
     def run(self, seconds: float) -> tuple[int, int, float]:
         """The requests that were served, their nanoseconds of CPU, and the time until the last."""
         log, process = self.subject.log, self.subject.process
-        start, before, began = log.stat().st_size, _cpu_nanos(process), time.monotonic()
+        start, before, began = log.stat().st_size, cpu_nanos(process), time.monotonic()
         self.wrk.send_signal(signal.SIGCONT)
         time.sleep(seconds)
         self.wrk.send_signal(signal.SIGSTOP)
         took = self._settle(seconds / 5) - began
-        spent = _cpu_nanos(process) - before
+        spent = cpu_nanos(process) - before
         return _lines(log, start), spent, took
 
     def _settle(self, quiet: float) -> float:
@@ -169,6 +169,6 @@ def _script(calls: Sequence[Call]) -> str:
     """
 
 
-def _cpu_nanos(process: Process) -> int:
+def cpu_nanos(process: Process) -> int:
     """User and kernel time of all its threads, from the clock that `clock_getcpuclockid` names."""
     return time.clock_gettime_ns(~process.child.pid << 3 | 2)

@@ -40,6 +40,15 @@ pub struct Outcome {
     pub deletion_policy: Option<DeletionPolicy>,
 }
 
+impl Outcome {
+    /// Whether this outcome of a tenant keeps its `project` from being provisioned. A wait for the quota
+    /// does not hold a new one back, since the quota is divided with it.
+    fn holds_back(&self, project: &DesiredNamespace) -> bool {
+        let waits = self.not_ready.as_ref().is_some_and(|cause| cause.message == WAITING_FOR_QUOTA);
+        self.namespace.is_none() && !(waits && project.held.is_none())
+    }
+}
+
 /// The part of the cluster that concerns one tenant, as the watches last saw it.
 pub struct Observed {
     pub namespaces: Namespaces,
@@ -105,19 +114,22 @@ impl TenantController {
         let quotas = self.quotas(namespaces, claims, observed).await;
         let mut outcomes: Vec<Outcome> = Vec::new();
         for (desired, claim) in namespaces.iter().zip(claims) {
-            let home = outcomes.first().map(|home| home.namespace.clone());
+            let home = outcomes.first();
             let failed =
                 |message| (desired.held.clone(), Some(NotReady::new(PROVISIONING, message)));
             let (namespace, not_ready) = match (claim, &quotas) {
                 (Err(not_ready), _) => (None, Some(not_ready.clone())),
-                _ if desired.project.is_some() && home == Some(None) => {
+                _ if desired.project.is_some()
+                    && home.is_some_and(|home| home.holds_back(desired)) =>
+                {
                     (None, Some(NotReady::new("NoParent", "the tenant is not ready")))
                 }
                 (_, Err(error)) => failed(format!("cannot read quotas: {error}")),
                 (Ok(name), Ok(quotas)) => {
                     match self.provision(desired, name, &quotas[name.as_str()], observed).await {
                         Ok(()) => {
-                            let copied = self.inherit(desired, name, home.flatten().as_ref()).await;
+                            let home = home.and_then(|home| home.namespace.as_ref());
+                            let copied = self.inherit(desired, name, home).await;
                             (
                                 Some(name.clone()),
                                 copied
