@@ -170,7 +170,6 @@ spec:
               maxProjects:
                 default: 10
                 description: How many projects the tenant's admins may make.
-                format: uint
                 minimum: 0.0
                 type: integer
               members:
@@ -1137,7 +1136,7 @@ rules:
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [create, patch]

@@ -164,7 +164,6 @@ spec:
               maxProjects:
                 default: 10
                 description: How many projects the tenant's admins may make.
-                format: uint
                 minimum: 0.0
                 type: integer
               members:
@@ -1130,7 +1129,7 @@ rules:
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [create, patch]

@@ -65,7 +65,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let mut registry = Registry::with_prefix("sandgate");
     let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.000_25, 4.0, 11));
     let durations = Family::new_with_constructor(buckets);
-    registry.register("request_duration_seconds", "Time to an answer's head", durations.clone());
+    registry.register("request_duration_seconds", "Time to a response's head", durations.clone());
     let to = &mut registry;
     let metrics = Metrics {
         durations,

@@ -416,3 +416,17 @@ def test_a_thousand_tenants_converge_and_then_nothing_is_written(installed, api)
     before = eventually(settled, 60)
     time.sleep(12)
     assert before > 5000 and writes()[before:] == []
+
+
+def test_each_new_cause_gets_an_event_with_its_own_message(installed, api):
+    def notes():
+        events = api.get("/apis/events.k8s.io/v1/namespaces/default/events").json()["items"]
+        return {event["note"] for event in events if event["regarding"]["name"] == "reported"}
+
+    keys = [named_key(name, "view") for name in ("shared-one", "shared-two")]
+    put(installed, "Tenant", "holder", keys=keys)
+    eventually(lambda: reason(api, "tenants/holder") == "Ready")
+    for key in keys:
+        put(installed, "Tenant", "reported", keys=[key])
+        note = f"key {key['name']} is in use already; make a new one"
+        eventually(lambda note=note: note in notes())

@@ -1,8 +1,8 @@
 //! Provisions a namespace for each tenant and project, and writes the status that says so.
 //!
-//! kube's [`Controller`] reconciles one tenant at a time, by name, with all of its projects and
-//! memberships. [`triggers`] tells it which tenant a change concerns, so a change costs the same however
-//! many tenants there are.
+//! kube's [`Controller`] reconciles each tenant by itself, with all of its projects and memberships.
+//! [`triggers`] tells it which tenant a change concerns, so a new sandbox costs the same however many
+//! tenants there are. A change to a tenant builds the whole plan anew, and only what differs is reconciled.
 
 mod allot;
 mod claim;
@@ -31,7 +31,6 @@ use kube::{
     runtime::{
         Controller,
         controller::{self, Action},
-        events::Recorder,
         reflector,
     },
 };
@@ -78,7 +77,6 @@ struct Context {
     stores: Stores,
     /// Under one lock, so that no claim is judged by a plan that is older than the namespaces' labels.
     state: RwLock<(Plan, Namespaces)>,
-    events: Recorder,
     /// How often in a row each tenant has failed.
     failures: DashMap<String, u32>,
     /// The tenants that cannot have the namespace that they ask for, which another's change may free.
@@ -100,7 +98,6 @@ impl TenantController {
         }
         let context = Arc::new(Context {
             stores: Stores::start(&self.client),
-            events: Recorder::new(self.client.clone(), "sandgate".into()),
             controller: self,
             state: RwLock::default(),
             failures: DashMap::new(),
@@ -123,9 +120,11 @@ async fn reconcile(key: Arc<TenantKey>, context: Arc<Context>) -> Result<Action,
     let (name, controller) = (key.name_any(), &context.controller);
     let (plan, claims, observed) = {
         let (plan, namespaces) = &*context.state.read().unwrap_or_else(PoisonError::into_inner);
-        let Some(tenant) = plan.tenants.get(&name).filter(|_| controller.leader.is_leader()) else {
-            return Ok(Action::await_change());
-        };
+        let Some(tenant) = plan.tenants.get(&name) else { return Ok(Action::await_change()) };
+        // The lease may come back before `triggers` has noticed that it was gone.
+        if !controller.leader.is_leader() {
+            return Ok(Action::requeue(FIRST_RETRY));
+        }
         let claim = |desired| claim::choose(desired, namespaces, &plan.holders);
         let claims: Vec<_> = tenant.namespaces.iter().map(claim).collect();
         let observed = Observed::of(&tenant.namespaces, &claims, namespaces, &context.stores);

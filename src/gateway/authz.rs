@@ -44,6 +44,7 @@ pub enum Authorized<'a> {
 
 /// The one of the caller's namespaces that the request is for.
 pub fn choose_namespace<'a>(
+    api: Api,
     caller: &'a Result<Caller, ApiError>,
     target: &Result<Target, ApiError>,
     headers: &HeaderMap,
@@ -54,6 +55,8 @@ pub fn choose_namespace<'a>(
             caller.default_access().ok_or(ApiError::NoTenant)
         }
         Ok(target) => caller.choose(headers, target.namespace(caller)),
+        // The path may name a namespace, so the record must not suggest another.
+        Err(error) if api == Api::Kubernetes => Err(error.clone()),
         Err(_) => caller.choose(headers, None),
     }
 }

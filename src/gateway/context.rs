@@ -40,6 +40,14 @@ impl<'a> RequestContext<'a> {
         Self { api, meta, entry, effect: Effect::Read }
     }
 
+    /// Waits until the entry is written, unless it is a read's, which is queued when this is dropped.
+    /// A write that was allowed, and cannot be recorded, must not look like a success.
+    pub async fn record(&mut self) -> Result<(), ApiError> {
+        let is_lost = self.effect != Effect::Read && self.entry.commit().await.is_err();
+        let must_be_kept = self.effect == Effect::Write && self.entry.decision != Verdict::Deny;
+        if is_lost && must_be_kept { Err(ApiError::Unrecorded) } else { Ok(()) }
+    }
+
     /// Notes who asks for what, in the record and in the tracing span.
     pub fn describe(
         &mut self,

@@ -70,14 +70,9 @@ impl Gateway {
         let outcome = self.process(request, &mut context).await;
         let mut response = outcome.unwrap_or_else(|error| context.refuse(&error));
 
-        // Record. A read's entry is queued when the context is dropped. Others are written first.
         context.note_status(response.status(), self.sandboxes.as_deref());
-        if context.effect != Effect::Read
-            && context.entry.commit().await.is_err()
-            && context.effect == Effect::Write
-            && context.entry.decision != Verdict::Deny
-        {
-            response = context.refuse(&ApiError::Unrecorded);
+        if let Err(error) = context.record().await {
+            response = context.refuse(&error);
         }
 
         // An unauthenticated client does not get to keep its connection.
@@ -107,16 +102,21 @@ impl Gateway {
         let caller = identity.await.map(|identity| Caller::new(identity, &state.directory, now));
 
         // Route: which operation is it?
-        let target = Target::resolve(request.method(), uri.path());
+        let target = match context.api {
+            Api::Kubernetes if self.apis.kubernetes.is_none() => Err(ApiError::NotServed),
+            _ => Target::resolve(request.method(), uri.path()),
+        };
 
         // Authorize: in which of those namespaces, and does the caller's role there allow it?
-        let access = choose_namespace(&caller, &target, request.headers());
+        let access = choose_namespace(context.api, &caller, &target, request.headers());
         let authorized =
             authorize(context.api, &caller, &target, &access, request.headers(), &state);
         context.describe(&request, &caller, &target, &access, &state.directory);
 
         // Limit: the tenant's rate and requests in flight, or else those of the client's address.
         let in_flight = self.limiter.admit(&request, &peer, &caller, &target, &access, &state)?;
+
+        // Now that the request is counted, it can be refused.
         let host = headers::check(&request, peer.local)?;
         let authorized = authorized?;
         if context.effect == Effect::Write && !self.audit.is_writable() {
@@ -136,7 +136,7 @@ impl Gateway {
         self.forward(authorized, request, &uri, host, in_flight, context).await
     }
 
-    /// Hands the request to its API. Each needs a permit or a grant, which only [`authorize`] makes.
+    /// Hands the request to its API. Each needs the permit or the grant that [`authorize`] made.
     async fn forward(
         &self,
         authorized: Authorized<'_>,

@@ -43,7 +43,7 @@ impl GatewayState {
         shared: Option<Arc<Server>>,
         secret: Option<&UpstreamSecret>,
     ) -> Self {
-        let land = |tenant: &Arc<TenantNamespace>| {
+        let backend = |tenant: &Arc<TenantNamespace>| {
             let (server, key) = match &tenant.own_server {
                 Some(own) => (servers.get(&own.origin, false), Some(own.api_key.clone())),
                 None => (shared.clone()?, secret.map(|secret| secret.key_for(tenant))),
@@ -55,7 +55,7 @@ impl GatewayState {
             Some(Backend { server, key })
         };
         usages.forget_unused();
-        let stand = |tenant: &Arc<TenantNamespace>| {
+        let entry = |tenant: &Arc<TenantNamespace>| {
             let project = tenant.project.as_ref();
             let home = project
                 .and_then(|project| directory.owner(project.home.as_str()))
@@ -64,11 +64,11 @@ impl GatewayState {
                 usage: usages.of(tenant.name.to_string()),
                 limits: home.limits.clone(),
                 of_project: project.map(|_| usages.of(format!("/{}", tenant.namespace))),
-                backend: land(tenant),
+                backend: backend(tenant),
             };
             (tenant.namespace.clone(), namespace)
         };
-        Self { namespaces: directory.tenants().iter().map(stand).collect(), directory, shared }
+        Self { namespaces: directory.tenants().iter().map(entry).collect(), directory, shared }
     }
 
     pub fn namespace(&self, tenant: &TenantNamespace) -> Option<&NamespaceState> {

@@ -95,7 +95,7 @@ impl Kind {
     /// OpenSandbox's own.
     pub const ALL: [Self; 3] = [Self::BatchSandbox, Self::Pool, Self::SandboxSnapshot];
 
-    pub(crate) fn description(self) -> &'static Description {
+    pub(crate) const fn description(self) -> &'static Description {
         match self {
             Self::BatchSandbox => &BATCH_SANDBOX,
             Self::Pool => &POOL,
@@ -115,7 +115,7 @@ impl Kind {
         self.description().name
     }
 
-    pub fn plural(self) -> &'static str {
+    pub const fn plural(self) -> &'static str {
         self.description().plural
     }
 }

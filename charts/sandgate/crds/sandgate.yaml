@@ -162,7 +162,6 @@ spec:
               maxProjects:
                 default: 10
                 description: How many projects the tenant's admins may make.
-                format: uint
                 minimum: 0.0
                 type: integer
               members:

@@ -41,7 +41,7 @@ rules:
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [create, patch]

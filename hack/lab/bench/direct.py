@@ -142,7 +142,8 @@ def _memory(site: Site, sandboxes: Sandboxes) -> Figures:
 def _streams(site: Site, sandboxes: Sandboxes) -> Figures:
     """A stream to each sandbox, each on a connection of its own, to one of two replicas."""
     each: dict[str, list[float]] = {}
-    for kind, lines in (("events", ""), ("WebSockets", UPGRADE)):
+    kinds = {"events": "", "events after 128 KiB": "X-Burst: 1\r\n", "WebSockets": UPGRADE}
+    for kind, lines in kinds.items():
         for secure in (False, True):
             name = f"{kind}, {'TLS' if secure else 'plain'}"
             each[name] = [_hold(site, sandboxes, name, lines, secure)]
@@ -175,7 +176,7 @@ def _hold(site: Site, sandboxes: Sandboxes, name: str, lines: str, secure: bool)
             )
             seen = b""
             while b"first" not in seen:
-                seen += (more := stream.recv(4096))
+                seen += (more := stream.recv(1 << 16))
                 require(more, seen)
         gauge = 'sandgate_connections{listener="gateway"}'
         eventually(lambda: sum(it.metrics()[gauge] for it in replicas) == len(sandboxes))

@@ -14,6 +14,7 @@ EVENTS = (
     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
     b"d\r\ndata: first\n\n\r\n"
 )
+BURST = EVENTS.replace(b"d\r\ndata", b"20000\r\n" + b":" * 0x20000 + b"\r\nd\r\ndata")
 WEBSOCKET = (
     b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
     b"\x81\x05first"
@@ -28,5 +29,6 @@ if __name__ == "__main__":
         if request := connection.recv(4096):
             listener.close()
             listener = next(listeners)
-            connection.sendall(WEBSOCKET if b"websocket" in request else EVENTS)
+            events = BURST if b"X-Burst" in request else EVENTS
+            connection.sendall(WEBSOCKET if b"websocket" in request else events)
         held.append(connection)

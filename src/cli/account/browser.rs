@@ -49,13 +49,13 @@ pub async fn sign_in(provider: &Provider<'_>, scope: &str, port: u16) -> anyhow:
             ("code_challenge_method", "S256"),
         ],
     )?;
-    let (responses, mut responded) = mpsc::channel(1);
+    let (responses, mut received) = mpsc::channel(1);
     let drain = Drain::default();
     listener.serve(Callback { state, responses }, &drain, &tokio::runtime::Handle::current())?;
     eprintln!("Sign in with your browser. If none opens, go to\n\n  {url}\n");
     thread::spawn(move || webbrowser::open(url.as_str()));
 
-    let response = timeout(TIMEOUT, responded.recv())
+    let response = timeout(TIMEOUT, received.recv())
         .await
         .ok()
         .flatten()

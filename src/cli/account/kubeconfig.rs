@@ -60,7 +60,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         "clusters": namespaces.iter().map(cluster).collect::<Value>(),
         "contexts": namespaces.iter().map(context).collect::<Value>(),
         "users": [{ "name": host, "user": user }],
-        // With several tenants, one of them may be an unauthenticated client's who has invited this user.
+        // With several tenants, one may have invited this user unasked, so none is the current context.
         "current-context": if me["tenants"][1].is_null() { name(first) } else { String::new() },
     });
     let text = serde_saphyr::to_string(&config)?;

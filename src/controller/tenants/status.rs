@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     api::{Patch, PatchParams},
-    runtime::events::{Event, EventType},
+    runtime::events::{Event, EventType, Recorder},
 };
 use sandgate_tenancy::resources::{Condition, GROUP, NotReady, Status, VERSION};
 use serde_json::{Value, json};
@@ -118,7 +118,7 @@ fn event(before: &Status, after: &Status) -> Option<Event> {
     (is_news && !is_routine).then(|| Event {
         type_: if status == "True" { EventType::Normal } else { EventType::Warning },
         reason: reason.clone(),
-        note: Some(if note.is_empty() { "It is in force" } else { note }.into()),
+        note: Some(if note.is_empty() { "The resource is ready" } else { note }.into()),
         action: "Reconcile".into(),
         secondary: None,
     })
@@ -137,7 +137,9 @@ async fn publish(context: &Context, resource: &ResourcePlan, event: &Event) {
         uid: Some(resource.uid.clone()),
         ..ObjectReference::default()
     };
-    if let Err(error) = context.events.publish(event, &about).await {
+    // A recorder that is kept would merge this into an earlier Event with another message.
+    let recorder = Recorder::new(context.controller.client.clone(), "sandgate".into());
+    if let Err(error) = recorder.publish(event, &about).await {
         warn!(%error, "cannot write an Event about {} {}", resource.kind, resource.name);
     }
 }

@@ -131,6 +131,10 @@ pub async fn follow(
         let mut changes = stores.take_changes();
         changes.everything |= !std::mem::replace(&mut was_leading, leads);
         if !leads {
+            // No retry may act on a plan that is not kept current.
+            *context.state.write().unwrap_or_else(PoisonError::into_inner) = Default::default();
+            keys.apply_watcher_event(&Event::Init);
+            keys.apply_watcher_event(&Event::InitDone);
             continue;
         }
         let plan = (is_replanned || changes.everything).then(|| Plan::of(controller));

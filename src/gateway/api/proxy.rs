@@ -109,7 +109,7 @@ impl Proxy {
         // A pod's network goes without a word, and a connection still being made could reach the next.
         let (mut response, slots) = tokio::select! {
             biased;
-            responded = exchange => responded?,
+            outcome = exchange => outcome?,
             () = ended() => return Err(ApiError::SandboxFailed),
         };
 

@@ -27,7 +27,7 @@ fn decide<T>(
     let caller =
         if name.is_empty() { Err(ApiError::MissingKey) } else { Ok(testing::caller(name)) };
     let target = Target::resolve(&method.parse().unwrap(), path);
-    let access = choose_namespace(&caller, &target, &headers);
+    let access = choose_namespace(Api::of(path), &caller, &target, &headers);
     authorize(Api::of(path), &caller, &target, &access, &headers, state).map(look)
 }
 

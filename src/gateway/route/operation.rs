@@ -1,6 +1,6 @@
 //! Everything that a caller can ask for. The gateway's behaviour switches on these.
 
-/// One variant for each module under `api`.
+/// By the API that serves it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// The OpenSandbox server does it.

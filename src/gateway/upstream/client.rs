@@ -144,7 +144,7 @@ impl Client {
         let (mut head, incoming) = received.into_parts();
         let upgrade = head.extensions.remove::<OnUpgrade>();
         let body = if head.status == StatusCode::SWITCHING_PROTOCOLS {
-            connection.detach();
+            connection.hand_over();
             body::whole("")
         } else {
             let then = match pool {
@@ -174,11 +174,14 @@ async fn exchange(
     connection.limit_interim_responses(&mut request);
     let response = Box::pin(connection.sender.try_send_request(request));
     let mut pending = guard((response, connection), |(response, connection)| {
-        if upload.is_none_or(|is_sent| *is_sent.borrow()) {
-            hold(slots, async { drop((response.await, connection)) });
-        } else {
-            hold(slots, sleep(SERVERS_PROXY_TIMEOUT));
-        }
+        upload.iter().for_each(Progress::cut);
+        hold(slots, async move {
+            let has_responded = response.await.is_ok();
+            drop(connection);
+            if !has_responded && upload.is_some_and(|upload| !upload.is_complete()) {
+                sleep(SERVERS_PROXY_TIMEOUT).await;
+            }
+        });
     });
     let outcome = pending.0.as_mut().await;
     let (_, connection) = ScopeGuard::into_inner(pending);

@@ -32,7 +32,7 @@ impl Outgoing {
         loop {
             tokio::select! {
                 outcome = &mut sending => return outcome,
-                Ok(()) = progress.changed() => {}
+                true = progress.advances() => {}
                 () = sleep(limit) => return Err(ApiError::ServerTooSlow.into()),
             }
         }

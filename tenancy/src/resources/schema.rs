@@ -28,6 +28,7 @@ pub fn definitions() -> [Value; 3] {
         let fields = &mut version["schema"]["openAPIV3Schema"]["properties"];
         store_only_what_is_written(&mut fields["spec"], &["deletionPolicy", "maxProjects"]);
         store_only_what_is_written(&mut fields["status"], &[]);
+        drop_unknown_formats(fields);
     }
     // A Tenant needs nothing but a name, which is its namespace's by default.
     let tenant =
@@ -53,10 +54,6 @@ fn add_common_columns(columns: &mut Value) {
 fn store_only_what_is_written(schema: &mut Value, defaulted: &[&str]) {
     let Value::Object(keywords) = schema else { return };
     keywords.retain(|keyword, _| keyword != "nullable" && keyword != "default");
-    // The API server warns about each format that it does not know.
-    if keywords.get("format").and_then(Value::as_str).is_some_and(|name| name.starts_with("uint")) {
-        keywords.remove("format");
-    }
     if let Some(items) = keywords.get_mut("items") {
         store_only_what_is_written(items, &[]);
     }
@@ -66,6 +63,15 @@ fn store_only_what_is_written(schema: &mut Value, defaulted: &[&str]) {
     {
         store_only_what_is_written(property, &[]);
     }
+}
+
+/// Kubernetes knows no format for unsigned integers.
+fn drop_unknown_formats(schema: &mut Value) {
+    let Value::Object(keywords) = schema else { return };
+    keywords.retain(|keyword, value| {
+        keyword != "format" || !value.as_str().is_some_and(|format| format.starts_with("uint"))
+    });
+    keywords.values_mut().for_each(drop_unknown_formats);
 }
 
 pub fn immutable(schema: &mut Schema) {

@@ -1,4 +1,4 @@
-//! The review that responds to a request.
+//! The AdmissionReview that goes back to the API server.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use sandgate_tenancy::TenantName;

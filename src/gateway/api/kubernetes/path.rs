@@ -2,7 +2,7 @@
 
 use http::Method;
 use sandgate_tenancy::{TenantNamespace, access::Role, is_token};
-use sandgate_webhook::GROUP;
+use sandgate_webhook::{GROUP, Kind};
 
 use crate::gateway::{authz::caller::Caller, error::ApiError, route::Effect};
 
@@ -10,9 +10,9 @@ const PREFIX: &str = "/k8s";
 
 /// A group, a resource, and the role that may write it.
 const RESOURCES: [(&str, &str, Option<Role>); 7] = [
-    (GROUP, "batchsandboxes", Some(Role::Edit)),
-    (GROUP, "sandboxsnapshots", Some(Role::Edit)),
-    (GROUP, "pools", Some(Role::Admin)),
+    (GROUP, Kind::BatchSandbox.plural(), Some(Role::Edit)),
+    (GROUP, Kind::SandboxSnapshot.plural(), Some(Role::Edit)),
+    (GROUP, Kind::Pool.plural(), Some(Role::Admin)),
     ("", "pods", None),
     ("", "events", None),
     ("events.k8s.io", "events", None),

@@ -17,9 +17,9 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::TlsConnector;
-use tokio_util::{either::Either, task::AbortOnDropHandle};
+use tokio_util::{either::Either, sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Client, ConnectionUse, Failure, callers_fault, socket::ReadFirst};
+use super::{Client, ConnectionUse, Failure, callers_fault, socket::Socket};
 use crate::{gateway::error::ApiError, net::body::Body};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,16 +40,25 @@ const MAX_INTERIM_RESPONSES: u32 = 100;
 pub struct Connection {
     task: AbortOnDropHandle<hyper::Result<()>>,
     pub sender: SendRequest<Body>,
+    /// Absent for a WebSocket, whose socket reports that by itself.
+    write_failed: Option<CancellationToken>,
 }
 
 impl Connection {
     pub async fn over(
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        usage: ConnectionUse,
     ) -> io::Result<Self> {
+        let write_failed = (usage != ConnectionUse::WebSocket).then(CancellationToken::new);
+        let socket = match &write_failed {
+            Some(write_failed) => Either::Left(Socket::new(socket, write_failed.clone())),
+            None => Either::Right(socket),
+        };
         let handshake =
             http1::Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(TokioIo::new(socket));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
-        Ok(Self { task: AbortOnDropHandle::new(tokio::spawn(connection.with_upgrades())), sender })
+        let task = AbortOnDropHandle::new(tokio::spawn(connection.with_upgrades()));
+        Ok(Self { task, sender, write_failed })
     }
 
     /// hyper skips any number of interim (1xx) responses, and a sandbox could send them without end.
@@ -62,16 +71,20 @@ impl Connection {
         });
     }
 
-    /// After a 101, the task has yet to hand the socket over.
-    pub fn detach(self) {
-        self.task.detach();
+    /// After a 101, lets the task go on to hand a WebSocket's socket over. Any other is closed.
+    pub fn hand_over(self) {
+        if self.write_failed.is_none() {
+            self.task.detach();
+        }
     }
 
     /// Sends the rest of an upload. The other end has responded, so it is free to close.
     pub async fn finish_upload(self) -> Result<(), ApiError> {
         drop(self.sender);
-        match timeout(FINISH_TIMEOUT, self.task).await {
-            Ok(Ok(ended)) => match ended.err().as_ref().and_then(callers_fault) {
+        let write_failed = self.write_failed.unwrap_or_default();
+        match timeout(FINISH_TIMEOUT, write_failed.run_until_cancelled(self.task)).await {
+            Ok(None) => Ok(()),
+            Ok(Some(Ok(ended))) => match ended.err().as_ref().and_then(callers_fault) {
                 Some(error) => Err(ApiError::of_callers_body(error, usize::MAX)),
                 None => Ok(()),
             },
@@ -86,12 +99,11 @@ impl Client {
         usage: ConnectionUse,
         is_upload: bool,
     ) -> Result<Connection, Failure> {
-        let is_websocket = usage == ConnectionUse::WebSocket;
         let connecting = async {
             let tcp = TcpStream::connect(self.destination.address).await?;
             tcp.set_nodelay(true)?;
             SockRef::from(&tcp).set_tcp_keepalive(&PROBES)?;
-            if self.resets && !is_websocket && !is_upload {
+            if self.resets && usage != ConnectionUse::WebSocket && !is_upload {
                 SockRef::from(&tcp).set_linger(Some(Duration::ZERO))?;
             }
             let socket = match &self.tls {
@@ -103,11 +115,7 @@ impl Client {
                     ))
                 }
             };
-            if is_websocket {
-                Connection::over(socket).await
-            } else {
-                Connection::over(ReadFirst::new(socket)).await
-            }
+            Connection::over(socket, usage).await
         };
         let connection =
             timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|late| Err(late.into()));

@@ -9,14 +9,37 @@ use bytes::Bytes;
 use http::{Method, Request, header::CONTENT_LENGTH};
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
 use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use crate::{
     gateway::error::ApiError,
     net::body::{self, Body, BodyError, SMALL_BYTES},
 };
 
-/// Changes with each piece of an upload, and is true once hyper has the last.
-pub type Progress = watch::Receiver<bool>;
+/// A handle on an upload that hyper has taken over.
+#[derive(Clone)]
+pub struct Progress {
+    /// Changes with each piece.
+    is_complete: watch::Receiver<bool>,
+    cut: CancellationToken,
+}
+
+impl Progress {
+    /// Whether hyper has the last piece.
+    pub fn is_complete(&self) -> bool {
+        *self.is_complete.borrow()
+    }
+
+    /// Waits for the next piece. False if there will be none.
+    pub async fn advances(&mut self) -> bool {
+        self.is_complete.changed().await.is_ok()
+    }
+
+    /// Fails the upload when hyper next asks for a piece.
+    pub fn cut(&self) {
+        self.cut.cancel();
+    }
+}
 
 pub enum Payload {
     Whole(Bytes),
@@ -32,9 +55,14 @@ impl Payload {
     pub fn upload(
         body: impl HttpBody<Data = Bytes, Error = BodyError> + Send + Unpin + 'static,
     ) -> Self {
-        let (sender, progress) = watch::channel(false);
-        let tracked = Tracked { remaining: body.size_hint().exact(), body, progress: sender };
-        Self::Upload { body: Some(body::stream(tracked)), progress }
+        let ((sender, is_complete), cut) = (watch::channel(false), CancellationToken::new());
+        let tracked = Tracked {
+            remaining: body.size_hint().exact(),
+            body,
+            is_complete: sender,
+            cut: Box::pin(cut.clone().cancelled_owned()),
+        };
+        Self::Upload { body: Some(body::stream(tracked)), progress: Progress { is_complete, cut } }
     }
 
     pub fn is_upload(&self) -> bool {
@@ -73,7 +101,8 @@ impl Payload {
 struct Tracked<B> {
     body: B,
     remaining: Option<u64>,
-    progress: watch::Sender<bool>,
+    is_complete: watch::Sender<bool>,
+    cut: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
 impl<B: HttpBody<Data = Bytes, Error = BodyError> + Unpin> HttpBody for Tracked<B> {
@@ -84,6 +113,9 @@ impl<B: HttpBody<Data = Bytes, Error = BodyError> + Unpin> HttpBody for Tracked<
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        if self.cut.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(Some(Err(BodyError::Broken)));
+        }
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
         if let Some(remaining) = &mut self.remaining {
             let rest = match &frame {
@@ -92,7 +124,9 @@ impl<B: HttpBody<Data = Bytes, Error = BodyError> + Unpin> HttpBody for Tracked<
             };
             *remaining = rest.ok_or(BodyError::Broken)?;
         }
-        self.progress.send_replace(frame.is_none() || self.body.is_end_stream());
+        // hyper asks for nothing after the declared length, or after trailers.
+        let is_last = self.remaining == Some(0) || frame.as_ref().is_none_or(Frame::is_trailers);
+        self.is_complete.send_replace(is_last || self.body.is_end_stream());
         Poll::Ready(frame.map(Ok))
     }
 

@@ -13,7 +13,7 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::{connection::MAX_BUFFER_BYTES, socket::ReadFirst, *};
+use super::{connection::MAX_BUFFER_BYTES, *};
 use crate::{net::body::SMALL_BYTES, util::counter::Counter};
 
 const OK: &str = "HTTP/1.1 200 OK\r\n";
@@ -34,7 +34,7 @@ fn client() -> Client {
 /// A connection over a pipe that holds this many bytes, and the server's end.
 async fn connected(capacity: usize) -> (Connection, DuplexStream) {
     let (ours, theirs) = duplex(capacity);
-    (Connection::over(ReadFirst::new(ours)).await.unwrap(), theirs)
+    (Connection::over(ours, ConnectionUse::Pooled).await.unwrap(), theirs)
 }
 
 /// Puts a connection into the client's pool, and returns the server's end.
@@ -368,8 +368,10 @@ async fn a_connection_is_kept_for_its_owner_alone_and_not_for_long() {
 
 #[tokio::test(start_paused = true)]
 async fn what_follows_a_101_is_not_lost() {
-    let client = client();
-    let mut theirs = pooled(&client).await;
+    let usage = ConnectionUse::WebSocket;
+    let (client, (ours, mut theirs)) = (client(), duplex(1024));
+    client.pool.put(client.destination, Connection::over(ours, usage).await.unwrap());
+    settle().await;
     let switch = "HTTP/1.1 101 Switching Protocols\r\n\r\n\r\nfirst";
     let response = get_pooled(&client, &mut theirs, switch).await;
     let mut tunnel = TokioIo::new(hyper::upgrade::on(response).await.unwrap());
@@ -441,5 +443,52 @@ async fn a_request_that_is_given_up_keeps_its_slot_while_the_server_may_wait() {
     assert_eq!(whole, ("PUT /a?b HTTP/1.1\r\ncontent-length: 3\r\n\r\nabc".into(), 0));
     let (arrived, seconds) = given_up(upload(&["abc"], None, End::Never)).await;
     assert!(!arrived.ends_with("0\r\n\r\n"));
-    assert_eq!(seconds, 180);
+    assert!((179..=180).contains(&seconds), "{seconds}");
+    // All of its length has left, though its stream has not ended.
+    let complete = given_up(upload(&["abc"], Some(3), End::Never)).await;
+    assert_eq!(complete, whole);
+}
+
+/// An upload that fills the pipe, to a server that reads none of it and sends `response`.
+async fn unread_upload(response: &str) -> (Response<Body>, DuplexStream) {
+    let (connection, mut theirs) = connected(1024).await;
+    let endless = stream::repeat_with(|| Ok(Frame::data(Bytes::from_static(&[0; 999]))));
+    let mut payload = Payload::upload(StreamBody::new(endless));
+    let request = payload.attach_to(&head(Method::PUT)).unwrap();
+    let (received, ()) = join!(exchange(connection, request, payload.progress(), &[]), async {
+        settle().await;
+        theirs.write_all(response.as_bytes()).await.unwrap();
+    });
+    let (received, connection) = received.unwrap();
+    (client().receive(received, connection, true, None).await.ok().unwrap(), theirs)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_101_that_nobody_asked_for_closes_the_connection() {
+    let (_response, mut theirs) = unread_upload("HTTP/1.1 101 Switching Protocols\r\n\r\nx").await;
+    settle().await;
+    assert!(theirs.write_all(b"x").await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_early_success_ends_when_its_sender_closes() {
+    for response in [&format!("{SIZED}x"), &SIZED.replace("OK", "OK\r\nConnection: close"), SIZED] {
+        let (began, (response, theirs)) = (Instant::now(), unread_upload(response).await);
+        drop(theirs);
+        assert_eq!(text(Ok(response)).await.unwrap().body(), "ok");
+        assert_eq!(began.elapsed().as_secs(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_does_not_grow_the_buffer_that_an_idle_stream_keeps() {
+    let (client, (connection, mut theirs)) = (client(), connected(2 << 20).await);
+    client.pool.put(client.destination, connection);
+    settle().await;
+    let burst = format!("{OK}\r\n{}", "x".repeat(1 << 20));
+    let mut body = get_pooled(&client, &mut theirs, &burst).await.into_body();
+    drop(theirs);
+    while let Some(frame) = body.frame().await {
+        assert!(frame.unwrap().into_data().unwrap().len() < 16 << 10);
+    }
 }
