@@ -18,6 +18,7 @@ import pytest
 from lab.cluster import GROUP
 from lab.process import eventually, resident_kib
 from lab.sandgate import Sandgate, write_tenants
+from sockets import unread_from
 from support import client, collection, connect, head, tenant, with_pod
 
 CAPPED = ["prlimit", f"--data={512 << 20}"]
@@ -141,6 +142,8 @@ def stall(stack, cleanup):
         connection = stack.pki.trust().wrap_socket(connect(url), server_hostname="127.0.0.1")
         start = head("/validate", f"Content-Length: {31 << 20}", method="POST")
         cleanup(connection).sendall(start + bytes(sent))
+        # Or the test's next review could take the room, and this one be refused.
+        eventually(lambda: unread_from(connection.getsockname()) == 0)
         return connection
 
     return stall

@@ -75,7 +75,6 @@ def test_change_that_would_take_a_tenant_out_of_service_is_refused(installed, do
     for path in (f"{OWN}/tenants/steady", f"{OWN}/projects/steady.p"):
         for bad, good in (
             ({"limits": {"requests_per_second": 0}}, {"limits": {"requests_per_second": 100}}),
-            ({"limits": {"burst_seconds": "unlimited"}}, {"limits": {"burst_seconds": 2}}),
             ({"policy": {"max_replicas": 1 << 32}}, {"policy": {"max_replicas": 5}}),
             ({"policy": {"registries": ["ghcr.io/x*"]}}, {"policy": {"registries": ["ghcr.io/x"]}}),
         ):

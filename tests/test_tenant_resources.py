@@ -66,6 +66,7 @@ def test_one_command_a_key_and_a_create_with_no_restart(installed, api, do, tmp_
         ("Project", {"tenant": "blue"}),
         ("Membership", {"tenant": "blue", "role": "view"}),
         ("Membership", {"tenant": "blue", "role": "view", "user": "no-source"}),
+        ("Tenant", {"limits": {"burst_seconds": "unlimited"}}),
     ],
 )
 def test_schemas_refuse(installed, kind, spec):
@@ -167,9 +168,6 @@ def test_secrets_are_inherited_only_where_the_chart_allows(installed, api, do):
     eventually(lambda: api.get(PARTS[-1].format("heir") + "-inherit").status_code == 404)
 
 
-@pytest.mark.xfail(
-    strict=True, reason="the tenant waits for the project's quota, and it for the tenant"
-)
 def test_tenant_with_a_quota_and_its_project_can_be_applied_together(installed, api):
     project = {"metadata": {"name": "together.web"}, "spec": {"tenant": "together", "name": "web"}}
     types = {"apiVersion": "sandgate.io/v1alpha1", "kind": "Project"}

@@ -213,6 +213,8 @@ def test_resources_namespaces_and_the_state_secret_are_taken_over(release, tmp_p
     # The new leader has been at work once it has provisioned and published this.
     command("tenant create later")
     eventually(lambda: "later" in installed.secret(PUBLISHED, "tenants.toml"))
+    # Its first writes may have come before the webhook's new path, and are retried with back-off.
+    eventually(lambda: set(stored()["reasons"].values()) == {"Ready"})
 
     after = stored()
     for part in ("specs", "reasons", "state"):
