@@ -352,9 +352,7 @@ spec:
                 maxProperties: 100
                 type: object
                 x-kubernetes-validations:
-                - message: >-
-                    names something that no quota counts; use sandboxes, or a name such as pods or
-                    limits.cpu
+                - message: has an unknown key; use sandboxes, or a name such as pods or limits.cpu
                   rule: >-
                     self.all(name,
                     name.matches('^(sandboxes|pods|secrets|configmaps|persistentvolumeclaims|resourcequotas|replicationcontrollers|services([.](nodeports|loadbalancers))?|requests[.]storage|((requests|limits)[.])?(cpu|memory|ephemeral-storage)|(requests[.])?hugepages-.+|.+/.+)$'))
@@ -668,9 +666,7 @@ spec:
                 maxProperties: 100
                 type: object
                 x-kubernetes-validations:
-                - message: >-
-                    names something that no quota counts; use sandboxes, or a name such as pods or
-                    limits.cpu
+                - message: has an unknown key; use sandboxes, or a name such as pods or limits.cpu
                   rule: >-
                     self.all(name,
                     name.matches('^(sandboxes|pods|secrets|configmaps|persistentvolumeclaims|resourcequotas|replicationcontrollers|services([.](nodeports|loadbalancers))?|requests[.]storage|((requests|limits)[.])?(cpu|memory|ephemeral-storage)|(requests[.])?hugepages-.+|.+/.+)$'))

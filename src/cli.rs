@@ -29,9 +29,9 @@ enum Command {
     Serve(ConfigArg),
     /// Validate the configuration and the tenants file
     Check(check::Args),
-    /// Judge manifests or AdmissionReviews offline, as the webhook would
+    /// Check manifests or AdmissionReviews offline, as the webhook would
     Review(review::Args),
-    /// Judge what is in the cluster already
+    /// Check the objects that are already in the cluster
     Scan(scan::Args),
     /// Read audit logs
     #[command(subcommand)]

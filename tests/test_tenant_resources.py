@@ -319,7 +319,7 @@ def test_retain_is_in_force_before_a_deletion_is_allowed(installed, api, do):
 
 
 def test_quota_is_checked_tightened_and_moves_to_where_it_is_wanted(installed, api, do):
-    assert "no quota counts" in do("tenant create few --quota sandbox=1", 1)
+    assert "has an unknown key" in do("tenant create few --quota sandbox=1", 1)
     do("tenant create few --quota sandboxes=1,pods=1")
     do("tenant create few --quota pods=")
     assert api.get(f"{OWN}/tenants/few").json()["spec"]["quota"] == {"sandboxes": "1"}

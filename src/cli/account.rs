@@ -43,7 +43,7 @@ pub enum Command {
         #[arg(long)]
         exec: bool,
     },
-    /// Show who the gateway takes you for, and your tenants
+    /// Show your identity and your tenants
     Whoami {
         #[command(flatten)]
         gateway: GatewayArgs,

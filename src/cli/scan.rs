@@ -114,7 +114,10 @@ fn print(found: &Scan, fixed: Option<u64>, out: &mut impl Write) -> io::Result<(
         }
     }
     if !found.excused_images.is_empty() {
-        writeln!(out, "Taken for the server's own containers; check that it uses these images:")?;
+        writeln!(
+            out,
+            "These images were assumed to be added by the OpenSandbox server. Check that they are:"
+        )?;
     }
     for (image, count) in &found.excused_images {
         writeln!(out, "  {count:>6}  {}", visible(image))?;

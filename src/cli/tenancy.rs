@@ -48,7 +48,7 @@ pub enum Command {
         #[command(subcommand)]
         command: TenantCommand,
     },
-    /// Manage a tenant's further namespaces
+    /// Manage projects, which are additional namespaces of a tenant
     Project {
         #[command(flatten)]
         access: Access,
@@ -63,7 +63,7 @@ pub enum Command {
         #[command(flatten)]
         member: Member,
     },
-    /// Take such a role away
+    /// Remove a role that `grant` gave
     Revoke(Member),
 }
 
@@ -129,7 +129,7 @@ pub struct Space {
     /// [default: the tenant's name, or TENANT-PROJECT]
     #[arg(long)]
     namespace: Option<Namespace>,
-    /// Take the namespace even if it exists, with all that it holds
+    /// Take over the namespace if it exists, and everything in it
     #[arg(long)]
     adopt: bool,
     /// Delete the namespace and its data when this is deleted
@@ -145,7 +145,7 @@ pub struct Space {
 
 #[derive(clap::Args)]
 pub struct Listing {
-    /// The form of the list
+    /// The output format
     #[arg(short, long, value_enum, default_value = "text")]
     output: Output,
 }

@@ -75,7 +75,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             if skipped.others > 0 {
                 writeln!(
                     out,
-                    "note: {} lines are no records, and were not checked",
+                    "note: {} lines are not audit records, and were not checked",
                     skipped.others
                 )?;
             }

@@ -24,7 +24,7 @@ use crate::{
 const UNSEEN: [&str; 4] = [
     "whether the network plugin enforces NetworkPolicies",
     "whether Secrets are encrypted at rest",
-    "whether the container runtime and the nodes' kernels hold",
+    "whether the container runtime and the nodes' kernels isolate containers",
     "RBAC that was given to the tenant's people outside sandgate",
 ];
 

@@ -84,7 +84,7 @@ pub fn choose(desired: &DesiredNamespace, namespaces: &Namespaces, others: &Hold
             Err(NotReady::new(
                 "NamespaceExists",
                 format!(
-                    "namespace {name} exists; set adoptNamespace, or pass --adopt, to take it with all that it holds"
+                    "namespace {name} exists; set adoptNamespace, or pass --adopt, to take over the namespace and everything in it"
                 ),
             ))
         } else {

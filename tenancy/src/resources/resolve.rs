@@ -265,8 +265,10 @@ impl<'a> Resolver<'a> {
         project: Option<&str>,
     ) -> Result<usize, NotReady> {
         let kind = if project.is_some() { "Project" } else { "Tenant" };
-        let missing =
-            || NotReady::new("NoParent", format!("there is no valid {kind} resource of that name"));
+        let missing = || {
+            let name = project.unwrap_or(tenant);
+            NotReady::new("NoParent", format!("{kind} {name} does not exist, or is invalid"))
+        };
         let find = |project: Option<&str>| {
             self.by_name.get(&(tenant.to_owned(), project.map(Into::into))).copied()
         };
@@ -330,8 +332,7 @@ impl<'a> Resolver<'a> {
         let tightens =
             (&desired.policy, &desired.limits, &desired.quota) == (&policy, &limits, &asked);
         self.add(desired, None);
-        let message =
-            "policy, limits or quota allow more than the tenant's; the tighter value holds";
+        let message = "its policy, limits or quota allow more than the tenant's, so the tenant's value is used";
         if tightens { Ok(()) } else { Err(NotReady::new("Loosens", message)) }
     }
 

@@ -86,7 +86,7 @@ pub fn quota(_: &mut SchemaGenerator) -> Schema {
         "maxProperties": 100,
         "x-kubernetes-validations": [{
             "rule": format!("self.all(name, name.matches('{QUOTA_NAME}'))"),
-            "message": "names something that no quota counts; use sandboxes, or a name such as pods or limits.cpu",
+            "message": "has an unknown key; use sandboxes, or a name such as pods or limits.cpu",
         }],
     })
 }
