@@ -178,6 +178,7 @@ def _hold(site: Site, sandboxes: Sandboxes, name: str, lines: str, secure: bool)
             while b"first" not in seen:
                 seen += (more := stream.recv(1 << 16))
                 require(more, seen)
+            require((len(seen) > 128 << 10) == ("Burst" in lines), len(seen))
         gauge = 'sandgate_connections{listener="gateway"}'
         eventually(lambda: sum(it.metrics()[gauge] for it in replicas) == len(sandboxes))
         time.sleep(1)

@@ -29,6 +29,6 @@ if __name__ == "__main__":
         if request := connection.recv(4096):
             listener.close()
             listener = next(listeners)
-            events = BURST if b"X-Burst" in request else EVENTS
+            events = BURST if b"x-burst" in request.lower() else EVENTS
             connection.sendall(WEBSOCKET if b"websocket" in request else events)
         held.append(connection)
