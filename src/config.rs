@@ -60,6 +60,8 @@ pub struct Gateway {
     pub kubernetes_api: bool,
     /// Present if sandbox traffic goes straight to pods.
     pub pod_cidrs: Option<Vec<ipnet::IpNet>>,
+    /// Whether `/endpoints` always points at the gateway. That takes direct traffic and derived keys.
+    pub serves_endpoints: bool,
 }
 
 pub struct Authentication {

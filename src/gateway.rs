@@ -24,7 +24,7 @@ use self::{
     api::{
         Apis, kubernetes::Kubernetes, lifecycle::Lifecycle, management::Management, proxy::Proxy,
     },
-    authn::Authenticator,
+    authn::{Authenticator, sandbox_token::SandboxTokens},
     limits::Limiter,
     state::GatewayState,
     upstream::{
@@ -85,6 +85,8 @@ impl Gateway {
             timeout: request_timeout,
             capacity,
         });
+        let sandbox_tokens = secret.as_ref().filter(|_| config.serves_endpoints);
+        let sandbox_tokens = sandbox_tokens.map(SandboxTokens::new).transpose()?.map(Arc::new);
         let state = state::follow(admission.directory.clone(), servers.clone(), shared, secret);
         // Only now does it know the servers to check first.
         supervisor::spawn("checking servers", servers.keep_checking(check_interval));
@@ -97,6 +99,7 @@ impl Gateway {
                 admission,
                 cluster: cluster.clone(),
                 locator: locator.clone(),
+                sandbox_tokens: sandbox_tokens.clone(),
                 max_body_bytes: config.max_body_bytes,
                 client_timeout,
                 request_timeout,
@@ -120,7 +123,7 @@ impl Gateway {
         };
         Ok(Self {
             state,
-            authenticator: Authenticator::new(config.authentication, cluster)?,
+            authenticator: Authenticator::new(config.authentication, cluster, sandbox_tokens)?,
             limiter: Limiter::default(),
             apis,
             audit,

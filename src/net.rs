@@ -10,6 +10,7 @@ mod ledger;
 mod listener;
 mod metered;
 pub mod oidc;
+mod plain_http;
 mod request_body;
 pub mod tls;
 

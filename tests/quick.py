@@ -8,6 +8,7 @@ import pytest
 INCLUDED = {
     "test_audit_records.py",
     "test_direct.py",
+    "test_endpoints.py",
     "test_faults.py",
     "test_kubernetes_api.py",
     "test_landing.py",

@@ -262,7 +262,7 @@ class FaultyHandler(BaseHTTPRequestHandler):
         self.server.behave(self)
         self.served += 1
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
+    do_GET = do_HEAD = do_OPTIONS = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
 
     def answer(self, status, body=None, **headers):
         data = json.dumps(body or {}).encode()

@@ -235,6 +235,21 @@ def raw(data):
     return lambda request: (request.wfile.write(data), request.hang_up())
 
 
+@pytest.mark.parametrize("http2", [False, True])
+def test_head_and_options_reach_the_sandbox(direct, mock, path, cleanup, http2):
+    http = cleanup(client(direct, "a", http1=not http2, http2=http2))
+    # This mock sends the body even for a HEAD, as careless servers do.
+    mock.behave = lambda request: request.answer(200, {"method": request.command}, Allow="GET")
+    headed, options = http.head(path), http.options(path)
+    length = len(json.dumps({"method": "HEAD"}))
+    assert (headed.headers["Content-Length"], headed.content) == (str(length), b"")
+    assert (options.headers["Allow"], options.json()) == ("GET", {"method": "OPTIONS"})
+    refused = http.head("/health")
+    assert (refused.status_code, refused.content) == (405, b"")
+    assert int(refused.headers["Content-Length"]) > 0
+    assert http.get("/health").status_code == 200
+
+
 def await_early_answer(mock):
     """Until the mock has sent it and the gateway has read it."""
     assert mock.sent_early.wait(10)

@@ -83,3 +83,14 @@ def test_host_cannot_pick_a_server_or_bend_the_path(start, faulty):
     assert " 200 " in exchange(sandgate, head("http://127.0.0.1:1/sandboxes", "Connection: close"))
     [(_, path, headers)] = faulty.requests
     assert (path, f"http://{headers['Host']}") == ("/sandboxes", faulty.url)
+
+
+def test_plain_http_on_a_tls_port_is_told_to_use_https(stack, start, faulty, cleanup):
+    sandgate = start(gateway={"tls": stack.pki.tls_table()}, upstream={"url": faulty.url})
+    http = cleanup(client(sandgate, "a", verify=stack.pki.trust()))
+    plain = sandgate.urls["gateway"].replace("https://", "http://")
+    for body in (b"", bytes(100_000)):
+        refused = http.post(f"{plain}/v1/sandboxes", content=body)
+        assert refusal(refused) == (400, "HTTPS_REQUIRED") and "https" in refused.text
+    assert sandgate.record(status=400)["rules"] == ["malformed"] and faulty.requests == []
+    assert http.get("/v1/sandboxes").status_code == 200

@@ -87,10 +87,10 @@ class Server(Process):
         self.wait_until(lambda: httpx.get(f"{self.url}/health", trust_env=False).is_success)
 
 
-def sdk_config(gateway_url: str, api_key: str) -> ConnectionConfigSync:
-    """`use_server_proxy` sends sandbox traffic through the gateway too."""
+def sdk_config(gateway_url: str, api_key: str, server_proxy: bool = True) -> ConnectionConfigSync:
+    """Without direct traffic, only `use_server_proxy` sends sandbox traffic to the gateway."""
     protocol, domain = gateway_url.split("://")
     with warnings.catch_warnings(action="ignore"):
         return ConnectionConfigSync(
-            domain=domain, protocol=protocol, api_key=api_key, use_server_proxy=True
+            domain=domain, protocol=protocol, api_key=api_key, use_server_proxy=server_proxy
         )

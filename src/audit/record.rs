@@ -12,6 +12,7 @@ use sandgate_webhook::{Stage, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_with::skip_serializing_none;
+use uuid::Uuid;
 
 /// Callers choose some of the text, and must not be able to choose the size of a line. These count
 /// bytes as they are written, and keep a line within 4 KiB.
@@ -39,6 +40,8 @@ pub enum Auth {
     Certificate,
     FrontProxy,
     ServiceAccount,
+    /// The subject asked for the token, and anybody may hold it.
+    SandboxToken,
     /// The API server says that the gateway says so.
     Gateway,
     /// The API server says so.
@@ -57,6 +60,8 @@ pub struct Record {
     pub tenant: Option<TenantName>,
     pub subject: Option<Text>,
     pub auth: Option<Auth>,
+    /// Of the sandbox token that was used, or made.
+    pub token_id: Option<Uuid>,
     pub peer: Option<IpAddr>,
     pub operation: Option<&'static str>,
     pub kind: Option<Text>,

@@ -2,8 +2,11 @@
 
 mod cache;
 mod jwks;
+pub mod sandbox_token;
 mod service_account;
 mod token;
+
+use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use jiff::Timestamp;
@@ -16,7 +19,13 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use self::{cache::Cache, jwks::KeySets, service_account::Reviewer, token::Claims};
+use self::{
+    cache::Cache,
+    jwks::KeySets,
+    sandbox_token::{Confinement, SandboxTokens},
+    service_account::Reviewer,
+    token::Claims,
+};
 use super::{error::ApiError, headers::API_KEY, limits::RateByAddress};
 use crate::{
     audit::Auth,
@@ -31,12 +40,21 @@ const REMOTE_GROUP: HeaderName = HeaderName::from_static("x-remote-group");
 pub struct Identity {
     pub principal: Principal,
     pub auth: Auth,
+    /// Present for a sandbox token, which gives only this part of the principal's access.
+    pub confinement: Option<Arc<Confinement>>,
+}
+
+impl Identity {
+    pub fn new(principal: Principal, auth: Auth) -> Self {
+        Self { principal, auth, confinement: None }
+    }
 }
 
 pub struct Authenticator {
     config: config::Authentication,
     key_sets: KeySets,
     reviewer: Option<Reviewer>,
+    sandbox_tokens: Option<Arc<SandboxTokens>>,
     /// Apart, so that wrong tokens cannot crowd out right ones.
     accepted: Cache,
     refused: Cache,
@@ -49,11 +67,13 @@ impl Authenticator {
     pub fn new(
         config: config::Authentication,
         cluster: Option<kube::Client>,
+        sandbox_tokens: Option<Arc<SandboxTokens>>,
     ) -> reqwest::Result<Self> {
         let audience = config.service_account_audience.clone();
         Ok(Self {
             key_sets: KeySets::new(oidc::client(config.issuer_tls.clone())?),
             reviewer: cluster.map(|client| Reviewer { client, audience }),
+            sandbox_tokens,
             accepted: Cache::default(),
             refused: Cache::default(),
             slow_queue: Mutex::default(),
@@ -95,7 +115,13 @@ impl Authenticator {
                     groups: Vec::new(),
                     source: CredentialSource::Key(digest),
                 };
-                Ok(Identity { principal, auth: Auth::ApiKey })
+                Ok(Identity::new(principal, Auth::ApiKey))
+            }
+            None if secret.starts_with(sandbox_token::PREFIX.as_bytes()) => {
+                let tokens = self.sandbox_tokens.as_ref();
+                tokens
+                    .and_then(|tokens| tokens.verify(secret, directory))
+                    .ok_or(sandbox_token::ENDED)
             }
             None => {
                 match self.accepted.get(&digest, now).or_else(|| self.refused.get(&digest, now)) {
@@ -178,7 +204,7 @@ fn from_certificate(subject: &Subject) -> Option<Identity> {
     let groups = subject.organisations.iter().map(String::as_str);
     let principal =
         named(CERTIFICATE, &subject.common_name, groups, CredentialSource::Configuration)?;
-    Some(Identity { principal, auth: Auth::Certificate })
+    Some(Identity::new(principal, Auth::Certificate))
 }
 
 fn from_front_proxy(headers: &HeaderMap) -> Result<Identity, ApiError> {
@@ -189,7 +215,7 @@ fn from_front_proxy(headers: &HeaderMap) -> Result<Identity, ApiError> {
     let groups = headers.get_all(REMOTE_GROUP).iter().filter_map(text);
     let principal = named(FRONT_PROXY, user, groups, CredentialSource::Configuration)
         .ok_or(ApiError::MissingKey)?;
-    Ok(Identity { principal, auth: Auth::FrontProxy })
+    Ok(Identity::new(principal, Auth::FrontProxy))
 }
 
 fn named<'a>(

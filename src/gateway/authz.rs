@@ -19,7 +19,7 @@ pub use self::{
 };
 use super::{
     api::kubernetes::path::KubernetesTarget,
-    authn::presented,
+    authn::{presented, sandbox_token::Confinement},
     error::ApiError,
     headers,
     route::{
@@ -78,6 +78,9 @@ pub fn authorize<'a>(
         Err(error @ ApiError::Malformed(_)) if api == Api::OpenSandbox => return Err(error.clone()),
         _ => (checked(caller)?, checked(target)?),
     };
+    if caller.identity.confinement.as_ref().is_some_and(|token| !opens(token, target)) {
+        return Err(ApiError::Confined);
+    }
     let grant = || Grant::new(caller, access.clone()?, target.role());
     let matched = match target {
         Target::Kubernetes(target) => return Ok(Authorized::Kubernetes(target, caller, grant()?)),
@@ -111,6 +114,12 @@ pub fn authorize<'a>(
     })
 }
 
+fn opens(token: &Confinement, target: &Target) -> bool {
+    matches!(target, Target::OpenSandbox(matched)
+        if matched.route.operation == Operation::Proxy
+            && matched.sandbox_and_port() == Some((&token.sandbox_id, token.port)))
+}
+
 fn checked<T>(step: &Result<T, ApiError>) -> Result<&T, ApiError> {
     step.as_ref().map_err(Clone::clone)
 }
@@ -131,7 +140,9 @@ fn permit<'a>(
 /// With no derived keys, the caller's own goes to the server, if it is one that selects this
 /// namespace there. A token never does.
 fn own_key(grant: &Grant, headers: &HeaderMap, state: &GatewayState) -> Option<HeaderValue> {
-    let CredentialSource::Key(digest) = &grant.principal.source else { return None };
+    let (CredentialSource::Key(digest), None) = (&grant.principal.source, grant.sandbox_uid) else {
+        return None;
+    };
     let credential = state.directory.credential(digest)?;
     let selects =
         credential.key.known_to_server && credential.tenant.namespace == grant.tenant.namespace;

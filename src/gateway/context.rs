@@ -8,6 +8,7 @@ use sandgate_webhook::{Verdict, server_id};
 use tracing::Span;
 
 use super::{
+    authn::sandbox_token,
     authz::caller::Caller,
     error::ApiError,
     headers::{self, RequestMeta},
@@ -59,8 +60,10 @@ impl<'a> RequestContext<'a> {
     ) {
         // Swapped arguments put a key where an id belongs, and the id where the key does.
         let loggable = |text: Option<&str>| {
-            let is_key =
-                |text: &str| directory.credential(&KeyDigest::of(text.as_bytes())).is_some();
+            let is_key = |text: &str| {
+                text.starts_with(sandbox_token::PREFIX)
+                    || directory.credential(&KeyDigest::of(text.as_bytes())).is_some()
+            };
             text.filter(|text| caller.is_ok() && !is_key(text)).map(Into::into)
         };
         let record = &mut *self.entry;
@@ -76,6 +79,7 @@ impl<'a> RequestContext<'a> {
         if let Ok(caller) = caller {
             record.subject = Some(caller.identity.principal.subject.as_str().into());
             record.auth = Some(caller.identity.auth);
+            record.token_id = caller.identity.confinement.as_ref().map(|token| token.token_id);
             let access = access.as_ref().ok();
             record.tenant =
                 access.map(|access| &access.tenant.name).or(caller.only_tenant()).cloned();

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Every rule that a gateway record can name.
-pub const RULES: [&str; 19] = [
+pub const RULES: [&str; 20] = [
     "admission",
     "not-ready",
     "ambiguous",
@@ -37,6 +37,7 @@ pub const RULES: [&str; 19] = [
     "no-upstream",
     "pod-range",
     "route",
+    "sandbox-token",
     "secure-access",
     "shared-pools",
 ];
@@ -66,6 +67,8 @@ pub enum ApiError {
     Loading,
     #[error("This needs the role `{0}`.")]
     Role(Role),
+    #[error("This credential opens one port of one sandbox, and nothing else.")]
+    Confined,
     #[error(
         "The gateway serves only BatchSandboxes, Pools and SandboxSnapshots, and for reading pods, \
          their logs, events, resource quotas and your namespaces."
@@ -218,6 +221,7 @@ impl ApiError {
             Self::FixedDefault => (S::CONFLICT, "CONFLICT", Some("ambiguous")),
             Self::Loading => (S::SERVICE_UNAVAILABLE, "NOT_READY", Some("not-ready")),
             Self::Role(_) => (S::FORBIDDEN, "FORBIDDEN", Some("role")),
+            Self::Confined => (S::FORBIDDEN, "FORBIDDEN", Some("sandbox-token")),
             Self::NotServed => (S::FORBIDDEN, "FORBIDDEN", Some("kubernetes-api")),
             Self::MediaType => {
                 (S::UNSUPPORTED_MEDIA_TYPE, "UNSUPPORTED_MEDIA_TYPE", Some("malformed"))

@@ -54,8 +54,7 @@ fn kubernetes(method: &Method, uri: &Uri, directory: &Directory) {
     let Ok(target) = path::resolve(method, uri.path()) else { return };
     let source = CredentialSource::Key(KeyDigest::of(b"a"));
     let principal = Principal { subject: "a".into(), groups: Vec::new(), source };
-    let caller =
-        Caller::new(Identity { principal, auth: Auth::ApiKey }, directory, Default::default());
+    let caller = Caller::new(Identity::new(principal, Auth::ApiKey), directory, Default::default());
     let sent = target.at_api_server(uri.query(), &caller, &caller.accesses[0].tenant);
     let (path, query) = sent.split_once('?').unwrap_or((&sent, ""));
     assert!(!has_dots(path) && !path.contains('%'));

@@ -100,6 +100,7 @@ impl Gateway {
         // Authenticate: who is calling, and in which namespaces may they act?
         let identity = self.authenticator.identify(request.headers(), &peer, &state.directory, now);
         let caller = identity.await.map(|identity| Caller::new(identity, &state.directory, now));
+        let caller = caller.and_then(Caller::unless_ended);
 
         // Route: which operation is it?
         let target = match context.api {

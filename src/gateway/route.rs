@@ -134,7 +134,7 @@ impl<'a> Target<'a> {
             "GET" if route.operation == Operation::Proxy && asks_for_websocket(headers) => {
                 Effect::Write
             }
-            "GET" => Effect::Read,
+            "GET" | "HEAD" | "OPTIONS" => Effect::Read,
             _ if route.operation.is_clean_up() => Effect::CleanUp,
             _ => Effect::Write,
         }

@@ -10,9 +10,10 @@ use sandgate_tenancy::{
     access::{CredentialSource, Principal},
     file,
 };
+use uuid::Uuid;
 
 use super::{
-    authn::Identity,
+    authn::{Identity, sandbox_token::Confinement},
     authz::caller::Caller,
     limits::Usages,
     state::GatewayState,
@@ -71,15 +72,21 @@ pub fn state(secret: Option<&UpstreamSecret>) -> GatewayState {
     GatewayState::new(directory().into(), &servers, &Usages::default(), Some(shared), secret)
 }
 
-/// Whoever has this key, or else the user with a certificate of this name.
+/// Whoever has this key, or else the user with a certificate of this name. With `token:` before the
+/// name, it is the holder of their token for [`confinement`].
 pub fn caller(name: &str) -> Caller {
+    if let Some(maker) = name.strip_prefix("token:") {
+        let identity =
+            Identity { confinement: Some(confinement().into()), ..caller(maker).identity };
+        return Caller::new(identity, &directory(), Timestamp::UNIX_EPOCH);
+    }
     let (directory, digest) = (directory(), KeyDigest::of(name.as_bytes()));
     let (subject, source, auth) = match directory.credential(&digest) {
         Some(known) => (known.key.subject.clone(), CredentialSource::Key(digest), Auth::ApiKey),
         None => (format!("cert:{name}"), CredentialSource::Configuration, Auth::Certificate),
     };
     let principal = Principal { subject, groups: Vec::new(), source };
-    Caller::new(Identity { principal, auth }, &directory, Timestamp::UNIX_EPOCH)
+    Caller::new(Identity::new(principal, auth), &directory, Timestamp::UNIX_EPOCH)
 }
 
 pub fn headers(fields: &[(&str, &str)]) -> HeaderMap {
@@ -87,4 +94,16 @@ pub fn headers(fields: &[(&str, &str)]) -> HeaderMap {
         (name.parse::<HeaderName>().unwrap(), value.parse().unwrap())
     };
     fields.iter().map(parse).collect()
+}
+
+/// Port 80 of the sandbox `s`, which is tenant `a`'s.
+pub fn confinement() -> Confinement {
+    Confinement {
+        token_id: Uuid::nil(),
+        tenant: "a".into(),
+        namespace: "ns-a".into(),
+        sandbox_id: "s".into(),
+        sandbox_uid: Uuid::max(),
+        port: 80,
+    }
 }

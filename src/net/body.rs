@@ -8,7 +8,10 @@ use std::{
 
 use bytes::{BufMut, Bytes};
 use futures_util::stream::poll_fn;
-use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
+use http::{
+    HeaderValue, Response, StatusCode,
+    header::{CONTENT_LENGTH, CONTENT_TYPE},
+};
 use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
 use tokio::{
@@ -65,6 +68,14 @@ pub fn no_content() -> Response<Body> {
     let mut response = Response::new(whole(""));
     *response.status_mut() = StatusCode::NO_CONTENT;
     response
+}
+
+/// For a response to `HEAD`. Over HTTP/2, hyper would send the body.
+pub fn leave_out(response: &mut Response<Body>) {
+    let body = std::mem::replace(response.body_mut(), whole(""));
+    if let Some(length) = body.size_hint().exact().filter(|length| *length > 0) {
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
 }
 
 /// Reads all of a body. A declared length over the limit is refused before a byte is read.

@@ -14,7 +14,7 @@ use std::{
 
 use futures_util::FutureExt;
 use http::{
-    HeaderValue, Request, Response, StatusCode, Version,
+    HeaderValue, Method, Request, Response, StatusCode, Version,
     header::{CONNECTION, CONTENT_LENGTH},
 };
 use http_body_util::Either;
@@ -26,7 +26,7 @@ use hyper_util::{
 use tokio::{
     net::{TcpListener, TcpSocket},
     runtime::Handle,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
@@ -40,6 +40,7 @@ use super::{
     connections::{Connection, Connections},
     http2::{self, Streams},
     metered::Metered,
+    plain_http,
     tls::{self, Subject},
 };
 use crate::{
@@ -191,12 +192,23 @@ struct Server<H> {
 }
 
 impl<H: Handler> Server<H> {
-    async fn connection(self: Arc<Self>, stream: Metered, remote: SocketAddr) -> io::Result<()> {
+    async fn connection(
+        self: Arc<Self>,
+        mut stream: Metered,
+        remote: SocketAddr,
+    ) -> io::Result<()> {
         stream.stream.set_nodelay(true)?;
         let remote = SocketAddr::new(remote.ip().to_canonical(), remote.port());
         let address = remote.ip().to_string().parse().map_err(io::Error::other)?;
         let (local, connection) = (stream.stream.local_addr()?, stream.open.0.clone());
         let mut peer = Peer { remote, address, local, client: None, connection };
+        let deadline = Instant::now() + self.timeouts.head;
+        if self.tls.is_some()
+            && timeout_at(deadline, plain_http::is_spoken(&stream.stream)).await??
+        {
+            self.handler.turned_away(StatusCode::BAD_REQUEST, &peer);
+            return Box::pin(plain_http::refuse(&mut stream.stream)).await;
+        }
         let mut stream = TimeoutWriter::new(stream);
         stream.set_timeout(Some(self.timeouts.stall));
         let stream = Box::pin(stream);
@@ -204,7 +216,7 @@ impl<H: Handler> Server<H> {
             Some(tls) => {
                 let tls = tls.get();
                 let handshake = TlsAcceptor::from(tls.config.clone()).accept(stream);
-                let stream = Box::new(Box::pin(timeout(self.timeouts.head, handshake)).await??);
+                let stream = Box::new(Box::pin(timeout_at(deadline, handshake)).await??);
                 let chain = stream.get_ref().1.peer_certificates();
                 peer.client = chain.and_then(|chain| tls.client(chain));
                 self.converse(stream, peer).await;
@@ -218,7 +230,11 @@ impl<H: Handler> Server<H> {
     /// be told, or its next request meets the closing connection.
     async fn respond(&self, request: IncomingRequest, peer: Arc<Peer>) -> Response<Body> {
         let (http1, body) = (request.version() < Version::HTTP_2, request.body().progress());
+        let is_head = request.method() == Method::HEAD;
         let mut response = self.handler.handle(request, peer).await;
+        if is_head {
+            body::leave_out(&mut response);
+        }
         let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         if http1 && !upgrades && (!body.is_complete() || self.drain.leaving.load(Relaxed)) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

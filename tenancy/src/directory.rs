@@ -144,6 +144,10 @@ impl Directory {
         &self.tenants
     }
 
+    pub fn has_member_group(&self, group: &str) -> bool {
+        self.by_member.contains_key(&Subject::Group(group.into()))
+    }
+
     pub fn issuers(&self) -> impl Iterator<Item = &Arc<Issuer>> {
         self.issuers_by_url.values().flatten()
     }

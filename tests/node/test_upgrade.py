@@ -40,7 +40,7 @@ def test_key_sandbox_and_creates_work_after_the_upgrade(release, cleanup):
     run(release.binary, "tenant", "create", "early")
     key = run(release.binary, "key", "new", "--tenant=early", "--name=first", "--role=admin")
     # It goes on trusting only the CA that the release made.
-    early = cleanup(Tenant("early", key.strip()))
+    early = cleanup(Tenant("early", key.strip(), server_proxy=True))
     early.wait_until_served()
     sandbox = early.create()
     output(sandbox, "echo before the upgrade >/tmp/note")

@@ -25,7 +25,7 @@ def gateway_trust() -> ssl.SSLContext:
 class Tenant(ExitStack):
     """Calls the gateway by its Service's name."""
 
-    def __init__(self, namespace: str, key: str) -> None:
+    def __init__(self, namespace: str, key: str, server_proxy: bool = False) -> None:
         super().__init__()
         self.namespace, self.key = namespace, key
         transport = httpx.HTTPTransport(verify=gateway_trust())
@@ -38,7 +38,7 @@ class Tenant(ExitStack):
             )
         )
         settings = {"transport": transport, "request_timeout": timedelta(seconds=90)}
-        self.sdk = sdk_config(workloads.GATEWAY, key).model_copy(update=settings)
+        self.sdk = sdk_config(workloads.GATEWAY, key, server_proxy).model_copy(update=settings)
 
     def wait_until_served(self) -> None:
         """Until sandgate and the server have both read their mounted tenants files."""

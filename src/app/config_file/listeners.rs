@@ -5,7 +5,7 @@ use toml::Spanned;
 
 use super::{
     Loader,
-    schema::{self, Address, FileName, SandboxTraffic},
+    schema::{self, Address, Endpoints, FileName, SandboxTraffic},
 };
 use crate::{
     config::{Gateway, Timeouts, Tls, Webhook},
@@ -40,9 +40,14 @@ impl Loader<'_> {
         }
         let mut tls =
             secure.then(|| self.tls(gateway.tls.as_ref(), &gateway.listen)).transpose()?;
+        let pod_cidrs = self.pod_cidrs(&gateway)?;
+        let authentication = self.authentication(authentication, tls.as_mut())?;
+        let upstream = self.upstream(upstream.unwrap_or_default())?;
+        let can_serve_endpoints = pod_cidrs.is_some() && upstream.publish.is_some();
         Ok(Gateway {
-            pod_cidrs: self.pod_cidrs(&gateway)?,
-            authentication: self.authentication(authentication, tls.as_mut())?,
+            serves_endpoints: self.serves_endpoints(&gateway, can_serve_endpoints)?,
+            pod_cidrs,
+            authentication,
             // With no webhook, it would let a tenant write any pod.
             kubernetes_api: gateway
                 .kubernetes_api
@@ -57,8 +62,18 @@ impl Loader<'_> {
                 head: gateway.header_timeout_seconds.0,
                 stall: gateway.client_timeout_seconds.0,
             },
-            upstream: self.upstream(upstream.unwrap_or_default())?,
+            upstream,
         })
+    }
+
+    fn serves_endpoints(&self, gateway: &schema::Gateway, can: bool) -> Result<bool, Problem> {
+        match &gateway.endpoints {
+            Some(choice) if *choice.get_ref() == Endpoints::Server => Ok(false),
+            Some(choice) if !can => {
+                Err(self.at(choice, r#"this needs `sandbox_traffic = "direct"`, and derived keys"#))
+            }
+            _ => Ok(can),
+        }
     }
 
     fn pod_cidrs(&self, gateway: &schema::Gateway) -> Result<Option<Vec<IpNet>>, Problem> {

@@ -77,6 +77,7 @@ pub struct Gateway {
     pub behind_tls_proxy: bool,
     pub kubernetes_api: Option<Spanned<bool>>,
     pub sandbox_traffic: Option<Spanned<SandboxTraffic>>,
+    pub endpoints: Option<Spanned<Endpoints>>,
     pub pod_cidrs: Option<Spanned<Vec<Cidr>>>,
     pub max_connections: Option<NonZeroU32>,
     pub max_connections_per_address: Option<NonZeroU32>,
@@ -92,6 +93,13 @@ pub struct Gateway {
 pub enum SandboxTraffic {
     Server,
     Direct,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Endpoints {
+    Gateway,
+    Server,
 }
 
 #[derive(Deserialize)]

@@ -1,9 +1,10 @@
 //! The OpenSandbox server's own API: sandboxes, snapshots and templates.
 
 mod catalog;
+mod endpoint;
 mod screen;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Response, header::ACCEPT_ENCODING};
@@ -16,6 +17,7 @@ use crate::{
     audit::Entry,
     directory::admission_state::AdmissionState,
     gateway::{
+        authn::sandbox_token::SandboxTokens,
         error::ApiError,
         limits::InFlight,
         route::LifecycleOperation::CreateSandbox,
@@ -32,6 +34,8 @@ pub struct Lifecycle {
     /// These two are absent with no cluster.
     pub cluster: Option<kube::Client>,
     pub locator: Option<Locator>,
+    /// Present if endpoints point at the gateway.
+    pub sandbox_tokens: Option<Arc<SandboxTokens>>,
     pub max_body_bytes: usize,
     pub client_timeout: Duration,
     pub request_timeout: Duration,
@@ -55,7 +59,9 @@ impl Lifecycle {
         }
         // Some responses are read on their way back.
         call.headers.remove(ACCEPT_ENCODING);
-        let call = &call;
+        let endpoint = self.gateway_endpoint(&call).await?;
+        let uri = endpoint.as_ref().map_or(call.uri, |endpoint| &endpoint.uri_at_server);
+        let call = &Call { uri, ..call };
         let tenant = call.permit.grant.as_ref().map(|grant| &grant.tenant);
         // Read whole before anything is sent, so that the server never waits on a caller.
         let (method, body) = (request.method().clone(), request.into_body());
@@ -88,6 +94,9 @@ impl Lifecycle {
         };
         let mut response =
             response::of_server(call, response, self.request_timeout, inspect).await?;
+        if let Some(endpoint) = &endpoint {
+            response = self.point_at_gateway(endpoint, response, record).await?;
+        }
         if let Some((tenant, table)) = tenant.zip(Table::listed_by(operation)) {
             let (catalog, query) =
                 (self.catalog(call, tenant).await?, call.uri.query().unwrap_or_default());

@@ -140,6 +140,9 @@ impl Proxy {
             return Ok(None);
         };
         let location = locator.locate(&grant.tenant, id, call.usage).await?;
+        if grant.sandbox_uid.is_some_and(|uid| location.sandbox_uid() != Some(uid)) {
+            return Err(ApiError::NoSuchSandbox(id.into()));
+        }
         self.direct.iter().try_for_each(|direct| direct.check_range(&location))?;
         location.running(id)
     }

@@ -54,6 +54,6 @@ impl Reviewer {
             groups: Vec::new(),
             source: CredentialSource::Configuration,
         };
-        Some(Identity { principal, auth: Auth::ServiceAccount })
+        Some(Identity::new(principal, Auth::ServiceAccount))
     }
 }

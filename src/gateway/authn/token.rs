@@ -70,10 +70,7 @@ pub fn verify(
         let groups = claims.texts(&issuer.groups_claim);
         let principal =
             named(&issuer.source(), user, groups, CredentialSource::Issuer(issuer.clone()));
-        Ok(Identity {
-            principal: principal.ok_or(refuse("The token names no user."))?,
-            auth: Auth::Oidc,
-        })
+        Ok(Identity::new(principal.ok_or(refuse("The token names no user."))?, Auth::Oidc))
     }
 }
 

@@ -4,11 +4,14 @@ use http::HeaderMap;
 use jiff::Timestamp;
 use sandgate_tenancy::{
     Directory, NamespaceAccess, Precedence, TenantName,
-    access::{CredentialSource, Principal},
+    access::{CredentialSource, Principal, Role},
 };
 use serde_json::{Value, json};
 
-use crate::gateway::{authn::Identity, error::ApiError};
+use crate::gateway::{
+    authn::{Identity, sandbox_token},
+    error::ApiError,
+};
 
 const TENANT: &str = "x-sandgate-tenant";
 const PROJECT: &str = "x-sandgate-project";
@@ -31,7 +34,20 @@ pub struct Acceptance<'a> {
 
 impl Caller {
     pub fn new(identity: Identity, directory: &Directory, now: Timestamp) -> Self {
-        Self { accesses: directory.accesses(&identity.principal, now), identity }
+        let mut accesses = directory.accesses(&identity.principal, now);
+        if let Some(confinement) = &identity.confinement {
+            accesses
+                .retain(|access| confinement.is_in(&access.tenant) && access.role >= Role::Edit);
+            // Its holder accepts no invitation for its maker.
+            accesses.iter_mut().for_each(|access| access.precedence = Precedence::Granted);
+        }
+        Self { accesses, identity }
+    }
+
+    /// A sandbox token whose maker has lost access is no credential at all.
+    pub fn unless_ended(self) -> Result<Self, ApiError> {
+        let has_ended = self.identity.confinement.is_some() && self.accesses.is_empty();
+        if has_ended { Err(sandbox_token::ENDED) } else { Ok(self) }
     }
 
     /// For a request that is for no namespace in particular: where the caller's calls land by default,
@@ -129,7 +145,7 @@ impl Caller {
         let tenants = self.accesses.chunk_by(|one, other| one.tenant.name == other.tenant.name).map(|accesses| {
             json!({ "name": accesses[0].tenant.name, "namespaces": accesses.iter().map(namespace).collect::<Vec<_>>() })
         });
-        let Identity { principal, auth } = &self.identity;
+        let Identity { principal, auth, .. } = &self.identity;
         json!({ "subject": *principal.subject, "auth": auth, "groups": principal.groups, "tenants": tenants.collect::<Vec<_>>() })
     }
 }
@@ -146,7 +162,6 @@ mod tests {
 
     use sandgate_tenancy::{
         acceptance_annotation,
-        access::Role,
         resources::{Object, Objects, resolve},
     };
     use serde::de::DeserializeOwned;
@@ -186,7 +201,7 @@ mod tests {
             source: CredentialSource::Configuration,
         };
         let now = "2026-06-01T00:00:00Z".parse().unwrap();
-        Caller::new(Identity { principal, auth: Auth::Certificate }, &resolved.directory, now)
+        Caller::new(Identity::new(principal, Auth::Certificate), &resolved.directory, now)
     }
 
     #[test]

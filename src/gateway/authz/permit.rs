@@ -8,6 +8,7 @@ use sandgate_tenancy::{
     NamespaceAccess, TenantNamespace,
     access::{Principal, Role},
 };
+use uuid::Uuid;
 
 use super::caller::Caller;
 use crate::gateway::{
@@ -24,6 +25,8 @@ pub struct Grant {
     pub principal: Principal,
     /// When the principal loses this role, as far as was known at the time.
     pub expires: Option<Timestamp>,
+    /// The one sandbox that it is for, if it comes from a sandbox token.
+    pub sandbox_uid: Option<Uuid>,
     _sealed: (),
 }
 
@@ -37,6 +40,7 @@ impl Grant {
             role: access.role,
             principal: caller.identity.principal.clone(),
             expires: access.expires,
+            sandbox_uid: caller.identity.confinement.as_ref().map(|token| token.sandbox_uid),
             _sealed: (),
         })
     }

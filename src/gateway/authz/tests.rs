@@ -24,8 +24,11 @@ fn decide<T>(
 ) -> Result<T, ApiError> {
     let (method, path) = line.split_once(' ').unwrap();
     let headers = testing::headers(&[&[("open-sandbox-api-key", name)], fields].concat());
-    let caller =
-        if name.is_empty() { Err(ApiError::MissingKey) } else { Ok(testing::caller(name)) };
+    let caller = if name.is_empty() {
+        Err(ApiError::MissingKey)
+    } else {
+        testing::caller(name).unless_ended()
+    };
     let target = Target::resolve(&method.parse().unwrap(), path);
     let access = choose_namespace(Api::of(path), &caller, &target, &headers);
     authorize(Api::of(path), &caller, &target, &access, &headers, state).map(look)
@@ -197,4 +200,38 @@ async fn a_tenant_that_the_operator_granted_stays_the_default() {
     let (line, choice) = ("PUT /v1/default-tenant", [("x-sandgate-tenant", "b")]);
     let found = decide(&testing::state(None), "bob", line, &choice, |_| ());
     assert_eq!(found, Err(ApiError::FixedDefault));
+}
+
+#[tokio::test]
+async fn a_sandbox_token_opens_its_own_port_and_no_other_route() {
+    let state = testing::state(Some(&secret()));
+    let with_token = |line: &str| decide(&state, "token:admin-a", line, &[], |_| ());
+    for route in ROUTES.iter().filter(|route| !route.operation.is_public()) {
+        for (id, port) in [("s", "80"), ("s", "81"), ("sibling", "80")] {
+            let path =
+                route.pattern.replace("{port}", port).replace("{id}", id).replace("{name}", "x");
+            let is_open = route.operation == Operation::Proxy && (id, port) == ("s", "80");
+            let expected = if is_open { Ok(()) } else { Err(ApiError::Confined) };
+            assert_eq!(with_token(&format!("{} /v1{path}", route.method)), expected, "{path}");
+        }
+    }
+    for line in ["GET /k8s/api", "GET /k8s/api/v1/namespaces/ns-a/pods"] {
+        assert_eq!(with_token(line), Err(ApiError::Confined), "{line}");
+    }
+}
+
+#[tokio::test]
+async fn a_sandbox_token_needs_a_maker_who_may_still_edit_in_that_namespace() {
+    let state = testing::state(Some(&secret()));
+    assert_eq!(decide(&state, "token:ann", PROXY, &[], |_| ()), Ok(()));
+    for maker in ["token:view-a", "token:admin-b", "token:bob", "token:eve"] {
+        let found = decide(&state, maker, PROXY, &[("x-sandgate-tenant", "b")], |_| ());
+        assert!(matches!(found, Err(ApiError::InvalidToken(_))), "{maker}");
+    }
+}
+
+#[tokio::test]
+async fn a_sandbox_token_is_never_taken_for_the_key_that_a_server_knows() {
+    let found = forwarded(&testing::state(None), "token:admin-a", PROXY, KeyUse::Everywhere);
+    assert_eq!(found, Err(ApiError::NoServerKey));
 }

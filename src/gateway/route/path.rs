@@ -62,7 +62,7 @@ impl RouteMatch<'_> {
         )
     }
 
-    /// On a proxy route.
+    /// On a route that ends in a port.
     pub fn sandbox_and_port(&self) -> Option<(&str, u16)> {
         self.name.zip(self.selector.rsplit_once('/')?.1.parse().ok())
     }

@@ -49,6 +49,8 @@ impl Route {
 #[rustfmt::skip]
 pub static ROUTES: &[Route] = &[
     route("GET",    "/sandboxes/{id}/proxy/{port}",     "proxy.get",        Edit,  Proxy),
+    route("HEAD",   "/sandboxes/{id}/proxy/{port}",     "proxy.head",       Edit,  Proxy),
+    route("OPTIONS","/sandboxes/{id}/proxy/{port}",     "proxy.options",    Edit,  Proxy),
     route("POST",   "/sandboxes/{id}/proxy/{port}",     "proxy.post",       Edit,  Proxy),
     route("PUT",    "/sandboxes/{id}/proxy/{port}",     "proxy.put",        Edit,  Proxy),
     route("PATCH",  "/sandboxes/{id}/proxy/{port}",     "proxy.patch",      Edit,  Proxy),

@@ -17,7 +17,7 @@ mod tests;
 
 use std::{error::Error, sync::Arc, time::Duration};
 
-use http::{Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use hyper::{body::Incoming, client::conn::TrySendError, upgrade::OnUpgrade};
 use rustls::ClientConfig;
 use scopeguard::{ScopeGuard, guard};
@@ -105,7 +105,7 @@ impl Client {
         usage: ConnectionUse,
         slots: &[Permit],
     ) -> Result<Response<Body>, Failure> {
-        let pool = self.pool_for(usage, payload);
+        let pool = self.pool_for(head.method(), usage, payload);
         loop {
             let idle = pool.and_then(|pool| pool.take(&self.destination));
             let reused = idle.is_some();
@@ -116,7 +116,9 @@ impl Client {
             let request = payload.attach_to(head)?;
             match exchange(connection, request, payload.progress(), slots).await {
                 Ok((response, connection)) => {
-                    return self.receive(response, connection, payload.is_upload(), pool).await;
+                    return self
+                        .receive(head.method(), response, connection, payload.is_upload(), pool)
+                        .await;
                 }
                 // It had closed while it was idle, and hyper has written nothing.
                 Err(error) if reused && error.message().is_some() => {}
@@ -125,21 +127,29 @@ impl Client {
         }
     }
 
-    /// The other end may respond to a large body without reading it, so that gets its own connection.
-    fn pool_for(&self, usage: ConnectionUse, payload: &Payload) -> Option<&Arc<Pool>> {
-        (usage == ConnectionUse::Pooled && payload.is_small()).then_some(&self.pool)
+    /// The other end may respond to a large body without reading it, or send a body in response to a
+    /// HEAD. So those get a connection of their own.
+    fn pool_for(
+        &self,
+        method: &Method,
+        usage: ConnectionUse,
+        payload: &Payload,
+    ) -> Option<&Arc<Pool>> {
+        let is_safe = payload.is_small() && method != Method::HEAD;
+        (usage == ConnectionUse::Pooled && is_safe).then_some(&self.pool)
     }
 
     /// Nothing of the response passes but its status, its headers and its body.
     async fn receive(
         &self,
+        method: &Method,
         mut received: Response<Incoming>,
         connection: Connection,
         is_upload: bool,
         pool: Option<&Arc<Pool>>,
     ) -> Result<Response<Body>, Failure> {
         let pool = pool.filter(|_| framing::allows_reuse(&received));
-        framing::normalise(&mut received)
+        framing::normalise(&mut received, method)
             .map_err(|cause| Failure::new(ApiError::ServerFailed, cause.into()))?;
         let (mut head, incoming) = received.into_parts();
         let upgrade = head.extensions.remove::<OnUpgrade>();

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use kube::Client;
 use sandgate_tenancy::TenantNamespace;
 use sandgate_webhook::Kind;
+use uuid::Uuid;
 
 use crate::{
     gateway::{error::ApiError, limits::Usage},
@@ -39,6 +40,13 @@ pub struct Running {
 }
 
 impl Location {
+    pub fn sandbox_uid(&self) -> Option<Uuid> {
+        match self {
+            Self::Found(sandbox, _) => Some(sandbox.uid),
+            Self::Missing | Self::OtherKind => None,
+        }
+    }
+
     /// `None` for another kind of sandbox. The errors are the ones that the server gives.
     pub fn running(self, id: &str) -> Result<Option<Running>, ApiError> {
         match self {

@@ -38,7 +38,7 @@ impl Outgoing {
         }
     }
 
-    /// A GET may meet a pooled connection just as the other end closes it, and is then sent once
+    /// A GET or OPTIONS may meet a pooled connection just as the other end closes it, and is then sent once
     /// more. No other request is: the other end may have acted on it.
     async fn send_or_repeat(
         &mut self,
@@ -49,7 +49,7 @@ impl Outgoing {
         let mut connection = self.connection;
         loop {
             match client.send(head, &mut self.payload, connection, slots).await {
-                Err(Failure { reused: true, .. }) if self.method == Method::GET => {
+                Err(Failure { reused: true, .. }) if self.method.is_safe() => {
                     connection = ConnectionUse::Fresh
                 }
                 outcome => return outcome,

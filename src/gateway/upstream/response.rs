@@ -54,7 +54,7 @@ pub async fn of_server(
     let body = match (operation, head.status) {
         // Whole, so that a caller with no key cannot keep a server connection busy.
         _ if operation.is_public() => read(body, time).await?,
-        (Operation::Lifecycle(GetEndpoint), StatusCode::OK) => point_at_gateway(
+        (Operation::Lifecycle(GetEndpoint), StatusCode::OK) => replace_servers_proxy(
             read(body, time).await?,
             target,
             call.host.to_str().unwrap_or_default(),
@@ -105,8 +105,8 @@ fn rejects_our_key(body: &[u8], operation: Operation) -> bool {
 }
 
 /// Replaces an address at the server's proxy with the same route here. Addresses of pods and of the
-/// ingress stay: the SDKs send no key to those, so the gateway could not serve them.
-fn point_at_gateway(body: Bytes, target: &RouteMatch, host: &str) -> Bytes {
+/// ingress stay, since the SDKs send no key to those. `api/lifecycle/endpoint.rs` has one to offer.
+fn replace_servers_proxy(body: Bytes, target: &RouteMatch, host: &str) -> Bytes {
     let Some((sandbox, port)) = target.selector.rsplit_once("/endpoints/") else { return body };
     let proxy = format!("{sandbox}/proxy/{port}");
     match serde_json::from_slice::<Value>(&body) {

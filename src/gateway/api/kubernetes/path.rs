@@ -220,7 +220,7 @@ mod tests {
             let text = "tenants = [{ name = 'a', namespace = 'ns-a', api_keys = ['k'] }]";
             let directory = file::parse(&Source::new("", text), &Default::default()).unwrap().directory;
             let principal = Principal { subject: "".into(), groups: vec![], source: CredentialSource::Key(KeyDigest::of(b"k")) };
-            let caller = Caller::new(Identity { principal, auth: Auth::ApiKey }, &directory, Default::default());
+            let caller = Caller::new(Identity::new(principal, Auth::ApiKey), &directory, Default::default());
             let path = format!("/k8s{root}{rest}");
             if let Ok(target @ KubernetesTarget { endpoint: Endpoint::Objects { .. }, .. }) = resolve(&Method::GET, &path)
                 && let Ok(access) = caller.choose(&Default::default(), target.picks(&caller))

@@ -153,9 +153,3 @@ proptest! {
         prop_assert_eq!(at_server(&target), path.as_str());
     }
 }
-
-/// The client would wait for the body that its response announces.
-#[test]
-fn no_route_is_for_head() {
-    assert!(ROUTES.iter().all(|route| route.method != "HEAD"));
-}

@@ -4,7 +4,7 @@
 //! pass for the next, which may be another tenant's.
 
 use http::{
-    Response, StatusCode, Version,
+    HeaderMap, Method, Response, StatusCode, Version,
     header::{CONTENT_LENGTH, TRANSFER_ENCODING},
 };
 use hyper::body::Body;
@@ -30,12 +30,16 @@ pub fn allows_reuse<B>(response: &Response<B>) -> bool {
 
 /// Leaves the head with one `Content-Length` at most, and no `Transfer-Encoding`. The listener frames
 /// the body anew.
-pub fn normalise(response: &mut Response<impl Body>) -> Result<(), &'static str> {
+pub fn normalise(response: &mut Response<impl Body>, method: &Method) -> Result<(), &'static str> {
     if headers::is_coded(response.headers()) {
         return Err("the response's transfer coding is not understood");
     }
     let has_no_body = matches!(response.status().as_u16(), 101 | 204 | 304);
-    let length = response.body().size_hint().exact().filter(|_| !has_no_body);
+    let length = match *method {
+        Method::HEAD => declared_length(response.headers()),
+        _ => response.body().size_hint().exact(),
+    };
+    let length = length.filter(|_| !has_no_body);
     let headers = response.headers_mut();
     headers.remove(TRANSFER_ENCODING);
     match length {
@@ -43,4 +47,9 @@ pub fn normalise(response: &mut Response<impl Body>) -> Result<(), &'static str>
         None => headers.remove(CONTENT_LENGTH),
     };
     Ok(())
+}
+
+/// The length that a GET would have. hyper has not checked it, since it frames nothing.
+fn declared_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

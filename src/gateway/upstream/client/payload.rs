@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Method, Request, header::CONTENT_LENGTH};
+use http::{Request, header::CONTENT_LENGTH};
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
@@ -90,7 +90,7 @@ impl Payload {
         };
         let mut request = head.clone().map(|()| body);
         // hyper gives an empty body no length, and some servers refuse a write that has none.
-        if request.body().is_end_stream() && request.method() != Method::GET {
+        if request.body().is_end_stream() && !request.method().is_safe() {
             request.headers_mut().insert(CONTENT_LENGTH, 0.into());
         }
         Ok(request)

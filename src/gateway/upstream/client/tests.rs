@@ -1,6 +1,6 @@
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
-use http::{Method, header::CONTENT_LENGTH};
+use http::header::CONTENT_LENGTH;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, SizeHint};
 use hyper_util::rt::TokioIo;
@@ -119,13 +119,13 @@ impl Outcome {
 /// One request on a new connection. The server responds once it has begun, and then `closes` or waits.
 async fn call(method: Method, mut payload: Payload, response: &str, closes: bool) -> Outcome {
     let (client, head, (connection, mut theirs)) = (client(), head(method), connected(1024).await);
-    let pool = client.pool_for(ConnectionUse::Pooled, &payload);
+    let pool = client.pool_for(head.method(), ConnectionUse::Pooled, &payload);
     let asking = async {
         let (request, is_upload) = (payload.attach_to(&head)?, payload.is_upload());
         let received = exchange(connection, request, payload.progress(), &[]).await;
         let (received, connection) =
             received.map_err(|error| Failure::of(error.into_error(), false))?;
-        client.receive(received, connection, is_upload, pool).await
+        client.receive(head.method(), received, connection, is_upload, pool).await
     };
     let (response, (sent, is_read)) = join!(asking.then(text), async {
         let mut sent = Vec::with_capacity(1024);
@@ -460,7 +460,7 @@ async fn unread_upload(response: &str) -> (Response<Body>, DuplexStream) {
         theirs.write_all(response.as_bytes()).await.unwrap();
     });
     let (received, connection) = received.unwrap();
-    (client().receive(received, connection, true, None).await.ok().unwrap(), theirs)
+    (client().receive(&Method::PUT, received, connection, true, None).await.ok().unwrap(), theirs)
 }
 
 #[tokio::test(start_paused = true)]
@@ -490,5 +490,16 @@ async fn a_burst_does_not_grow_the_buffer_that_an_idle_stream_keeps() {
     drop(theirs);
     while let Some(frame) = body.frame().await {
         assert!(frame.unwrap().into_data().unwrap().len() < 16 << 10);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_head_keeps_the_length_and_never_the_connection() {
+    for (response, length) in [(SIZED, Some("2")), (CHUNKED, None)] {
+        let outcome = call(Method::HEAD, whole(b""), response.trim_end_matches("ok"), false).await;
+        assert_eq!((&*outcome.sent, outcome.is_kept), ("HEAD /a?b HTTP/1.1\r\n\r\n", false));
+        let response = outcome.response.unwrap();
+        let found = response.headers().get(CONTENT_LENGTH).map(|length| length.to_str().unwrap());
+        assert_eq!((found, response.body().len()), (length, 0));
     }
 }

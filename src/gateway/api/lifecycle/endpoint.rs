@@ -1,0 +1,139 @@
+//! `/endpoints` with direct traffic: the gateway's own address, and a credential for it.
+//!
+//! By default the SDKs send no key to an endpoint, but they do send the headers that come with it.
+
+use http::{
+    HeaderValue, Response, StatusCode, Uri,
+    header::{CACHE_CONTROL, CONTENT_LENGTH},
+};
+use serde_json::{Map, Value};
+use uuid::Uuid;
+
+use super::Lifecycle;
+use crate::{
+    audit::Record,
+    gateway::{
+        authn::sandbox_token::Confinement,
+        error::ApiError,
+        route::LifecycleOperation::GetEndpoint,
+        upstream::{Call, response},
+    },
+    net::body::{self, Body},
+};
+
+/// Spelled as the SDKs spell it, so that it replaces theirs and is not sent beside it.
+const KEY_HEADER: &str = "OPEN-SANDBOX-API-KEY";
+
+/// It picks the sandbox at the server's ingress, and means nothing here.
+const INGRESS_HEADER: &str = "OpenSandbox-Ingress-To";
+
+pub struct GatewayEndpoint {
+    /// What to ask the server, which still checks the request and adds the sandbox's own tokens. It has
+    /// no `use_server_proxy`, with which the server would refuse what only its proxy cannot do.
+    pub uri_at_server: Uri,
+    address: String,
+    token: String,
+    token_id: Uuid,
+}
+
+impl Lifecycle {
+    /// `None` for any other request, and wherever the server's endpoint stands: for a sandbox that has
+    /// no pod for the gateway to call, and for a signed endpoint, which only the ingress can check.
+    pub(super) async fn gateway_endpoint(
+        &self,
+        call: &Call<'_>,
+    ) -> Result<Option<GatewayEndpoint>, ApiError> {
+        let (permit, target) = (&call.permit, &call.permit.target);
+        let (Some(tokens), Some(locator), Some(grant), Some((id, port))) =
+            (&self.sandbox_tokens, &self.locator, &permit.grant, target.sandbox_and_port())
+        else {
+            return Ok(None);
+        };
+        if permit.operation() != GetEndpoint || is_signed(call.uri) {
+            return Ok(None);
+        }
+        let location = locator.locate(&grant.tenant, id, call.usage).await?;
+        let Some(sandbox_uid) = location.sandbox_uid() else { return Ok(None) };
+        let opens = Confinement {
+            token_id: Uuid::new_v4(),
+            tenant: grant.tenant.name.to_string(),
+            namespace: grant.tenant.namespace.to_string(),
+            sandbox_id: id.into(),
+            sandbox_uid,
+            port,
+        };
+        let token = tokens.mint(&opens, &grant.principal, &self.admission.directory.get());
+        let host = call.host.to_str().unwrap_or_default();
+        Ok(Some(GatewayEndpoint {
+            uri_at_server: call.uri.path().parse().map_err(|_| ApiError::UnknownRoute)?,
+            address: format!("{host}{}/sandboxes/{id}/proxy/{port}", target.version),
+            token: token.ok_or(ApiError::CannotVerify)?,
+            token_id: opens.token_id,
+        }))
+    }
+
+    /// Any response but a success passes unchanged, and the token is then given to nobody.
+    pub(super) async fn point_at_gateway(
+        &self,
+        endpoint: &GatewayEndpoint,
+        response: Response<Body>,
+        record: &mut Record,
+    ) -> Result<Response<Body>, ApiError> {
+        if response.status() != StatusCode::OK {
+            return Ok(response);
+        }
+        let (mut head, body) = response.into_parts();
+        let of_server = response::read_json(body, self.request_timeout).await?;
+        let ours = rewritten(of_server, endpoint).ok_or(ApiError::ServerFailed)?;
+        head.headers.remove(CONTENT_LENGTH);
+        head.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        record.token_id = Some(endpoint.token_id);
+        Ok(Response::from_parts(head, body::whole(ours.to_string())))
+    }
+}
+
+fn is_signed(uri: &Uri) -> bool {
+    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+        .any(|(name, _)| name == "expires")
+}
+
+/// Keeps the server's other headers, such as the token that execd or the sidecar asks for.
+fn rewritten(mut json: Value, endpoint: &GatewayEndpoint) -> Option<Value> {
+    let fields = json.as_object_mut()?;
+    let mut headers = match fields.remove("headers") {
+        Some(Value::Object(headers)) => headers,
+        _ => Map::new(),
+    };
+    headers.retain(|name, _| !name.eq_ignore_ascii_case(INGRESS_HEADER));
+    headers.insert(KEY_HEADER.into(), endpoint.token.as_str().into());
+    fields.insert("endpoint".into(), endpoint.address.as_str().into());
+    fields.insert("headers".into(), headers.into());
+    Some(json)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_sandboxs_own_headers_stay_and_the_ingresss_goes() {
+        let endpoint = GatewayEndpoint {
+            uri_at_server: Uri::default(),
+            address: "ours".into(),
+            token: "token".into(),
+            token_id: Uuid::nil(),
+        };
+        let headers = json!({ "opensandbox-ingress-to": "s-80", "X-EXECD-ACCESS-TOKEN": "e" });
+        assert_eq!(
+            rewritten(json!({ "endpoint": "ingress", "headers": headers }), &endpoint).unwrap(),
+            json!({ "endpoint": "ours", "headers": { "X-EXECD-ACCESS-TOKEN": "e", KEY_HEADER: "token" } })
+        );
+        assert_eq!(
+            rewritten(json!({ "endpoint": "10.0.0.1:80", "headers": null }), &endpoint).unwrap(),
+            json!({ "endpoint": "ours", "headers": { KEY_HEADER: "token" } })
+        );
+        assert_eq!(rewritten(json!([]), &endpoint), None);
+    }
+}

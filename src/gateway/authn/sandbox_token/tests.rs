@@ -1,0 +1,58 @@
+use sandgate_tenancy::{Source, file};
+
+use super::*;
+use crate::gateway::testing::{caller, confinement, directory};
+
+fn tokens(digit: &str) -> SandboxTokens {
+    SandboxTokens::new(&UpstreamSecret::new(&digit.repeat(32)).unwrap()).unwrap()
+}
+
+fn minted_by(name: &str) -> String {
+    tokens("0").mint(&confinement(), &caller(name).identity.principal, &directory()).unwrap()
+}
+
+#[test]
+fn any_replica_with_the_secret_reads_a_token_and_no_other_does() {
+    for name in ["edit-a", "ann"] {
+        let token = minted_by(name);
+        let found = tokens("0").verify(token.as_bytes(), &directory()).unwrap();
+        assert_eq!(found.principal.subject, caller(name).identity.principal.subject);
+        assert_eq!(found.confinement.as_deref(), Some(&confinement()));
+        assert!(tokens("1").verify(token.as_bytes(), &directory()).is_none());
+    }
+}
+
+#[test]
+fn a_token_shows_nothing_and_fails_once_a_byte_changes() {
+    let (token, tokens, directory) = (minted_by("edit-a").into_bytes(), tokens("0"), directory());
+    let bytes = BASE64.decode(&token[PREFIX.len()..]).unwrap();
+    assert!(!String::from_utf8_lossy(&bytes).contains("ns-a"));
+    for position in 0..token.len() {
+        let mut changed = token.clone();
+        changed[position] = if changed[position] == b'A' { b'B' } else { b'A' };
+        assert!(tokens.verify(&changed, &directory).is_none(), "{position}");
+        assert!(tokens.verify(&token[..position], &directory).is_none(), "{position}");
+    }
+}
+
+#[test]
+fn a_users_token_has_the_groups_that_count_and_ends_with_the_issuer() {
+    let with_issuer = |audience: &str| {
+        let text = format!(
+            "[[tenants]]\nname = 'a'\nnamespace = 'ns-a'\n\
+             members = [{{ group = 'a/corp:staff', role = 'edit' }}]\n\
+             issuers = [{{ name = 'corp', url = 'https://id.test', audience = '{audience}' }}]"
+        );
+        file::parse(&Source::new("tenants.toml", &text), &Default::default()).unwrap().directory
+    };
+    let directory = with_issuer("us");
+    let maker = Principal {
+        subject: "a/corp:ann".into(),
+        groups: vec!["a/corp:other".into(), "a/corp:staff".into()],
+        source: CredentialSource::Issuer(directory.issuers().next().unwrap().clone()),
+    };
+    let token = tokens("0").mint(&confinement(), &maker, &directory).unwrap();
+    let found = tokens("0").verify(token.as_bytes(), &directory).unwrap();
+    assert_eq!(found.principal.groups, ["a/corp:staff"]);
+    assert!(tokens("0").verify(token.as_bytes(), &with_issuer("them")).is_none());
+}
