@@ -94,6 +94,7 @@ impl Gateway {
         let sandboxes = admission.sandboxes.clone();
         let locator = cluster.clone().zip(sandboxes.clone());
         let locator = locator.map(|(client, sandboxes)| Locator::start(client, sandboxes));
+        let token_checks = sandbox_tokens.clone().zip(locator.clone());
         let apis = Apis {
             lifecycle: Lifecycle {
                 admission,
@@ -123,7 +124,7 @@ impl Gateway {
         };
         Ok(Self {
             state,
-            authenticator: Authenticator::new(config.authentication, cluster, sandbox_tokens)?,
+            authenticator: Authenticator::new(config.authentication, cluster, token_checks)?,
             limiter: Limiter::default(),
             apis,
             audit,

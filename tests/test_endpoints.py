@@ -1,6 +1,7 @@
 """With direct traffic, an endpoint is the gateway's, and comes with a credential for it alone."""
 
 import json
+import time
 
 import httpx
 import pytest
@@ -19,9 +20,9 @@ DIRECT = {"sandbox_traffic": "direct", "pod_cidrs": [POD_CIDR]}
 def replica(stack, in_front):
     """Starts a further gateway with direct traffic, and the same secret as `direct`."""
 
-    def replica(**gateway):
+    def replica(gateway=(), **sections):
         kubernetes = {"kubeconfig": str(stack.cluster.kubeconfig())}
-        sandgate = in_front(gateway=DIRECT | gateway, kubernetes=kubernetes)
+        sandgate = in_front(gateway=DIRECT | dict(gateway), kubernetes=kubernetes, **sections)
         eventually(lambda: sandgate.probe("/readyz") == 200)
         return sandgate
 
@@ -119,6 +120,26 @@ def test_credential_works_on_every_replica_until_its_maker_loses_access(
     assert refusal(holder.get(execd(sandbox), headers=headers)) == (401, "INVALID_API_KEY")
 
 
+def test_users_credential_lasts_no_longer_than_the_login(
+    sandbox, replica, provider, tmp_path, cleanup
+):
+    members = [{"group": "corp:staff", "role": "edit"}]
+    write_tenants(tmp_path / "tenants.toml", [tenant("a", members=members)])
+    issuer = {"name": "corp", "url": provider.url, "audience": "sandgate"}
+    http = cleanup(client(replica(authentication={"issuers": [issuer]}), "a"))
+    eventually(lambda: http.get(execd(sandbox)).is_success)
+
+    def credential(seconds):
+        login = provider.token("ann", groups=["staff"], exp=int(time.time()) + seconds)
+        http.headers[KEY_HEADER] = login
+        return endpoint(http, sandbox)["headers"]
+
+    long, short = credential(3600), credential(4)
+    assert http.get(execd(sandbox), headers=short).status_code == 200
+    eventually(lambda: http.get(execd(sandbox), headers=short).status_code == 401, 10, every=0.2)
+    assert http.get(execd(sandbox), headers=long).status_code == 200
+
+
 def test_credential_does_not_pass_to_a_later_sandbox_of_the_same_name(stack, http):
     def make():
         stack.cluster.http.post(collection("ns-a"), json=manifest("again")).raise_for_status()
@@ -133,12 +154,47 @@ def test_credential_does_not_pass_to_a_later_sandbox_of_the_same_name(stack, htt
     eventually(lambda: stack.cluster.http.get(pod).status_code == 404)
     second = make()
     assert http.get(execd("again"), headers=second).status_code == 200
-    refused = http.get(execd("again"), headers=first)
-    assert refusal(refused) == (404, "KUBERNETES::SANDBOX_NOT_FOUND")
+    # For 10 s the gateway remembers that the first one's sandbox existed.
+    assert http.get(execd("again"), headers=first).status_code in (401, 404)
+
+
+def test_credential_of_a_deleted_sandbox_uses_none_of_the_tenants_limits(a, replica, cleanup):
+    sandgate = replica()
+    http, id = cleanup(client(sandgate, "a")), create(a)
+    headers = eventually(lambda: http.get(execd(id)).is_success and endpoint(http, id)["headers"])
+    a.delete(f"/v1/sandboxes/{id}").raise_for_status()
+    eventually(lambda: http.get(execd(id), headers=headers).status_code == 401)
+    limits = {"requests_per_second": 1, "burst_seconds": 3}
+    write_tenants(sandgate.tenants_file, [tenant("a", limits=limits)])
+    sandgate.record(operation="reload")
+    assert {http.get(execd(id), headers=headers).status_code for _ in range(8)} == {401}
+    assert http.get("/v1/whoami").status_code == 200
+
+
+def test_credential_counts_when_a_client_sends_its_key_too(http, sandbox):
+    token = endpoint(http, sandbox)["headers"][KEY_HEADER]
+    for values in ([KEYS["a"], token], [f"{KEYS['a']}, {token}"]):
+        headers = [(KEY_HEADER, value) for value in values]
+        assert http.get(execd(sandbox), headers=headers).status_code == 200
+        assert http.get("/v1/whoami", headers=headers).status_code == 403
+
+
+def test_execd_cannot_redirect_a_client_with_its_credential_to_another_origin(http, sandbox):
+    headers = endpoint(http, sandbox)["headers"]
+
+    def location(to):
+        query = {"status": 302, "location": to}
+        response = http.get(f"{execd(sandbox)}/reply", params=query, headers=headers)
+        assert response.status_code == 302
+        return response.headers.get("Location")
+
+    assert location("/in") == f"{execd(sandbox)}/in"
+    for to in ("http://example.com/", "//example.com/", "\\\\example.com"):
+        assert location(to) is None
 
 
 def test_operator_can_keep_the_servers_endpoints(stack, http, sandbox, replica, cleanup):
-    kept = cleanup(client(replica(endpoints="server"), "a"))
+    kept = cleanup(client(replica({"endpoints": "server"}), "a"))
     address = stack.kubelet.address("ns-a", sandbox)
     assert endpoint(kept, sandbox) == {"endpoint": f"{address}:{EXECD_PORT}"}
     refused = kept.get(execd(sandbox), headers=endpoint(http, sandbox)["headers"])

@@ -6,27 +6,27 @@ pub mod sandbox_token;
 mod service_account;
 mod token;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use sandgate_tenancy::{
     Directory, KeyDigest,
     access::{CERTIFICATE, CredentialSource, FRONT_PROXY, Principal},
 };
 use tokio::{
     sync::Mutex,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use self::{
-    cache::Cache,
+    cache::{Cache, Verdict},
     jwks::KeySets,
-    sandbox_token::{Confinement, SandboxTokens},
+    sandbox_token::{Confinement, ENDED, SandboxTokens},
     service_account::Reviewer,
     token::Claims,
 };
-use super::{error::ApiError, headers::API_KEY, limits::RateByAddress};
+use super::{error::ApiError, headers::API_KEY, limits::RateByAddress, upstream::locate::Locator};
 use crate::{
     audit::Auth,
     config,
@@ -36,17 +36,28 @@ use crate::{
 const REMOTE_USER: HeaderName = HeaderName::from_static("x-remote-user");
 const REMOTE_GROUP: HeaderName = HeaderName::from_static("x-remote-group");
 
+/// The front proxy does not say how long its user's login lasts.
+const FRONT_PROXY_LOGIN: SignedDuration = SignedDuration::from_hours(1);
+
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+
 #[derive(Clone)]
 pub struct Identity {
     pub principal: Principal,
     pub auth: Auth,
+    /// When the credential that was presented ends. A key's expiry is in the directory.
+    pub expires: Option<Timestamp>,
     /// Present for a sandbox token, which gives only this part of the principal's access.
     pub confinement: Option<Arc<Confinement>>,
 }
 
 impl Identity {
     pub fn new(principal: Principal, auth: Auth) -> Self {
-        Self { principal, auth, confinement: None }
+        Self { principal, auth, expires: None, confinement: None }
+    }
+
+    fn until(self, expires: Option<Timestamp>) -> Self {
+        Self { expires, ..self }
     }
 }
 
@@ -54,12 +65,13 @@ pub struct Authenticator {
     config: config::Authentication,
     key_sets: KeySets,
     reviewer: Option<Reviewer>,
-    sandbox_tokens: Option<Arc<SandboxTokens>>,
+    sandbox_tokens: Option<(Arc<SandboxTokens>, Locator)>,
     /// Apart, so that wrong tokens cannot crowd out right ones.
     accepted: Cache,
     refused: Cache,
     slow_queue: Mutex<()>,
     token_reviews: RateByAddress,
+    sandbox_lookups: RateByAddress,
     signature_checks: RateByAddress,
 }
 
@@ -67,7 +79,7 @@ impl Authenticator {
     pub fn new(
         config: config::Authentication,
         cluster: Option<kube::Client>,
-        sandbox_tokens: Option<Arc<SandboxTokens>>,
+        sandbox_tokens: Option<(Arc<SandboxTokens>, Locator)>,
     ) -> reqwest::Result<Self> {
         let audience = config.service_account_audience.clone();
         Ok(Self {
@@ -78,6 +90,7 @@ impl Authenticator {
             refused: Cache::default(),
             slow_queue: Mutex::default(),
             token_reviews: RateByAddress::default(),
+            sandbox_lookups: RateByAddress::default(),
             signature_checks: RateByAddress::default(),
             config,
         })
@@ -98,7 +111,7 @@ impl Authenticator {
         let proxy = signed(self.config.proxy_authority)
             .filter(|client| self.config.proxy_names.contains(&client.common_name));
         if proxy.is_some() && headers.contains_key(REMOTE_USER) {
-            return from_front_proxy(headers);
+            return Ok(from_front_proxy(headers)?.until(Some(now + FRONT_PROXY_LOGIN)));
         }
         let Some(secret) = presented(headers)? else {
             let user = signed(self.config.users_authority).filter(|_| proxy.is_none());
@@ -118,17 +131,12 @@ impl Authenticator {
                 Ok(Identity::new(principal, Auth::ApiKey))
             }
             None if secret.starts_with(sandbox_token::PREFIX.as_bytes()) => {
-                let tokens = self.sandbox_tokens.as_ref();
-                tokens
-                    .and_then(|tokens| tokens.verify(secret, directory))
-                    .ok_or(sandbox_token::ENDED)
+                self.sandbox_token(secret, digest, peer, directory, now).await
             }
-            None => {
-                match self.accepted.get(&digest, now).or_else(|| self.refused.get(&digest, now)) {
-                    Some(known) => known,
-                    None => self.token(secret, digest, peer, directory, now).await,
-                }
-            }
+            None => match self.recall(&digest, now) {
+                Some(known) => known,
+                None => self.token(secret, digest, peer, directory, now).await,
+            },
         }
     }
 
@@ -157,9 +165,43 @@ impl Authenticator {
                     "The token is not from a known issuer, or not for this audience.",
                 ));
             };
-        match verdict {
-            Ok(_) => self.accepted.insert(digest, &verdict, claims.expires(), now),
-            Err(_) => self.refused.insert(digest, &verdict, None, now),
+        self.remember(digest, verdict.map(|identity| identity.until(claims.expires())), now)
+    }
+
+    /// A token ends with its sandbox. Otherwise its holder could go on using up the tenant's limits.
+    async fn sandbox_token(
+        &self,
+        token: &[u8],
+        digest: KeyDigest,
+        peer: &Peer,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<Identity, ApiError> {
+        let (tokens, locator) = self.sandbox_tokens.as_ref().ok_or(ENDED)?;
+        let identity = tokens.verify(token, directory, now).ok_or(ENDED)?;
+        let Confinement { namespace, sandbox_id, sandbox_uid, .. } =
+            identity.confinement.as_deref().ok_or(ENDED)?;
+        if locator.has_seen(namespace, sandbox_id, *sandbox_uid) {
+            return Ok(identity);
+        }
+        if let Some(known) = self.recall(&digest, now) {
+            return known;
+        }
+        self.sandbox_lookups.admit(peer.remote.ip())?;
+        let found = timeout(LOOKUP_TIMEOUT, locator.named(namespace, sandbox_id)).await;
+        let found = found.ok().and_then(Result::ok).ok_or(ApiError::LookupFailed)?;
+        let exists = found.is_some_and(|sandbox| sandbox.uid == *sandbox_uid);
+        self.remember(digest, exists.then_some(identity).ok_or(ENDED), now)
+    }
+
+    fn recall(&self, token: &KeyDigest, now: Timestamp) -> Option<Verdict> {
+        self.accepted.get(token, now).or_else(|| self.refused.get(token, now))
+    }
+
+    fn remember(&self, token: KeyDigest, verdict: Verdict, now: Timestamp) -> Verdict {
+        match &verdict {
+            Ok(identity) => self.accepted.insert(token, &verdict, identity.expires, now),
+            Err(_) => self.refused.insert(token, &verdict, None, now),
         }
         verdict
     }
@@ -179,6 +221,16 @@ impl Authenticator {
 
 /// The key header wins over `Authorization`, which a caller may have set for something else.
 pub fn presented(headers: &HeaderMap) -> Result<Option<&[u8]>, ApiError> {
+    // An SDK sends an endpoint's token beside a key whose header its user spelled another way, and
+    // `fetch` joins the two. The token gives less, so it is safe to take.
+    let values = headers.get_all(API_KEY).into_iter();
+    let parts = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    let mut tokens = parts
+        .map(<[u8]>::trim_ascii)
+        .filter(|part| part.starts_with(sandbox_token::PREFIX.as_bytes()));
+    if let (Some(token), None) = (tokens.next(), tokens.next()) {
+        return Ok(Some(token));
+    }
     match single(headers, API_KEY)?.filter(|key| !key.is_empty()) {
         Some(key) => Ok(Some(key.as_bytes())),
         None => Ok(single(headers, AUTHORIZATION)?.and_then(bearer)),
@@ -204,7 +256,8 @@ fn from_certificate(subject: &Subject) -> Option<Identity> {
     let groups = subject.organisations.iter().map(String::as_str);
     let principal =
         named(CERTIFICATE, &subject.common_name, groups, CredentialSource::Configuration)?;
-    Some(Identity::new(principal, Auth::Certificate))
+    let expires = Timestamp::from_second(subject.expires).ok();
+    Some(Identity::new(principal, Auth::Certificate).until(expires))
 }
 
 fn from_front_proxy(headers: &HeaderMap) -> Result<Identity, ApiError> {
@@ -241,6 +294,9 @@ mod tests {
             (&[(key, ""), (bearer, "bEARER  t ")], Ok(Some("t"))),
             (&[(bearer, "Basic t")], Ok(None)),
             (&[(bearer, "Bearer ")], Ok(None)),
+            (&[(key, "k"), (key, "sandgate_sandbox_1_t")], Ok(Some("sandgate_sandbox_1_t"))),
+            (&[(key, "k, sandgate_sandbox_1_t")], Ok(Some("sandgate_sandbox_1_t"))),
+            (&[(key, "k,l")], Ok(Some("k,l"))),
             (&[(key, "k"), (key, "k")], Err(ApiError::InvalidKey)),
             (&[(bearer, "Bearer t"), (bearer, "Bearer u")], Err(ApiError::InvalidKey)),
         ] {

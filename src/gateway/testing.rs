@@ -105,5 +105,6 @@ pub fn confinement() -> Confinement {
         sandbox_id: "s".into(),
         sandbox_uid: Uuid::max(),
         port: 80,
+        expires: None,
     }
 }

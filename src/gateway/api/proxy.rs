@@ -4,7 +4,7 @@ mod tunnel;
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode, header::LOCATION};
 use hyper::body::Body as _;
 use sandgate_webhook::Verdict;
 
@@ -16,6 +16,7 @@ use crate::{
         error::ApiError,
         headers,
         limits::{InFlight, LARGE_BODY_BYTES},
+        route::RouteMatch,
         state::GatewayState,
         upstream::{
             Call,
@@ -32,6 +33,9 @@ use crate::{
     },
     util::watched::Watched,
 };
+
+/// Those of execd and of the egress sidecar.
+const SDK_PORTS: [u16; 2] = [44772, 18080];
 
 pub struct Proxy {
     pub state: Arc<Watched<GatewayState>>,
@@ -131,6 +135,9 @@ impl Proxy {
             Some(_) => headers::for_caller(response.headers_mut()),
             None => response = response::of_server(call, response, self.long_timeout, Ok).await?,
         }
+        if grant.sandbox_uid.is_some() {
+            keep_token_here(response.headers_mut(), &call.permit.target);
+        }
         Ok(response.map(|body| body::relay(body, |relay| relay.until(cut()))))
     }
 
@@ -171,5 +178,16 @@ impl Proxy {
 
     fn revoked(&self, grant: &Grant) -> impl Future<Output = ()> + Send + use<> {
         authz::revoked(self.state.clone(), grant.clone())
+    }
+}
+
+/// The JavaScript SDK follows a redirect to any origin with its headers, and so would hand a sandbox its
+/// token. The programs that SDKs call never redirect elsewhere, so on their ports such a redirect is dropped.
+fn keep_token_here(headers: &mut HeaderMap, target: &RouteMatch) {
+    let prefix = [target.version, target.selector, "/"].concat();
+    let leaves =
+        headers.get_all(LOCATION).iter().any(|to| !to.as_bytes().starts_with(prefix.as_bytes()));
+    if leaves && target.sandbox_and_port().is_some_and(|(_, port)| SDK_PORTS.contains(&port)) {
+        headers.remove(LOCATION);
     }
 }

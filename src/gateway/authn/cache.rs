@@ -11,7 +11,7 @@ use crate::gateway::error::ApiError;
 const LIFETIME: SignedDuration = SignedDuration::from_secs(10);
 const CAPACITY: usize = 10_000;
 
-type Verdict = Result<Identity, ApiError>;
+pub type Verdict = Result<Identity, ApiError>;
 
 #[derive(Default)]
 pub struct Cache(DashMap<KeyDigest, (Verdict, Timestamp)>);

@@ -13,6 +13,7 @@ use aws_lc_rs::{
     error::Unspecified,
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
+use jiff::Timestamp;
 use sandgate_tenancy::{
     Directory, TenantNamespace,
     access::{CredentialSource, Principal},
@@ -27,7 +28,8 @@ use crate::{audit::Auth, directory::UpstreamSecret, gateway::error::ApiError};
 pub const PREFIX: &str = "sandgate_sandbox_1_";
 
 pub const ENDED: ApiError = ApiError::InvalidToken(
-    "The sandbox's credential is not valid, or whoever asked for it has lost access.",
+    "The sandbox token is not valid. Its sandbox may be gone, or whoever asked for it may have lost \
+     access or have an expired login.",
 );
 
 /// What a token opens.
@@ -41,6 +43,8 @@ pub struct Confinement {
     pub sandbox_id: String,
     pub sandbox_uid: Uuid,
     pub port: u16,
+    /// When the maker's login ends. A key's expiry is in the directory.
+    pub expires: Option<Timestamp>,
 }
 
 impl Confinement {
@@ -118,13 +122,17 @@ impl SandboxTokens {
 
     /// The maker, confined to what the token opens. Whether the maker still may is decided later, as
     /// for any other credential.
-    pub fn verify(&self, token: &[u8], directory: &Directory) -> Option<Identity> {
+    pub fn verify(&self, token: &[u8], directory: &Directory, now: Timestamp) -> Option<Identity> {
         let mut bytes = BASE64.decode(token.strip_prefix(PREFIX.as_bytes())?).ok()?;
         let (nonce, sealed) = bytes.split_at_mut_checked(NONCE_LEN)?;
         let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
         let claims = self.0.open_in_place(nonce, Aad::from(PREFIX), sealed).ok()?;
         let (opens, maker): (Confinement, Maker) = serde_json::from_slice(claims).ok()?;
+        if opens.expires.is_some_and(|end| now >= end) {
+            return None;
+        }
         Some(Identity {
+            expires: opens.expires,
             principal: maker.principal(directory)?,
             auth: Auth::SandboxToken,
             confinement: Some(Arc::new(opens)),

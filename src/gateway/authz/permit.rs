@@ -25,6 +25,8 @@ pub struct Grant {
     pub principal: Principal,
     /// When the principal loses this role, as far as was known at the time.
     pub expires: Option<Timestamp>,
+    /// When the credential that was presented ends. A key's expiry is part of `expires`.
+    pub login_expires: Option<Timestamp>,
     /// The one sandbox that it is for, if it comes from a sandbox token.
     pub sandbox_uid: Option<Uuid>,
     _sealed: (),
@@ -40,6 +42,7 @@ impl Grant {
             role: access.role,
             principal: caller.identity.principal.clone(),
             expires: access.expires,
+            login_expires: caller.identity.expires,
             sandbox_uid: caller.identity.confinement.as_ref().map(|token| token.sandbox_uid),
             _sealed: (),
         })

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::{
     gateway::{error::ApiError, limits::Usage},
-    k8s::{self, Address, Collection, Pod, Pods, Sandbox, Sandboxes},
+    k8s::{self, Address, Collection, Metadata, Pod, Pods, Sandbox, Sandboxes},
     metrics::METRICS,
 };
 
@@ -148,15 +148,27 @@ impl Locator {
         }
     }
 
-    async fn look_up(&self, tenant: &TenantNamespace, id: &str) -> kube::Result<Location> {
-        let namespace = tenant.namespace.as_str();
+    /// Whether the watch shows this very sandbox. It has only those that a server made.
+    pub fn has_seen(&self, namespace: &str, id: &str, uid: Uuid) -> bool {
+        self.sandboxes.find(namespace, id).is_some_and(|sandbox| sandbox.uid == uid)
+    }
+
+    /// Asks the API server for the sandbox that a server would find by this id.
+    pub async fn named(&self, namespace: &str, id: &str) -> kube::Result<Option<Metadata>> {
         let all =
             Collection::new(&self.client, &k8s::resource(Kind::BatchSandbox), Some(namespace));
-        let found = match all.clone().named(id).await {
+        match all.clone().named(id).await? {
+            // Early servers named a sandbox so, and later ones still look for it.
+            None if !id.starts_with("sandbox-") => all.named(&format!("sandbox-{id}")).await,
+            found => Ok(found),
+        }
+    }
+
+    async fn look_up(&self, tenant: &TenantNamespace, id: &str) -> kube::Result<Location> {
+        let namespace = tenant.namespace.as_str();
+        let found = match self.named(namespace, id).await {
             // This cluster's sandboxes are of some other kind.
             Err(kube::Error::Api(status)) if status.code == 404 => return Ok(Location::OtherKind),
-            // Early servers named a sandbox so, and later ones still look for it.
-            Ok(None) if !id.starts_with("sandbox-") => all.named(&format!("sandbox-{id}")).await?,
             found => found?,
         };
         let Some(mut sandbox) = found.as_ref().map(Sandbox::of) else {

@@ -16,7 +16,7 @@ use crate::{
         authn::sandbox_token::Confinement,
         error::ApiError,
         route::LifecycleOperation::GetEndpoint,
-        upstream::{Call, response},
+        upstream::{Call, locate::Location, response},
     },
     net::body::{self, Body},
 };
@@ -52,8 +52,11 @@ impl Lifecycle {
         if permit.operation() != GetEndpoint || is_signed(call.uri) {
             return Ok(None);
         }
-        let location = locator.locate(&grant.tenant, id, call.usage).await?;
-        let Some(sandbox_uid) = location.sandbox_uid() else { return Ok(None) };
+        let sandbox_uid = match locator.locate(&grant.tenant, id, call.usage).await? {
+            Location::Found(sandbox, _) => sandbox.uid,
+            Location::Missing => return Err(ApiError::NoSuchSandbox(id.into())),
+            Location::OtherKind => return Ok(None),
+        };
         let opens = Confinement {
             token_id: Uuid::new_v4(),
             tenant: grant.tenant.name.to_string(),
@@ -61,6 +64,7 @@ impl Lifecycle {
             sandbox_id: id.into(),
             sandbox_uid,
             port,
+            expires: grant.login_expires,
         };
         let token = tokens.mint(&opens, &grant.principal, &self.admission.directory.get());
         let host = call.host.to_str().unwrap_or_default();

@@ -3,6 +3,8 @@ use sandgate_tenancy::{Source, file};
 use super::*;
 use crate::gateway::testing::{caller, confinement, directory};
 
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
 fn tokens(digit: &str) -> SandboxTokens {
     SandboxTokens::new(&UpstreamSecret::new(&digit.repeat(32)).unwrap()).unwrap()
 }
@@ -15,10 +17,10 @@ fn minted_by(name: &str) -> String {
 fn any_replica_with_the_secret_reads_a_token_and_no_other_does() {
     for name in ["edit-a", "ann"] {
         let token = minted_by(name);
-        let found = tokens("0").verify(token.as_bytes(), &directory()).unwrap();
+        let found = tokens("0").verify(token.as_bytes(), &directory(), NOW).unwrap();
         assert_eq!(found.principal.subject, caller(name).identity.principal.subject);
         assert_eq!(found.confinement.as_deref(), Some(&confinement()));
-        assert!(tokens("1").verify(token.as_bytes(), &directory()).is_none());
+        assert!(tokens("1").verify(token.as_bytes(), &directory(), NOW).is_none());
     }
 }
 
@@ -30,8 +32,8 @@ fn a_token_shows_nothing_and_fails_once_a_byte_changes() {
     for position in 0..token.len() {
         let mut changed = token.clone();
         changed[position] = if changed[position] == b'A' { b'B' } else { b'A' };
-        assert!(tokens.verify(&changed, &directory).is_none(), "{position}");
-        assert!(tokens.verify(&token[..position], &directory).is_none(), "{position}");
+        assert!(tokens.verify(&changed, &directory, NOW).is_none(), "{position}");
+        assert!(tokens.verify(&token[..position], &directory, NOW).is_none(), "{position}");
     }
 }
 
@@ -52,7 +54,16 @@ fn a_users_token_has_the_groups_that_count_and_ends_with_the_issuer() {
         source: CredentialSource::Issuer(directory.issuers().next().unwrap().clone()),
     };
     let token = tokens("0").mint(&confinement(), &maker, &directory).unwrap();
-    let found = tokens("0").verify(token.as_bytes(), &directory).unwrap();
+    let found = tokens("0").verify(token.as_bytes(), &directory, NOW).unwrap();
     assert_eq!(found.principal.groups, ["a/corp:staff"]);
-    assert!(tokens("0").verify(token.as_bytes(), &with_issuer("them")).is_none());
+    assert!(tokens("0").verify(token.as_bytes(), &with_issuer("them"), NOW).is_none());
+}
+
+#[test]
+fn a_token_ends_with_its_makers_login() {
+    let (end, maker) = (Timestamp::from_second(1).unwrap(), caller("ann").identity.principal);
+    let opens = Confinement { expires: Some(end), ..confinement() };
+    let token = tokens("0").mint(&opens, &maker, &directory()).unwrap();
+    let is_valid = |now| tokens("0").verify(token.as_bytes(), &directory(), now).is_some();
+    assert_eq!([NOW, end].map(is_valid), [true, false]);
 }
