@@ -28,6 +28,7 @@ from support import (
     client,
     collection,
     create,
+    execd,
     merge,
     named_key,
     tenant,
@@ -184,9 +185,6 @@ def annotate(stack, direct, a):
     It returns once `direct` and the server have seen the change. A watch keeps changes in order,
     so it is enough that they have seen a later one: a new access token on a marker sandbox.
     """
-
-    def execd(id):
-        return f"/v1/sandboxes/{id}/proxy/44772"
 
     def write(id, annotations):
         path, patch = f"{collection('ns-a')}/{id}", {"metadata": {"annotations": annotations}}

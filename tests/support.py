@@ -94,6 +94,10 @@ def create(http, **fields):
     return response.json()["id"]
 
 
+def execd(id):
+    return f"/v1/sandboxes/{id}/proxy/44772"
+
+
 def refusal(response):
     return response.status_code, response.json()["code"]
 

@@ -11,7 +11,7 @@ from websockets.sync.client import connect as websocket
 from lab.kubelet import EXECD_PORT, POD_CIDR
 from lab.process import eventually
 from lab.sandgate import KEY_HEADER, run, write_tenants
-from support import KEYS, client, collection, create, manifest, named_key, refusal, tenant
+from support import KEYS, client, collection, create, execd, manifest, named_key, refusal, tenant
 
 DIRECT = {"sandbox_traffic": "direct", "pod_cidrs": [POD_CIDR]}
 
@@ -37,10 +37,6 @@ def http(direct, cleanup):
 def endpoint(http, id, port=EXECD_PORT, **query):
     response = http.get(f"/v1/sandboxes/{id}/endpoints/{port}", params=query)
     return response.raise_for_status().json()
-
-
-def execd(id):
-    return f"/v1/sandboxes/{id}/proxy/{EXECD_PORT}"
 
 
 def test_endpoint_is_the_gateway_whatever_the_client_asks(direct, http, sandbox):

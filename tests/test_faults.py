@@ -35,6 +35,14 @@ def test_server_that_is_down_gives_502_and_leaves_sandgate_ready(start, cleanup)
     assert sandgate.probe("/readyz") == 200
 
 
+def test_diagnostics_name_the_request_its_operation_and_its_tenant(impatient, faulty, http):
+    faulty.behave = lambda request: request.hang_up()
+    assert http.delete("/v1/sandboxes/x", headers={"X-Request-ID": "r-7"}).status_code == 502
+    impatient.await_log("a request to the server failed")
+    [line] = (it for it in impatient.log.read_text().splitlines() if "server failed" in it)
+    assert 'request{id="r-7" operation="sandbox.delete" tenant="a"}' in line
+
+
 def test_frozen_server_gives_504(stack, in_front, cleanup):
     a = cleanup(client(in_front(upstream={"request_timeout_seconds": 1}), "a"))
     eventually(lambda: a.get("/v1/sandboxes").status_code == 200)

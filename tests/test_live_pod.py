@@ -23,6 +23,7 @@ from support import (
     client,
     collection,
     create,
+    execd,
     manifest,
     merge,
     refusal,
@@ -41,10 +42,6 @@ def gateway(request, stack, direct):
 @pytest.fixture
 def http(gateway, cleanup):
     return cleanup(client(gateway, "a"))
-
-
-def execd(id):
-    return f"/v1/sandboxes/{id}/proxy/44772"
 
 
 def answering(http, id):

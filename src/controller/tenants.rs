@@ -148,7 +148,24 @@ async fn reconcile(key: Arc<TenantKey>, context: Arc<Context>) -> Result<Action,
 
 fn back_off(key: Arc<TenantKey>, error: &Unfinished, context: Arc<Context>) -> Action {
     let mut failures = context.failures.entry(key.name_any()).or_default();
-    let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(*failures));
+    let delay = retry_delay(*failures, error.within);
     *failures = failures.saturating_add(1);
-    Action::requeue(delay.min(error.within.unwrap_or(LAST_RETRY)))
+    Action::requeue(delay)
+}
+
+fn retry_delay(earlier_failures: u32, within: Option<Duration>) -> Duration {
+    let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(earlier_failures));
+    delay.min(within.unwrap_or(LAST_RETRY))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_delay_doubles_up_to_a_limit() {
+        let seconds = |failures| retry_delay(failures, None).as_secs_f32();
+        assert_eq!([0, 1, 2, 5, 6, u32::MAX].map(seconds), [0.5, 1.0, 2.0, 16.0, 16.0, 16.0]);
+        assert_eq!(retry_delay(6, Some(COPY_INTERVAL)), COPY_INTERVAL);
+    }
 }

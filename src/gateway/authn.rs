@@ -6,7 +6,7 @@ pub mod sandbox_token;
 mod service_account;
 mod token;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use jiff::{SignedDuration, Timestamp};
@@ -16,7 +16,7 @@ use sandgate_tenancy::{
 };
 use tokio::{
     sync::Mutex,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
 use self::{
@@ -26,7 +26,12 @@ use self::{
     service_account::Reviewer,
     token::Claims,
 };
-use super::{error::ApiError, headers::API_KEY, limits::RateByAddress, upstream::locate::Locator};
+use super::{
+    error::ApiError,
+    headers::API_KEY,
+    limits::{RateByAddress, within_deadline},
+    upstream::locate::Locator,
+};
 use crate::{
     audit::Auth,
     config,
@@ -38,8 +43,6 @@ const REMOTE_GROUP: HeaderName = HeaderName::from_static("x-remote-group");
 
 /// The front proxy does not say how long its user's login lasts.
 const FRONT_PROXY_LOGIN: SignedDuration = SignedDuration::from_hours(1);
-
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Identity {
@@ -188,8 +191,7 @@ impl Authenticator {
             return known;
         }
         self.sandbox_lookups.admit(peer.remote.ip())?;
-        let found = timeout(LOOKUP_TIMEOUT, locator.named(namespace, sandbox_id)).await;
-        let found = found.ok().and_then(Result::ok).ok_or(ApiError::LookupFailed)?;
+        let found = within_deadline(locator.named(namespace, sandbox_id)).await?;
         let exists = found.is_some_and(|sandbox| sandbox.uid == *sandbox_uid);
         self.remember(digest, exists.then_some(identity).ok_or(ENDED), now)
     }

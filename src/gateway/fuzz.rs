@@ -64,7 +64,7 @@ fn kubernetes(method: &Method, uri: &Uri, directory: &Directory) {
             let pairs = form_urlencoded::parse(query.as_bytes());
             let selectors: Vec<_> = pairs.filter(|(name, _)| name == "labelSelector").collect();
             assert!(
-                matches!(&selectors[..], [(_, it)] if it.starts_with("kubernetes.io/metadata.name in (ns-a)"))
+                matches!(&selectors[..], [(_, selector)] if selector.starts_with("kubernetes.io/metadata.name in (ns-a)"))
             );
         }
         ["api", _, "namespaces", "ns-a", ..] | ["apis", _, _, "namespaces", "ns-a", _, ..] => {}

@@ -12,7 +12,7 @@ use sandgate_tenancy::{Limits, NamespaceAccess, access::Role, policy::Ceiling};
 
 pub use self::{
     by_address::RateByAddress,
-    usage::{ServerSlots, TrafficClass, Usage, Usages},
+    usage::{ServerSlots, TrafficClass, Usage, Usages, within_deadline},
 };
 use super::{
     authz::caller::Caller,

@@ -164,7 +164,7 @@ impl Checker {
             )
             .await;
         let stamped = match plain {
-            Ok(it) if it["metadata"]["labels"][TENANT_LABEL] == tenant.as_str() => Ok(()),
+            Ok(stamped) if stamped["metadata"]["labels"][TENANT_LABEL] == tenant.as_str() => Ok(()),
             Ok(_) => Err("it did not get this tenant's label".into()),
             // Quotas are checked after admission.
             Err(message) if message.contains("exceeded quota") => Ok(()),

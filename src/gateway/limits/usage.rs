@@ -79,15 +79,23 @@ impl Usage {
         &self,
         lookup: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, ApiError> {
-        let in_turn = async {
+        within_deadline(async {
             let _turn = self.lookups.lock().await;
-            lookup
-                .await
-                .inspect_err(|error| warn!(%error, "a look-up at the API server failed"))
-                .ok()
-        };
-        timeout(LOOKUP_TIMEOUT, in_turn).await.ok().flatten().ok_or(ApiError::LookupFailed)
+            lookup.await
+        })
+        .await
     }
+}
+
+/// Waits for a look-up at the API server that a request depends on.
+pub async fn within_deadline<T>(
+    lookup: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ApiError> {
+    let outcome = timeout(LOOKUP_TIMEOUT, lookup).await.map_err(|_| ApiError::LookupFailed)?;
+    outcome.map_err(|error| {
+        warn!(%error, "a look-up at the API server failed");
+        ApiError::LookupFailed
+    })
 }
 
 /// A tenant keeps its usage across reloads, and across its namespaces.

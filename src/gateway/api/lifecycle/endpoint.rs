@@ -16,7 +16,7 @@ use crate::{
         authn::sandbox_token::Confinement,
         error::ApiError,
         route::LifecycleOperation::GetEndpoint,
-        upstream::{Call, locate::Location, response},
+        upstream::{Call, response},
     },
     net::body::{self, Body},
 };
@@ -37,26 +37,29 @@ pub struct GatewayEndpoint {
 }
 
 impl Lifecycle {
-    /// `None` for any other request, and wherever the server's endpoint stands: for a sandbox that has
-    /// no pod for the gateway to call, and for a signed endpoint, which only the ingress can check.
+    /// Refuses to tell the address of a sandbox whose pod has ended.
+    ///
+    /// `None` for any other request, and wherever the server's endpoint stands: without tokens, for a
+    /// sandbox that has no pod to call, and for a signed endpoint, which only the ingress can check.
     pub(super) async fn gateway_endpoint(
         &self,
         call: &Call<'_>,
     ) -> Result<Option<GatewayEndpoint>, ApiError> {
         let (permit, target) = (&call.permit, &call.permit.target);
-        let (Some(tokens), Some(locator), Some(grant), Some((id, port))) =
-            (&self.sandbox_tokens, &self.locator, &permit.grant, target.sandbox_and_port())
+        let asked = target.sandbox_and_port().filter(|_| permit.operation() == GetEndpoint);
+        let (Some((id, port)), Some(locator), Some(grant)) = (asked, &self.locator, &permit.grant)
         else {
             return Ok(None);
         };
-        if permit.operation() != GetEndpoint || is_signed(call.uri) {
-            return Ok(None);
+        let location = locator.locate(&grant.tenant, id, call.usage).await?;
+        let sandbox_uid = location.sandbox_uid();
+        match location.running(id) {
+            // An ingress has an address for a sandbox that has none of its own yet.
+            Ok(_) | Err(ApiError::NoAddress) => {}
+            Err(error) => return Err(error),
         }
-        let sandbox_uid = match locator.locate(&grant.tenant, id, call.usage).await? {
-            Location::Found(sandbox, _) => sandbox.uid,
-            Location::Missing => return Err(ApiError::NoSuchSandbox(id.into())),
-            Location::OtherKind => return Ok(None),
-        };
+        let tokens = self.sandbox_tokens.as_ref().filter(|_| !is_signed(call.uri));
+        let Some((tokens, sandbox_uid)) = tokens.zip(sandbox_uid) else { return Ok(None) };
         let opens = Confinement {
             token_id: Uuid::new_v4(),
             tenant: grant.tenant.name.to_string(),

@@ -51,7 +51,7 @@ impl Lifecycle {
                 Vec::new()
             }
             Renew if is_from_template(id) => renewal(call, tenant, id, body).await?,
-            CallSidecar | GetEndpoint => {
+            CallSidecar => {
                 self.screen_address(call, tenant, id).await?;
                 Vec::new()
             }
@@ -93,7 +93,7 @@ impl Lifecycle {
         Ok(warnings)
     }
 
-    /// The server dials the sandbox's address for these routes, or tells it to the caller.
+    /// The server dials the sandbox's address for these routes.
     async fn screen_address(
         &self,
         call: &Call<'_>,
@@ -101,11 +101,7 @@ impl Lifecycle {
         id: &str,
     ) -> Result<(), ApiError> {
         let Some(locator) = &self.locator else { return Ok(()) };
-        match locator.locate(tenant, id, call.usage).await?.running(id) {
-            // An ingress has an address for a sandbox that has none of its own yet.
-            Err(ApiError::NoAddress) if call.permit.operation() == GetEndpoint => Ok(()),
-            running => running.map(drop),
-        }
+        locator.locate(tenant, id, call.usage).await?.running(id).map(drop)
     }
 }
 
