@@ -33,6 +33,11 @@ UNREAD_ANSWERS = (
 )
 
 
+def _lift_descriptor_limit() -> None:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 class Flood(ExitStack):
     """Has opened `count` connections once it is made. It then goes on, and closes its oldest."""
 
@@ -45,8 +50,7 @@ class Flood(ExitStack):
         tls: ssl.SSLContext | None = None,
     ) -> None:
         super().__init__()
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        _lift_descriptor_limit()
         self.opened, self._port = 0, urlsplit(url).port
         self._count, self._data, self._sources, self._tls = count, data, sources, tls
         self._stop = threading.Event()
@@ -73,3 +77,18 @@ class Flood(ExitStack):
                 held.popleft().close()
         for connection in held:
             connection.close()
+
+
+class Volley(ExitStack):
+    """Opens `count` connections, and only then sends `data` on each."""
+
+    def __init__(self, url: str, count: int, data: bytes, tls: ssl.SSLContext) -> None:
+        super().__init__()
+        _lift_descriptor_limit()
+        address, held = ("127.0.0.1", urlsplit(url).port), []
+        for _ in range(count):
+            plain = socket.create_connection(address, 5, ("127.0.1.2", 0))
+            held.append(self.enter_context(tls.wrap_socket(plain, server_hostname="127.0.0.1")))
+        for connection in held:
+            with suppress(OSError):
+                connection.sendall(data)

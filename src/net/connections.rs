@@ -3,11 +3,16 @@
 //! A connection is safe only while it serves an authenticated request. At any other time it stands in
 //! a ledger, under its address or under the last caller that it served. When room runs out, the holder
 //! that has most there loses its oldest. So a flood displaces itself.
+//!
+//! Memory comes back only when the loser's tasks have run. Until it has, the others wait.
 
 use std::{
     collections::HashMap,
+    future::poll_fn,
     net::IpAddr,
+    pin::{Pin, pin},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    task::{Context, Poll, Waker, ready},
     time::{Duration, Instant},
 };
 
@@ -20,6 +25,9 @@ use crate::metrics::METRICS;
 
 const UNAUTHENTICATED_BYTES: usize = 48 << 20;
 const IDLE_BYTES: usize = 128 << 20;
+
+/// What connections that have given way or closed may still hold before the others wait for them.
+const LEAVING_BYTES: usize = 8 << 20;
 
 /// What a connection costs before its buffers grow. Growth is counted in halves of this.
 const BASE_BYTES: usize = 32 << 10;
@@ -44,17 +52,26 @@ struct Books {
     by_address: HashMap<IpAddr, usize>,
     unauthenticated: Ledger<IpAddr, CancellationToken>,
     idle: Ledger<String, CancellationToken>,
+    /// The bytes of all that are not in use, whether or not they still stand in a ledger.
+    held: usize,
+    waiting: Vec<Waker>,
     /// Addresses whose new connections count as that caller's from the start.
     vouched: HashMap<IpAddr, String>,
     tickets: u64,
     complained: Option<Instant>,
 }
 
+impl Books {
+    fn has_room(&self) -> bool {
+        self.held - self.unauthenticated.bytes - self.idle.bytes <= LEAVING_BYTES
+    }
+}
+
 pub struct Connection {
     all: Arc<Connections>,
     address: IpAddr,
     /// Cancelled when it has to give way.
-    pub evicted: CancellationToken,
+    evicted: CancellationToken,
     state: Mutex<State>,
 }
 
@@ -70,15 +87,21 @@ struct State {
     grown: usize,
     /// The heads of its requests.
     heads: usize,
-    /// Its ticket in a ledger, and the bytes that it stands there with.
-    filed: Option<(u64, usize)>,
+    /// Its part of [`Books::held`].
+    held: usize,
+    /// Its ticket in a ledger.
+    ticket: Option<u64>,
 }
 
 impl State {
-    fn cost(&self) -> Option<usize> {
+    fn cost(&self) -> usize {
         let most = BUFFER_BYTES + if self.heads > 0 { WINDOW_BYTES } else { 0 };
         let growth = self.moved.min(most).max(self.grown) + self.heads;
-        (self.uses == 0 && !self.closed).then(|| BASE_BYTES + growth - growth % (BASE_BYTES / 2))
+        match (self.uses, self.closed) {
+            (0, false) => BASE_BYTES + growth - growth % (BASE_BYTES / 2),
+            (0, true) => self.heads,
+            _ => 0,
+        }
     }
 }
 
@@ -93,6 +116,8 @@ impl Connections {
             by_address: HashMap::new(),
             unauthenticated: Ledger::new(),
             idle: Ledger::new(),
+            held: 0,
+            waiting: Vec::new(),
             vouched: HashMap::new(),
             tickets: 0,
             complained: None,
@@ -168,6 +193,32 @@ impl Connections {
 }
 
 impl Connection {
+    /// Runs `serving` to its end, unless the connection has to give way first.
+    pub async fn run<F: Future>(&self, mut serving: Pin<&mut F>) -> Option<F::Output> {
+        let mut evicted = pin!(self.evicted.cancelled());
+        poll_fn(|context| {
+            if evicted.as_mut().poll(context).is_ready() {
+                return Poll::Ready(None);
+            }
+            ready!(self.poll_room(context));
+            serving.as_mut().poll(context).map(Some)
+        })
+        .await
+    }
+
+    /// One that is in use never waits.
+    fn poll_room(&self, context: &Context<'_>) -> Poll<()> {
+        if lock(&self.state).uses > 0 {
+            return Poll::Ready(());
+        }
+        let mut books = lock(&self.all.books);
+        if books.has_room() {
+            return Poll::Ready(());
+        }
+        books.waiting.push(context.waker().clone());
+        Poll::Pending
+    }
+
     pub fn moved(&self, bytes: usize) {
         self.update(|state| state.moved = state.moved.saturating_add(bytes));
     }
@@ -207,24 +258,29 @@ impl Connection {
         let mut state = lock(&self.state);
         change(&mut state);
         let cost = state.cost();
-        if cost == state.filed.map(|(_, bytes)| bytes) {
+        if cost == state.held && !state.closed {
             return;
         }
         let mut books = lock(&self.all.books);
-        let earlier = state.filed.take().map(|(ticket, _)| ticket);
+        books.held = books.held - std::mem::replace(&mut state.held, cost) + cost;
+        let earlier = state.ticket.take();
         earlier.into_iter().for_each(|ticket| match &state.caller {
             Some(caller) => drop(books.idle.remove(caller, ticket)),
             None => drop(books.unauthenticated.remove(&self.address, ticket)),
         });
-        let Some(bytes) = cost.filter(|_| !self.evicted.is_cancelled()) else { return };
-        books.tickets += 1;
-        let (ticket, entry) = (earlier.unwrap_or(books.tickets), self.evicted.clone());
-        match &state.caller {
-            Some(caller) => books.idle.insert(caller, ticket, bytes, entry),
-            None => books.unauthenticated.insert(&self.address, ticket, bytes, entry),
+        if cost > 0 && !state.closed && !self.evicted.is_cancelled() {
+            books.tickets += 1;
+            let (ticket, entry) = (earlier.unwrap_or(books.tickets), self.evicted.clone());
+            match &state.caller {
+                Some(caller) => books.idle.insert(caller, ticket, cost, entry),
+                None => books.unauthenticated.insert(&self.address, ticket, cost, entry),
+            }
+            state.ticket = Some(ticket);
+            self.all.keep_budgets(&mut books);
         }
-        state.filed = Some((ticket, bytes));
-        self.all.keep_budgets(&mut books);
+        if books.has_room() {
+            books.waiting.drain(..).for_each(Waker::wake);
+        }
     }
 }
 
@@ -257,6 +313,8 @@ impl Drop for ConnectionPermit {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
 
     fn from(all: &Arc<Connections>, host: u16) -> ConnectionPermit {
@@ -280,7 +338,22 @@ mod tests {
         assert_eq!((alive(&early), alive(&flood)), (1, UNAUTHENTICATED_BYTES / (96 << 10) - 1));
         drop((early, flood));
         let books = lock(&all.books);
-        assert_eq!((books.open, books.unauthenticated.bytes, books.by_address.len()), (0, 0, 0));
+        assert_eq!((books.open, books.held, books.by_address.len()), (0, 0, 0));
+    }
+
+    #[test]
+    fn the_others_wait_until_those_that_gave_way_have_freed_their_requests() {
+        let all = Connections::new("test", 8, 8);
+        let [flood, waiting, busy] = [1, 2, 3].map(|host| from(&all, host));
+        let _in_use = busy.0.used_by("a");
+        let run = |permit: &ConnectionPermit| permit.0.run(pin!(async {})).now_or_never();
+        let requests = flood.0.holding(UNAUTHENTICATED_BYTES);
+        assert_eq!([&flood, &waiting, &busy].map(run), [Some(None), None, Some(Some(()))]);
+        drop(flood);
+        assert_eq!(run(&waiting), None);
+        drop(requests);
+        assert!(lock(&all.books).waiting.is_empty());
+        assert_eq!(run(&waiting), Some(Some(())));
     }
 
     #[test]

@@ -52,7 +52,7 @@ use crate::{
 /// The protocol layer gives up at twice that, with a bare 431.
 pub const MAX_HEAD_BYTES: usize = 32 << 10;
 
-/// What a request costs beside its head's text.
+/// What a request costs beside its head's text and its future.
 const REQUEST_BYTES: usize = 8 << 10;
 
 /// The kernel caps it. A longer queue lets a caller in between the connections of a flood.
@@ -150,11 +150,10 @@ impl Listener {
                 match accepted {
                     Ok((stream, remote)) => {
                         let Some(open) = connections.admit(remote.ip()) else { continue };
-                        let (server, evicted) = (server.clone(), open.0.evicted.clone());
+                        let (server, connection) = (server.clone(), open.0.clone());
                         tasks.spawn(async move {
                             let served = server.connection(Metered { stream, open }, remote);
-                            let served = pin!(served);
-                            if let Some(Err(error)) = evicted.run_until_cancelled(served).await {
+                            if let Some(Err(error)) = connection.run(pin!(served)).await {
                                 debug!(%remote, %error, "a connection failed before HTTP began");
                             }
                         });
@@ -228,7 +227,7 @@ impl<H: Handler> Server<H> {
 
     /// An HTTP/1 connection cannot be used again after a body that was left unread. The client must
     /// be told, or its next request meets the closing connection.
-    async fn respond(&self, request: IncomingRequest, peer: Arc<Peer>) -> Response<Body> {
+    async fn respond(self: Arc<Self>, request: IncomingRequest, peer: Arc<Peer>) -> Response<Body> {
         let (http1, body) = (request.version() < Version::HTTP_2, request.body().progress());
         let is_head = request.method() == Method::HEAD;
         let mut response = self.handler.handle(request, peer).await;
@@ -248,15 +247,15 @@ impl<H: Handler> Server<H> {
     {
         let (activity, peer) = (Activity::new(self.timeouts.head), Arc::new(peer));
         let service = service_fn(|request: Request<Incoming>| {
-            let (server, busy, peer) = (self.clone(), activity.begin_request(), peer.clone());
-            let busy = (busy, peer.connection.holding(REQUEST_BYTES + head_bytes(&request)));
-            let request = request.map(RequestBody::new);
+            let (version, head, stall) =
+                (request.version(), head_bytes(&request), self.timeouts.stall);
             // Boxed, or hyper would keep room for it for as long as the connection lasts.
-            Box::pin(async move {
-                let version = request.version();
-                let response = server.respond(request, peer).await;
-                Ok::<_, Infallible>(deliver(response, version, busy, server.timeouts.stall))
-            })
+            let response =
+                Box::pin(self.clone().respond(request.map(RequestBody::new), peer.clone()));
+            let bytes = REQUEST_BYTES + head + size_of_val(&*response);
+            let busy = (activity.begin_request(), peer.connection.holding(bytes));
+            response
+                .map(move |response| Ok::<_, Infallible>(deliver(response, version, busy, stall)))
         });
         let io = TokioIo::new(Monitored::new(io, activity.clone()));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(io, service));
