@@ -5,6 +5,7 @@ pub mod addresses;
 pub mod body;
 mod budget;
 mod connections;
+mod frames;
 mod http2;
 mod ledger;
 mod listener;

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from lab.floods import UNFINISHED_HEAD, UNFINISHED_HELLO, UNREAD_ANSWERS, Flood, Volley
+from lab.floods import INFLATING, UNFINISHED_HEAD, UNFINISHED_HELLO, UNREAD_ANSWERS, Flood, Volley
 from lab.installed import Installed
 from lab.opensandbox import MANIFESTS
 from lab.process import eventually, resident_kib
@@ -70,10 +70,11 @@ def test_flood_stays_small_and_locks_nobody_out(
     replica.await_log(f"the {listener} is full")
 
 
-def test_requests_that_come_all_at_once_stay_small_too(installed):
+@pytest.mark.parametrize("frames", INFLATING)
+def test_http2_frames_that_come_all_at_once_stay_small_too(installed, frames):
     """They come faster than the connections that gave way to them can be taken apart."""
     [replica] = installed.replicas
-    with Volley(replica.urls["gateway"], 1000, UNREAD_ANSWERS, installed.trust()):
+    with Volley(replica.urls["gateway"], 1500, INFLATING[frames], installed.trust()):
         still_works(installed)
     print("peak KiB:", peak := resident_kib(replica, "VmHWM"))
     assert peak < 256 << 10

@@ -25,12 +25,22 @@ def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
 
 UNFINISHED_HELLO = _records(b"\x01" + (65_000).to_bytes(3) + bytes(64_000))
 UNFINISHED_HEAD = b"GET /v1/sandboxes HTTP/1.1\r\nHost: x\r\nX: " + b"x" * 30_000
-# HTTP/2: a window of no bytes, and 200 requests whose answers then wait.
-UNREAD_ANSWERS = (
-    b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-    + _frame(4, 0, 0, struct.pack(">HI", 4, 0))
-    + b"".join(_frame(1, 5, it, b"\x82\x86\x84\x01\x01x") for it in range(1, 400, 2))
-)
+
+# HTTP/2, with a window of no bytes, so that the body of each answer waits.
+_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + _frame(4, 0, 0, struct.pack(">HI", 4, 0))
+_GET, _POST, _HEAD = (it + b"\x86\x84\x01\x01x" for it in (b"\x82", b"\x83", b"\x02\x04HEAD"))
+_FIELDS = b"\x40\x01a\x00" + b"\xbe" * 1900  # One field, and then a byte for each repetition.
+_STREAMS = range(1, 400, 2)
+UNREAD_ANSWERS = _PREFACE + b"".join(_frame(1, 5, it, _GET) for it in _STREAMS)
+# What each of these costs is a hundred times its size.
+INFLATING = {
+    "unread answers": UNREAD_ANSWERS,
+    "finished streams": _PREFACE + b"".join(_frame(1, 5, it, _HEAD) for it in _STREAMS),
+    "unfinished fields": _PREFACE + _frame(1, 1, 1, _GET + _FIELDS),
+    "small frames": _PREFACE + _frame(1, 4, 1, _POST) + _frame(0, 0, 1, b"x") * 1500,
+    "trailers": _PREFACE
+    + b"".join(_frame(1, 4, it, _POST) + _frame(1, 5, it, _FIELDS) for it in _STREAMS[:20]),
+}
 
 
 def _lift_descriptor_limit() -> None:

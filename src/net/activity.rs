@@ -24,6 +24,8 @@ use tokio_rustls::server::TlsStream;
 
 use super::metered::Metered;
 
+use super::{connections::Connection, frames::Frames};
+
 /// Longer than Go's 90 s and the SDKs' 30 s, so that the client is the one to close and no request
 /// meets a closing connection.
 const IDLE: Duration = Duration::from_secs(120);
@@ -136,18 +138,20 @@ impl<T: OverTcp> OverTcp for Box<TlsStream<T>> {
     }
 }
 
-/// A connection that reports to its [`Activity`].
+/// A connection that reports to its [`Activity`], and tells its [`Connection`] what its frames cost.
 pub struct Monitored<T> {
     io: T,
     activity: Arc<Activity>,
+    connection: Arc<Connection>,
+    frames: Frames,
     /// Known from the first bytes. HTTP/2 clients send frames between requests, too.
     http2: Option<bool>,
     lingering: Option<Pin<Box<Sleep>>>,
 }
 
 impl<T> Monitored<T> {
-    pub fn new(io: T, activity: Arc<Activity>) -> Self {
-        Self { io, activity, http2: None, lingering: None }
+    pub fn new(io: T, activity: Arc<Activity>, connection: Arc<Connection>) -> Self {
+        Self { io, activity, connection, frames: Frames::default(), http2: None, lingering: None }
     }
 }
 
@@ -169,6 +173,8 @@ impl<T: OverTcp> AsyncRead for Monitored<T> {
         if !bytes.is_empty() && !*self.http2.get_or_insert(bytes.starts_with(b"PRI ")) {
             self.activity.http1_bytes_arrived();
         }
+        self.frames.read(bytes);
+        self.connection.decoded(self.frames.bytes().ok_or(io::ErrorKind::InvalidData)?);
         Poll::Ready(Ok(()))
     }
 }

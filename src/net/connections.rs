@@ -36,6 +36,9 @@ const BASE_BYTES: usize = 32 << 10;
 const BUFFER_BYTES: usize = 128 << 10;
 const WINDOW_BYTES: usize = 1 << 20;
 
+/// What h2 keeps for good of each stream that was open beside others.
+const STREAM_BYTES: usize = 3 << 9;
+
 const MOST_VOUCHED: usize = 1024;
 const COMPLAINTS: Duration = Duration::from_secs(10);
 
@@ -87,6 +90,11 @@ struct State {
     grown: usize,
     /// The heads of its requests.
     heads: usize,
+    /// How many requests it has, and the most that it has had.
+    requests: usize,
+    most_requests: usize,
+    /// What its HTTP/2 frames cost beyond their bytes.
+    decoded: usize,
     /// Its part of [`Books::held`].
     held: usize,
     /// Its ticket in a ledger.
@@ -96,7 +104,8 @@ struct State {
 impl State {
     fn cost(&self) -> usize {
         let most = BUFFER_BYTES + if self.heads > 0 { WINDOW_BYTES } else { 0 };
-        let growth = self.moved.min(most).max(self.grown) + self.heads;
+        let http2 = self.decoded + self.most_requests * STREAM_BYTES;
+        let growth = self.moved.min(most).max(self.grown) + self.heads + http2;
         match (self.uses, self.closed) {
             (0, false) => BASE_BYTES + growth - growth % (BASE_BYTES / 2),
             (0, true) => self.heads,
@@ -223,12 +232,19 @@ impl Connection {
         self.update(|state| state.moved = state.moved.saturating_add(bytes));
     }
 
+    pub fn decoded(&self, bytes: usize) {
+        self.update(|state| state.decoded = bytes);
+    }
+
     /// Counts a request's head until the guard is dropped.
     pub fn holding(self: &Arc<Self>, bytes: usize) -> impl Send + Sync + use<> {
-        self.update(|state| state.heads += bytes);
+        self.update(|state| {
+            (state.heads, state.requests) = (state.heads + bytes, state.requests + 1);
+            state.most_requests = state.most_requests.max(state.requests);
+        });
         scopeguard::guard(self.clone(), move |connection| {
             connection.update(|state| {
-                state.heads -= bytes;
+                (state.heads, state.requests) = (state.heads - bytes, state.requests - 1);
                 if state.heads == 0 {
                     state.grown =
                         state.grown.max(std::mem::take(&mut state.moved).min(BUFFER_BYTES));

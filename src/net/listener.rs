@@ -257,7 +257,7 @@ impl<H: Handler> Server<H> {
             response
                 .map(move |response| Ok::<_, Infallible>(deliver(response, version, busy, stall)))
         });
-        let io = TokioIo::new(Monitored::new(io, activity.clone()));
+        let io = TokioIo::new(Monitored::new(io, activity.clone(), peer.connection.clone()));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(io, service));
         let mut stop = pin!(self.drain.stop.cancelled().fuse());
         let mut expired = pin!(activity.expired());
