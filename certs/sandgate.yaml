@@ -54,6 +54,9 @@ spec:
               adoptNamespace:
                 description: Takes the namespace even if it exists.
                 type: boolean
+              connectProjects:
+                description: Whether pods may reach those in the tenant's other namespaces.
+                type: boolean
               deletionPolicy:
                 default: Retain
                 description: Whether the namespace is deleted with this object.
@@ -137,6 +140,13 @@ spec:
                       - edit
                       - admin
                       type: string
+                    scope:
+                      description: With own, the role is only for what its holder has made. By default, tenant.
+                      enum:
+                      - own
+                      - tenant
+                      - null
+                      type: string
                     sha256:
                       description: The key's digest, from `sandgate key new`.
                       maxLength: 512
@@ -147,6 +157,11 @@ spec:
                   - role
                   - sha256
                   type: object
+                  x-kubernetes-validations:
+                  - message: >-
+                      an admin can give itself any access, so the scope own goes only with the role
+                      view or edit
+                    rule: self.role != 'admin' || !has(self.scope) || self.scope != 'own'
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -186,6 +201,13 @@ spec:
                       - edit
                       - admin
                       type: string
+                    scope:
+                      description: With own, the role is only for what its holder has made. By default, tenant.
+                      enum:
+                      - own
+                      - tenant
+                      - null
+                      type: string
                     serviceAccount:
                       description: As namespace/name.
                       maxLength: 512
@@ -202,6 +224,10 @@ spec:
                   x-kubernetes-validations:
                   - message: name one user, group or serviceAccount
                     rule: "(has(self.user) ? 1 : 0) + (has(self.group) ? 1 : 0) + (has(self.serviceAccount) ? 1 : 0) == 1"
+                  - message: >-
+                      an admin can give itself any access, so the scope own goes only with the role
+                      view or edit
+                    rule: self.role != 'admin' || !has(self.scope) || self.scope != 'own'
                 maxItems: 1000
                 type: array
               namespace:
@@ -329,6 +355,7 @@ spec:
                       - tenant-label
                       - unowned-namespace
                       - caller-tenant
+                      - maker
                       - controller-fields
                       - duplicate-id
                       - pod-security
@@ -643,6 +670,7 @@ spec:
                       - tenant-label
                       - unowned-namespace
                       - caller-tenant
+                      - maker
                       - controller-fields
                       - duplicate-id
                       - pod-security
@@ -785,6 +813,9 @@ spec:
     - jsonPath: .spec.role
       name: Role
       type: string
+    - jsonPath: .spec.scope
+      name: Scope
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -827,6 +858,13 @@ spec:
                 - edit
                 - admin
                 type: string
+              scope:
+                description: With own, the role is only for what its holder has made. By default, tenant.
+                enum:
+                - own
+                - tenant
+                - null
+                type: string
               serviceAccount:
                 description: As namespace/name.
                 maxLength: 512
@@ -852,6 +890,10 @@ spec:
             x-kubernetes-validations:
             - message: name one user, group or serviceAccount
               rule: "(has(self.user) ? 1 : 0) + (has(self.group) ? 1 : 0) + (has(self.serviceAccount) ? 1 : 0) == 1"
+            - message: >-
+                an admin can give itself any access, so the scope own goes only with the role
+                view or edit
+              rule: self.role != 'admin' || !has(self.scope) || self.scope != 'own'
           status:
             description: |-
               Written by the leader. It records who holds what, so that every replica settles a conflict the
@@ -1110,7 +1152,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [sandbox.opensandbox.io]
     resources: [batchsandboxes, sandboxsnapshots]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -1144,21 +1186,21 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: ["resourcequotas","limitranges"]
-    resourceNames: [sandgate, sandgate-inherit]
+    resourceNames: [sandgate, sandgate-inherit, sandgate-peers]
     verbs: [get, list, watch, update, delete]
   - apiGroups: ["networking.k8s.io"]
     resources: ["networkpolicies"]
     verbs: [create]
   - apiGroups: ["networking.k8s.io"]
     resources: ["networkpolicies"]
-    resourceNames: [sandgate, sandgate-inherit]
+    resourceNames: [sandgate, sandgate-inherit, sandgate-peers]
     verbs: [get, list, watch, update, delete]
   - apiGroups: ["rbac.authorization.k8s.io"]
     resources: ["rolebindings"]
     verbs: [create]
   - apiGroups: ["rbac.authorization.k8s.io"]
     resources: ["rolebindings"]
-    resourceNames: [sandgate, sandgate-inherit]
+    resourceNames: [sandgate, sandgate-inherit, sandgate-peers]
     verbs: [get, list, watch, update, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]

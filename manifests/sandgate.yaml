@@ -48,6 +48,9 @@ spec:
               adoptNamespace:
                 description: Takes the namespace even if it exists.
                 type: boolean
+              connectProjects:
+                description: Whether pods may reach those in the tenant's other namespaces.
+                type: boolean
               deletionPolicy:
                 default: Retain
                 description: Whether the namespace is deleted with this object.
@@ -131,6 +134,13 @@ spec:
                       - edit
                       - admin
                       type: string
+                    scope:
+                      description: With own, the role is only for what its holder has made. By default, tenant.
+                      enum:
+                      - own
+                      - tenant
+                      - null
+                      type: string
                     sha256:
                       description: The key's digest, from `sandgate key new`.
                       maxLength: 512
@@ -141,6 +151,11 @@ spec:
                   - role
                   - sha256
                   type: object
+                  x-kubernetes-validations:
+                  - message: >-
+                      an admin can give itself any access, so the scope own goes only with the role
+                      view or edit
+                    rule: self.role != 'admin' || !has(self.scope) || self.scope != 'own'
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -180,6 +195,13 @@ spec:
                       - edit
                       - admin
                       type: string
+                    scope:
+                      description: With own, the role is only for what its holder has made. By default, tenant.
+                      enum:
+                      - own
+                      - tenant
+                      - null
+                      type: string
                     serviceAccount:
                       description: As namespace/name.
                       maxLength: 512
@@ -196,6 +218,10 @@ spec:
                   x-kubernetes-validations:
                   - message: name one user, group or serviceAccount
                     rule: "(has(self.user) ? 1 : 0) + (has(self.group) ? 1 : 0) + (has(self.serviceAccount) ? 1 : 0) == 1"
+                  - message: >-
+                      an admin can give itself any access, so the scope own goes only with the role
+                      view or edit
+                    rule: self.role != 'admin' || !has(self.scope) || self.scope != 'own'
                 maxItems: 1000
                 type: array
               namespace:
@@ -323,6 +349,7 @@ spec:
                       - tenant-label
                       - unowned-namespace
                       - caller-tenant
+                      - maker
                       - controller-fields
                       - duplicate-id
                       - pod-security
@@ -637,6 +664,7 @@ spec:
                       - tenant-label
                       - unowned-namespace
                       - caller-tenant
+                      - maker
                       - controller-fields
                       - duplicate-id
                       - pod-security
@@ -779,6 +807,9 @@ spec:
     - jsonPath: .spec.role
       name: Role
       type: string
+    - jsonPath: .spec.scope
+      name: Scope
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -821,6 +852,13 @@ spec:
                 - edit
                 - admin
                 type: string
+              scope:
+                description: With own, the role is only for what its holder has made. By default, tenant.
+                enum:
+                - own
+                - tenant
+                - null
+                type: string
               serviceAccount:
                 description: As namespace/name.
                 maxLength: 512
@@ -846,6 +884,10 @@ spec:
             x-kubernetes-validations:
             - message: name one user, group or serviceAccount
               rule: "(has(self.user) ? 1 : 0) + (has(self.group) ? 1 : 0) + (has(self.serviceAccount) ? 1 : 0) == 1"
+            - message: >-
+                an admin can give itself any access, so the scope own goes only with the role
+                view or edit
+              rule: self.role != 'admin' || !has(self.scope) || self.scope != 'own'
           status:
             description: |-
               Written by the leader. It records who holds what, so that every replica settles a conflict the
@@ -1103,7 +1145,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [sandbox.opensandbox.io]
     resources: [batchsandboxes, sandboxsnapshots]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -1137,21 +1179,21 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: ["resourcequotas","limitranges"]
-    resourceNames: [sandgate, sandgate-inherit]
+    resourceNames: [sandgate, sandgate-inherit, sandgate-peers]
     verbs: [get, list, watch, update, delete]
   - apiGroups: ["networking.k8s.io"]
     resources: ["networkpolicies"]
     verbs: [create]
   - apiGroups: ["networking.k8s.io"]
     resources: ["networkpolicies"]
-    resourceNames: [sandgate, sandgate-inherit]
+    resourceNames: [sandgate, sandgate-inherit, sandgate-peers]
     verbs: [get, list, watch, update, delete]
   - apiGroups: ["rbac.authorization.k8s.io"]
     resources: ["rolebindings"]
     verbs: [create]
   - apiGroups: ["rbac.authorization.k8s.io"]
     resources: ["rolebindings"]
-    resourceNames: [sandgate, sandgate-inherit]
+    resourceNames: [sandgate, sandgate-inherit, sandgate-peers]
     verbs: [get, list, watch, update, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]

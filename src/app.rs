@@ -6,6 +6,7 @@ pub mod config_file;
 mod diagnostics;
 mod shared;
 mod signals;
+mod token_keys;
 
 use std::{net::SocketAddr, path::Path, process::ExitCode, sync::Arc, time::Duration};
 
@@ -186,15 +187,21 @@ async fn run(
             shared: &shared,
         };
         let listener = port.bind(gateway.listen, gateway.tls.clone(), gateway.timeouts)?;
-        let mut derives_from = None;
+        let mut secrets = None;
         if let Some(publish) = gateway.upstream.publish.clone() {
+            let token_keys = token_keys::Source {
+                file: gateway.token_key_file.clone(),
+                state: shared.state.clone(),
+                upstream_secret: publish.secret.clone(),
+            };
             let (target, secret) = shared.publication(publish)?;
-            publish::start(target, derives_from.insert(secret).clone(), directory, namespaces)
+            publish::start(target, secret.clone(), directory, namespaces)
                 .context("cannot write `[upstream] publish_file`")?;
+            secrets = Some((secret, token_keys.follow()?));
         }
         let gateway = Gateway::start(
             gateway,
-            derives_from,
+            secrets,
             shared.client.clone(),
             views,
             admission,

@@ -62,6 +62,9 @@ pub struct Gateway {
     pub pod_cidrs: Option<Vec<ipnet::IpNet>>,
     /// Whether `/endpoints` always points at the gateway. That takes direct traffic and derived keys.
     pub serves_endpoints: bool,
+    pub token_key_file: Option<PathBuf>,
+    /// With the port that browsers use, if one is given.
+    pub preview_domain: Option<(String, Option<u16>)>,
 }
 
 pub struct Authentication {
@@ -103,6 +106,8 @@ pub enum PublishTarget {
 pub struct Tls {
     /// The certificate and the key. Absent for the managed certificate.
     pub files: Option<(PathBuf, PathBuf)>,
+    /// A domain, with the certificate and the key for the names under it.
+    pub wildcard: Option<(String, (PathBuf, PathBuf))>,
     pub client_cas: Vec<PathBuf>,
     pub client_required: bool,
     pub offers_http2: bool,

@@ -21,8 +21,14 @@ use crate::{
 
 type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 4] =
-    [("routes", routes), ("reviews", reviews), ("shards", shards), ("audit", audit_records)];
+pub const TARGETS: [(&str, Target); 6] = [
+    ("routes", routes),
+    ("reviews", reviews),
+    ("shards", shards),
+    ("audit", audit_records),
+    ("tokens", tokens),
+    ("previews", gateway::fuzz::preview),
+];
 
 const TENANTS: &str = "tenants = [{ name = 'a', namespace = 'ns-a', api_keys = ['a'] }]";
 
@@ -50,6 +56,10 @@ fn routes(data: &[u8]) {
     {
         gateway::fuzz::request_line(&method, &uri, &WORLD.0);
     }
+}
+
+fn tokens(data: &[u8]) {
+    gateway::fuzz::token(data, &WORLD.0)
 }
 
 /// Stamps apply, and once is enough. A sandbox that is admitted is labelled and stays off the host.

@@ -12,6 +12,7 @@ pub mod fuzz;
 mod headers;
 mod limits;
 mod pipeline;
+mod preview;
 mod route;
 mod state;
 #[cfg(test)]
@@ -23,9 +24,11 @@ use std::sync::Arc;
 use self::{
     api::{
         Apis, kubernetes::Kubernetes, lifecycle::Lifecycle, management::Management, proxy::Proxy,
+        tokens::Tokens,
     },
-    authn::{Authenticator, sandbox_token::SandboxTokens},
+    authn::Authenticator,
     limits::Limiter,
+    preview::PreviewDomain,
     state::GatewayState,
     upstream::{
         client::Pool,
@@ -34,7 +37,7 @@ use self::{
         server::{self, Servers},
     },
 };
-pub use self::{error::RULES, upstream::locate::LOOKUP_REASONS};
+pub use self::{authn::sandbox_token::TokenKeys, error::RULES, upstream::locate::LOOKUP_REASONS};
 use crate::{
     audit::Audit,
     config,
@@ -52,6 +55,7 @@ pub struct Gateway {
     audit: Audit,
     /// Absent with no cluster.
     sandboxes: Option<Arc<Sandboxes>>,
+    previews: Option<PreviewDomain>,
     drain: Drain,
     /// Whether callers reach us, or the proxy in front of us, over TLS.
     secure: bool,
@@ -61,7 +65,7 @@ impl Gateway {
     /// Starts the tasks that follow the directory and check the servers.
     pub fn start(
         config: config::Gateway,
-        secret: Option<UpstreamSecret>,
+        secrets: Option<(UpstreamSecret, Arc<TokenKeys>)>,
         cluster: Option<kube::Client>,
         views: Option<Views>,
         admission: AdmissionState,
@@ -85,8 +89,7 @@ impl Gateway {
             timeout: request_timeout,
             capacity,
         });
-        let sandbox_tokens = secret.as_ref().filter(|_| config.serves_endpoints);
-        let sandbox_tokens = sandbox_tokens.map(SandboxTokens::new).transpose()?.map(Arc::new);
+        let (secret, token_keys) = secrets.unzip();
         let state = state::follow(admission.directory.clone(), servers.clone(), shared, secret);
         // Only now does it know the servers to check first.
         supervisor::spawn("checking servers", servers.keep_checking(check_interval));
@@ -94,13 +97,22 @@ impl Gateway {
         let sandboxes = admission.sandboxes.clone();
         let locator = cluster.clone().zip(sandboxes.clone());
         let locator = locator.map(|(client, sandboxes)| Locator::start(client, sandboxes));
-        let token_checks = sandbox_tokens.clone().zip(locator.clone());
+        let secure = config.tls.is_some() || config.behind_tls_proxy;
+        let scheme = if secure { "https" } else { "http" };
+        let previews =
+            config.preview_domain.map(|(name, port)| PreviewDomain { name, port, scheme });
+        let token_checks = token_keys.zip(locator.clone());
+        let tokens = token_checks.clone().map(|(keys, locator)| {
+            let (directory, previews) = (admission.directory.clone(), previews.clone());
+            Arc::new(Tokens { keys, locator, directory, previews, client_timeout })
+        });
         let apis = Apis {
             lifecycle: Lifecycle {
                 admission,
                 cluster: cluster.clone(),
                 locator: locator.clone(),
-                sandbox_tokens: sandbox_tokens.clone(),
+                tokens: tokens.clone(),
+                serves_endpoints: config.serves_endpoints,
                 max_body_bytes: config.max_body_bytes,
                 client_timeout,
                 request_timeout,
@@ -114,9 +126,18 @@ impl Gateway {
                 client_timeout,
                 long_timeout,
             },
-            kubernetes: cluster.clone().filter(|_| config.kubernetes_api).map(|client| {
-                Kubernetes { client, state: state.clone(), client_timeout, request_timeout }
-            }),
+            tokens,
+            kubernetes: cluster
+                .clone()
+                .zip(sandboxes.clone())
+                .filter(|_| config.kubernetes_api)
+                .map(|(client, sandboxes)| Kubernetes {
+                    client,
+                    sandboxes,
+                    state: state.clone(),
+                    client_timeout,
+                    request_timeout,
+                }),
             management: cluster
                 .clone()
                 .zip(views)
@@ -130,7 +151,8 @@ impl Gateway {
             audit,
             sandboxes,
             drain,
-            secure: config.tls.is_some() || config.behind_tls_proxy,
+            previews,
+            secure,
         })
     }
 }

@@ -33,6 +33,7 @@ from support import (
     named_key,
     tenant,
 )
+from team import install
 
 
 def pytest_addoption(parser):
@@ -278,6 +279,30 @@ def installed(tmp_path_factory):
         it.start_server()
         it.workloads = it.start_controller()
         yield it
+
+
+@pytest.fixture(scope="session")
+def team(tmp_path_factory):
+    with install(tmp_path_factory.mktemp("team")) as it:
+        yield it
+
+
+@pytest.fixture(scope="session")
+def as_holder(team):
+    """A client of `team` with this key or token, by default of its first replica."""
+    with ExitStack() as clients:
+
+        def as_holder(secret, replica=0):
+            http = clients.enter_context(client(team.replicas[replica], verify=team.trust()))
+            http.headers[KEY_HEADER] = secret
+            return http
+
+        yield as_holder
+
+
+@pytest.fixture(scope="session")
+def ann(as_holder):
+    return as_holder("ann")
 
 
 @pytest.fixture

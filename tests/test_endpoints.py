@@ -189,12 +189,10 @@ def test_execd_cannot_redirect_a_client_with_its_credential_to_another_origin(ht
         assert location(to) is None
 
 
-def test_operator_can_keep_the_servers_endpoints(stack, http, sandbox, replica, cleanup):
+def test_operator_can_keep_the_servers_endpoints(stack, sandbox, replica, cleanup):
     kept = cleanup(client(replica({"endpoints": "server"}), "a"))
     address = stack.kubelet.address("ns-a", sandbox)
     assert endpoint(kept, sandbox) == {"endpoint": f"{address}:{EXECD_PORT}"}
-    refused = kept.get(execd(sandbox), headers=endpoint(http, sandbox)["headers"])
-    assert refusal(refused) == (401, "INVALID_API_KEY")
 
 
 def test_gateway_endpoints_cannot_be_asked_for_where_they_would_not_work(tmp_path):

@@ -23,7 +23,7 @@ SIGNS_CERTIFICATES = x509.KeyUsage(
 
 
 class Pki:
-    def __init__(self, directory: Path, days: int = 30) -> None:
+    def __init__(self, directory: Path, days: int = 30, name: str = "localhost") -> None:
         self.ca, self.cert, self.key = (directory / n for n in ("ca.crt", "tls.crt", "tls.key"))
         ca_key, key = (rsa.generate_private_key(65537, 2048) for _ in range(2))
         self._keys = ca_key, key
@@ -34,7 +34,7 @@ class Pki:
         )
         loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
         leaf = _unsigned("lab", key, ca_key, days).add_extension(
-            x509.SubjectAlternativeName([loopback, x509.DNSName("localhost")]), critical=False
+            x509.SubjectAlternativeName([loopback, x509.DNSName(name)]), critical=False
         )
         pem = serialization.Encoding.PEM
         self.ca.write_bytes(ca.sign(ca_key, hashes.SHA256()).public_bytes(pem))

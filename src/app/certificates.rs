@@ -18,8 +18,9 @@ const POLL: Duration = Duration::from_millis(500);
 
 #[derive(PartialEq)]
 struct Pems {
-    certificate: String,
-    key: String,
+    /// These two are a certificate and its key.
+    default: (String, String),
+    wildcard: Option<(String, String)>,
     client_cas: Vec<String>,
 }
 
@@ -57,8 +58,9 @@ pub fn follow(
 fn read(tls: &Tls, state: Option<&Watched<State>>) -> anyhow::Result<Pems> {
     let text =
         |path: &std::path::PathBuf| read_text(path).with_context(|| path.display().to_string());
-    let (certificate, key) = match &tls.files {
-        Some((certificate, key)) => (text(certificate)?, text(key)?),
+    let pair = |(certificate, key): &(_, _)| anyhow::Ok((text(certificate)?, text(key)?));
+    let default = match &tls.files {
+        Some(files) => pair(files)?,
         None => {
             let managed = state.and_then(|state| state.get().certificates.clone());
             let serving = managed.context("there is no managed certificate")?.serving;
@@ -66,18 +68,25 @@ fn read(tls: &Tls, state: Option<&Watched<State>>) -> anyhow::Result<Pems> {
         }
     };
     let client_cas = tls.client_cas.iter().map(text).collect::<Result<Vec<_>, _>>()?;
-    Ok(Pems { certificate, key, client_cas })
+    let wildcard = tls.wildcard.as_ref().map(|(_, files)| pair(files)).transpose()?;
+    Ok(Pems { default, wildcard, client_cas })
 }
 
 fn build(listener: &'static str, tls: &Tls, pems: &Pems) -> anyhow::Result<tls::Server> {
-    let chain = tls::certificates(&pems.certificate)?;
-    let expires = chain.iter().filter_map(Subject::of).map(|subject| subject.expires).min();
+    let certified = |(certificate, key): &(String, String)| {
+        tls::certified(tls::certificates(certificate)?, key)
+    };
+    let (default, wildcard) =
+        (certified(&pems.default)?, pems.wildcard.as_ref().map(certified).transpose()?);
+    let chains = wildcard.iter().chain([&default]).flat_map(|certified| &certified.cert);
+    let expires = chains.filter_map(Subject::of).map(|subject| subject.expires).min();
     let authorities =
         pems.client_cas.iter().map(|pem| tls::roots(pem)).collect::<Result<Vec<_>, _>>()?;
     let clients = (!authorities.is_empty())
         .then_some(ClientCheck { authorities, required: tls.client_required });
     let protocols: &[_] = if tls.offers_http2 { &["h2", "http/1.1"] } else { &["http/1.1"] };
-    let config = tls::server(chain, &pems.key, clients, protocols)?;
+    let wildcard = tls.wildcard.as_ref().map(|(domain, _)| domain.clone()).zip(wildcard);
+    let config = tls::server(tls::Certificates { default, wildcard }, clients, protocols)?;
     METRICS.certificate_expiry.get_or_create(&[("listener", listener)]).set(expires.unwrap_or(0));
     Ok(config)
 }

@@ -6,13 +6,16 @@ use std::{
 };
 
 use jiff::Timestamp;
-use sandgate_tenancy::{Namespace, TenantName, access::Role};
+use sandgate_tenancy::{
+    Namespace, TenantName,
+    access::{Role, Scope},
+};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
 use super::{
     Output,
-    tenancy::{Access, Change, confirm},
+    tenancy::{Access, Change, check_scope, confirm},
     when,
 };
 use crate::directory::keys::{self, KeyError, NewKey};
@@ -27,6 +30,9 @@ pub enum Command {
         /// view, edit or admin
         #[arg(long, default_value = "edit")]
         role: Role,
+        /// own, for only the sandboxes that the key makes, or tenant [default: tenant]
+        #[arg(long)]
+        scope: Option<Scope>,
         /// 2027-06-30T00:00:00Z, 2027-06-30 (in UTC), or a time from now such as 90d
         #[arg(long, value_name = "TIME", value_parser = when::future)]
         expires: Option<Timestamp>,
@@ -58,34 +64,43 @@ fn name(text: &str) -> Result<TenantName, &'static str> {
 }
 
 pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
-    let (name, role, expires, tenant, project, access, output) = match command {
-        Command::New { name, role, expires, tenant, project, access, output } => {
-            (name, role, expires, tenant, project, access, output)
+    let (name, role, scope, expires, tenant, project, access, output) = match command {
+        Command::New { name, role, scope, expires, tenant, project, access, output } => {
+            (name, role, scope, expires, tenant, project, access, output)
         }
         Command::Delete { name, tenant, access } => {
             return Runtime::new()?.block_on(delete(access, tenant.as_str(), name));
         }
     };
+    check_scope(*scope, *role);
     if let Some(tenant) = tenant {
-        let new =
-            NewKey { name: name.clone(), role: *role, expires: *expires, project: project.clone() };
+        let new = NewKey {
+            name: name.clone(),
+            role: *role,
+            scope: *scope,
+            expires: *expires,
+            project: project.clone(),
+        };
         let key = Runtime::new()?.block_on(add(access, tenant.as_str(), new))?;
         match output {
-            Output::Json => {
-                writeln!(io::stdout(), "{:#}", json!({ "key": key, "name": name, "role": role }))?
-            }
+            Output::Json => writeln!(
+                io::stdout(),
+                "{:#}",
+                json!({ "key": key, "name": name, "role": role, "scope": scope.unwrap_or_default() })
+            )?,
             Output::Text => writeln!(io::stdout(), "{key}")?,
         }
         return Ok(ExitCode::SUCCESS);
     }
     let (key, sha256) = keys::generate()?;
     let expiry = expires.map(|time| format!("expires = {time}\n")).unwrap_or_default();
+    let scoped = scope.map(|scope| format!("scope = \"{}\"\n", scope.as_str())).unwrap_or_default();
     let entry = format!(
-        "[[tenants.keys]]\nname = \"{name}\"\nsha256 = \"{sha256}\"\nrole = \"{role}\"\n{expiry}"
+        "[[tenants.keys]]\nname = \"{name}\"\nsha256 = \"{sha256}\"\nrole = \"{role}\"\n{scoped}{expiry}"
     );
     match output {
         Output::Json => {
-            let response = json!({ "key": key, "name": name, "sha256": sha256, "role": role, "expires": expires, "entry": entry });
+            let response = json!({ "key": key, "name": name, "sha256": sha256, "role": role, "scope": scope.unwrap_or_default(), "expires": expires, "entry": entry });
             writeln!(io::stdout(), "{response:#}")?;
         }
         // The key goes to standard error, so that `>> tenants.toml` stores only the entry.

@@ -15,7 +15,7 @@ use anyhow::{Context, ensure};
 use kube::config::Kubeconfig;
 use sandgate_tenancy::{
     Namespace,
-    access::Role,
+    access::{Role, Scope},
     resources::{self, MemberSpec, MembershipSpec, Object, ProjectSpec, TenantSpec},
 };
 use serde_json::{Map, Value, json};
@@ -60,6 +60,9 @@ pub enum Command {
         /// view, edit or admin
         #[arg(long)]
         role: Role,
+        /// own, for only the sandboxes that the member makes, or tenant [default: tenant, or as granted before]
+        #[arg(long)]
+        scope: Option<Scope>,
         #[command(flatten)]
         member: Member,
     },
@@ -169,6 +172,13 @@ pub struct Member {
     access: Access,
 }
 
+/// Exits as for any other usage error.
+pub fn check_scope(scope: Option<Scope>, role: Role) {
+    if let Err(why) = Scope::for_role(scope, role) {
+        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{why}\n")).exit()
+    }
+}
+
 fn pair(text: &str) -> Result<(String, Value), &'static str> {
     text.split_once('=')
         .map(|(name, value)| {
@@ -274,10 +284,10 @@ impl Space {
 }
 
 impl Member {
-    fn spec(&self, role: Role) -> MembershipSpec {
+    fn spec(&self, role: Role, scope: Option<Scope>) -> MembershipSpec {
         let (user, group, service_account) =
             (self.user.clone(), self.group.clone(), self.service_account.clone());
-        let member = MemberSpec { user, group, service_account, role };
+        let member = MemberSpec { user, group, service_account, role, scope };
         MembershipSpec {
             tenant: self.tenant.to_string(),
             project: self.project.clone(),
@@ -289,7 +299,7 @@ impl Member {
 
     /// Finds Memberships by what they say, since somebody else may have named them.
     async fn revoke(&self) -> anyhow::Result<()> {
-        let (registry, spec) = (self.access.registry().await?, self.spec(Role::View));
+        let (registry, spec) = (self.access.registry().await?, self.spec(Role::View, None));
         let (name, all) =
             (membership_name(&spec)?, registry.list::<MembershipSpec>("Membership").await?);
         let same = all.iter().filter(|membership| {
@@ -411,8 +421,9 @@ pub fn run(command: &Command) -> anyhow::Result<ExitCode> {
                     }
                 }
             }
-            Command::Grant { role, member } => {
-                let spec = member.spec(*role);
+            Command::Grant { role, scope, member } => {
+                check_scope(*scope, *role);
+                let spec = member.spec(*role, *scope);
                 member.access.put("Membership", &membership_name(&spec)?, json!(spec)).await?;
             }
             Command::Revoke(member) => member.revoke().await?,

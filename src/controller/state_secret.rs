@@ -1,6 +1,7 @@
-//! What replicas share through one Secret: two random keys, and the managed certificates.
+//! What replicas share through one Secret: random keys, and the managed certificates.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -25,10 +26,15 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// A new value here asks for a new CA.
 const ROTATE: &str = "sandgate.io/rotate";
 
+/// What the name of each key of sandbox tokens starts with.
+const TOKEN_KEY: &str = "token-key.";
+
 #[derive(Clone)]
 pub struct State {
     pub upstream_secret: SecretString,
     pub audit_key: SecretString,
+    /// In the order of their names.
+    pub token_keys: Vec<SecretString>,
     pub certificates: Option<Certificates>,
 }
 
@@ -118,6 +124,7 @@ impl SecretReconciler {
         secret.metadata.name = Some(self.name.clone());
         let request = secret.annotations().get(ROTATE).cloned().unwrap_or_default();
         let data = secret.data.get_or_insert_default();
+        let token_keys = token_keys(data, known)?;
         let mut key = |name: &str, known: Option<&SecretString>| -> anyhow::Result<SecretString> {
             let value =
                 known.map_or_else(random_hex, |known| Ok(known.expose_secret().to_owned()))?;
@@ -127,6 +134,7 @@ impl SecretReconciler {
         let mut state = State {
             upstream_secret: key("upstream.secret", known.map(|state| &state.upstream_secret))?,
             audit_key: key("audit.key", known.map(|state| &state.audit_key))?,
+            token_keys,
             certificates: None,
         };
         if let Some(plan) = &self.plan {
@@ -166,4 +174,25 @@ impl SecretReconciler {
         info!(secret = self.name, "wrote the shared state");
         Ok(state)
     }
+}
+
+/// Whoever removes only these wants a new one. If the whole Secret was emptied, they come back.
+fn token_keys(
+    data: &mut BTreeMap<String, ByteString>,
+    known: Option<&State>,
+) -> anyhow::Result<Vec<SecretString>> {
+    if !data.keys().any(|name| name.starts_with(TOKEN_KEY)) {
+        let keys = match known.filter(|_| data.is_empty()) {
+            Some(known) => known.token_keys.clone(),
+            None => vec![random_hex()?.into()],
+        };
+        for (index, key) in keys.iter().enumerate() {
+            data.insert(format!("{TOKEN_KEY}{index}"), ByteString(key.expose_secret().into()));
+        }
+    }
+    let entries = data.iter().filter(|(name, _)| name.starts_with(TOKEN_KEY));
+    let text = |(name, value): (&String, &ByteString)| {
+        Ok(str::from_utf8(&value.0).ok().with_context(|| format!("`{name}` is not text"))?.into())
+    };
+    entries.map(text).collect()
 }

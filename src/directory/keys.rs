@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use sandgate_tenancy::{
     KeyDigest, TenantName,
-    access::Role,
+    access::{Role, Scope},
     resources::{KeySpec, Object, TenantSpec},
 };
 use serde::Deserialize;
@@ -17,6 +17,7 @@ use crate::util::text::random_hex;
 pub struct NewKey {
     pub name: TenantName,
     pub role: Role,
+    pub scope: Option<Scope>,
     pub expires: Option<Timestamp>,
     pub project: Option<String>,
 }
@@ -64,6 +65,7 @@ impl Registry {
             name: new.name,
             sha256,
             role: new.role,
+            scope: new.scope,
             expires: new.expires.map(|time| time.to_string()),
             project: new.project,
             created_by: Some(maker.into()),

@@ -188,8 +188,13 @@ impl Registry {
             "metadata": { "resourceVersion": tenant.metadata.resource_version },
             "spec": { "keys": keys },
         });
+        // Strict, or an older definition would drop a key's scope.
         self.api("Tenant")
-            .patch(&tenant.metadata.name, &PatchParams::default(), &Patch::Merge(patch))
+            .patch(
+                &tenant.metadata.name,
+                &PatchParams::default().validation_strict(),
+                &Patch::Merge(patch),
+            )
             .await
             .map(|stored| stored.metadata.resource_version?.parse().ok())
     }

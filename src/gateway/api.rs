@@ -6,10 +6,16 @@ pub mod management;
 pub mod policy;
 mod pools;
 pub mod proxy;
+mod reach;
+pub mod tokens;
+
+use std::sync::Arc;
 
 pub struct Apis {
     pub lifecycle: lifecycle::Lifecycle,
     pub proxy: proxy::Proxy,
+    /// Absent with no cluster, or without derived keys.
+    pub tokens: Option<Arc<tokens::Tokens>>,
     /// It serves the shared server's pools too. Absent with no cluster, or if it is turned off.
     pub kubernetes: Option<kubernetes::Kubernetes>,
     /// Absent unless tenants are cluster resources.

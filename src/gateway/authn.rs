@@ -22,7 +22,7 @@ use tokio::{
 use self::{
     cache::{Cache, Verdict},
     jwks::KeySets,
-    sandbox_token::{Confinement, ENDED, SandboxTokens},
+    sandbox_token::{Confinement, ENDED, TokenKeys},
     service_account::Reviewer,
     token::Claims,
 };
@@ -30,11 +30,13 @@ use super::{
     error::ApiError,
     headers::API_KEY,
     limits::{RateByAddress, within_deadline},
+    preview::Preview,
     upstream::locate::Locator,
 };
 use crate::{
     audit::Auth,
     config,
+    k8s::Sandbox,
     net::{Peer, oidc, tls::Subject},
 };
 
@@ -68,7 +70,7 @@ pub struct Authenticator {
     config: config::Authentication,
     key_sets: KeySets,
     reviewer: Option<Reviewer>,
-    sandbox_tokens: Option<(Arc<SandboxTokens>, Locator)>,
+    sandbox_tokens: Option<(Arc<TokenKeys>, Locator)>,
     /// Apart, so that wrong tokens cannot crowd out right ones.
     accepted: Cache,
     refused: Cache,
@@ -82,7 +84,7 @@ impl Authenticator {
     pub fn new(
         config: config::Authentication,
         cluster: Option<kube::Client>,
-        sandbox_tokens: Option<(Arc<SandboxTokens>, Locator)>,
+        sandbox_tokens: Option<(Arc<TokenKeys>, Locator)>,
     ) -> reqwest::Result<Self> {
         let audience = config.service_account_audience.clone();
         Ok(Self {
@@ -120,6 +122,9 @@ impl Authenticator {
             let user = signed(self.config.users_authority).filter(|_| proxy.is_none());
             return user.and_then(from_certificate).ok_or(ApiError::MissingKey);
         };
+        if sandbox_token::is_one(secret) {
+            return self.sandbox_token(secret, peer, directory, now).await;
+        }
         let digest = KeyDigest::of(secret);
         match directory.credential(&digest).map(|credential| &credential.key) {
             Some(key) if key.expires.is_some_and(|end| now >= end) => {
@@ -133,14 +138,25 @@ impl Authenticator {
                 };
                 Ok(Identity::new(principal, Auth::ApiKey))
             }
-            None if secret.starts_with(sandbox_token::PREFIX.as_bytes()) => {
-                self.sandbox_token(secret, digest, peer, directory, now).await
-            }
             None => match self.recall(&digest, now) {
                 Some(known) => known,
                 None => self.token(secret, digest, peer, directory, now).await,
             },
         }
+    }
+
+    /// On a preview's origin, only a token for that port of that sandbox counts.
+    pub async fn identify_visitor(
+        &self,
+        preview: &Preview,
+        headers: &HeaderMap,
+        peer: &Peer,
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Result<Identity, ApiError> {
+        let identity = self.sandbox_token(preview.token(headers)?, peer, directory, now).await?;
+        let fits = identity.confinement.as_ref().is_some_and(|token| preview.is_opened_by(token));
+        fits.then_some(identity).ok_or(ApiError::Confined)
     }
 
     /// The token's own claims, not yet believed, only choose who is to check it.
@@ -175,25 +191,25 @@ impl Authenticator {
     async fn sandbox_token(
         &self,
         token: &[u8],
-        digest: KeyDigest,
         peer: &Peer,
         directory: &Directory,
         now: Timestamp,
     ) -> Result<Identity, ApiError> {
         let (tokens, locator) = self.sandbox_tokens.as_ref().ok_or(ENDED)?;
         let identity = tokens.verify(token, directory, now).ok_or(ENDED)?;
-        let Confinement { namespace, sandbox_id, sandbox_uid, .. } =
-            identity.confinement.as_deref().ok_or(ENDED)?;
-        if locator.has_seen(namespace, sandbox_id, *sandbox_uid) {
-            return Ok(identity);
+        let opens = identity.confinement.clone().ok_or(ENDED)?;
+        if let Some(sandbox) = locator.seen(&opens.namespace, &opens.sandbox_id) {
+            return opens.holds_for(&sandbox).then_some(identity).ok_or(ENDED);
         }
+        // What is remembered here only spares a look-up. A call to the sandbox is checked again.
+        let digest = KeyDigest::of(token);
         if let Some(known) = self.recall(&digest, now) {
             return known;
         }
         self.sandbox_lookups.admit(peer.remote.ip())?;
-        let found = within_deadline(locator.named(namespace, sandbox_id)).await?;
-        let exists = found.is_some_and(|sandbox| sandbox.uid == *sandbox_uid);
-        self.remember(digest, exists.then_some(identity).ok_or(ENDED), now)
+        let found = within_deadline(locator.named(&opens.namespace, &opens.sandbox_id)).await?;
+        let holds = found.is_some_and(|found| opens.holds_for(&Sandbox::of(&found)));
+        self.remember(digest, holds.then_some(identity).ok_or(ENDED), now)
     }
 
     fn recall(&self, token: &KeyDigest, now: Timestamp) -> Option<Verdict> {
@@ -227,9 +243,7 @@ pub fn presented(headers: &HeaderMap) -> Result<Option<&[u8]>, ApiError> {
     // `fetch` joins the two. The token gives less, so it is safe to take.
     let values = headers.get_all(API_KEY).into_iter();
     let parts = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    let mut tokens = parts
-        .map(<[u8]>::trim_ascii)
-        .filter(|part| part.starts_with(sandbox_token::PREFIX.as_bytes()));
+    let mut tokens = parts.map(<[u8]>::trim_ascii).filter(|part| sandbox_token::is_one(part));
     if let (Some(token), None) = (tokens.next(), tokens.next()) {
         return Ok(Some(token));
     }

@@ -24,7 +24,7 @@ use super::{
     headers,
     route::{
         Api, IdentityOperation, LifecycleOperation, ManagementOperation, Operation, PoolOperation,
-        RouteMatch, Target,
+        RouteMatch, Target, TokenOperation,
     },
     state::GatewayState,
 };
@@ -37,6 +37,8 @@ pub enum Authorized<'a> {
     /// With the name of the pool, project, member or key, if the path has one.
     Pool(PoolOperation, Option<&'a str>, Grant),
     Management(ManagementOperation, Option<&'a str>, Grant),
+    /// With the sandbox's id.
+    Tokens(TokenOperation, &'a str, Grant),
     SetDefaultTenant(Acceptance<'a>),
     /// The gateway knows the response already.
     Respond(Value),
@@ -81,7 +83,12 @@ pub fn authorize<'a>(
     if caller.identity.confinement.as_ref().is_some_and(|token| !opens(token, target)) {
         return Err(ApiError::Confined);
     }
-    let grant = || Grant::new(caller, access.clone()?, target.role());
+    let grant = || match Grant::new(caller, access.clone()?, target.role())? {
+        Grant { owner: Some(_), .. } if target.is_tenant_wide() => Err(ApiError::Scope(
+            "use pools, templates or quotas, or create and change objects under /k8s",
+        )),
+        grant => Ok(grant),
+    };
     let matched = match target {
         Target::Kubernetes(target) => return Ok(Authorized::Kubernetes(target, caller, grant()?)),
         Target::OpenSandbox(matched) => *matched,
@@ -96,6 +103,9 @@ pub fn authorize<'a>(
         }
         Operation::Management(operation) => {
             Authorized::Management(operation, matched.name, grant()?)
+        }
+        Operation::Tokens(operation) => {
+            Authorized::Tokens(operation, matched.name.unwrap_or_default(), grant()?)
         }
         Operation::Pool(operation) if access.clone()?.tenant.own_server.is_none() => {
             Authorized::Pool(operation, matched.name, grant()?)
@@ -114,10 +124,14 @@ pub fn authorize<'a>(
     })
 }
 
+/// An SDK asks for endpoints before it calls a sandbox, and gets a minted token back as it is.
 fn opens(token: &Confinement, target: &Target) -> bool {
-    matches!(target, Target::OpenSandbox(matched)
-        if matched.route.operation == Operation::Proxy
-            && matched.sandbox_and_port() == Some((&token.sandbox_id, token.port)))
+    let Target::OpenSandbox(matched) = target else { return false };
+    let port = matched.sandbox_and_port().filter(|(id, _)| *id == token.sandbox_id);
+    port.is_some_and(|(_, port)| match matched.route.operation {
+        Operation::Proxy => token.has_port(port),
+        operation => operation == LifecycleOperation::GetEndpoint && token.is_minted(),
+    })
 }
 
 fn checked<T>(step: &Result<T, ApiError>) -> Result<&T, ApiError> {
@@ -140,7 +154,7 @@ fn permit<'a>(
 /// With no derived keys, the caller's own goes to the server, if it is one that selects this
 /// namespace there. A token never does.
 fn own_key(grant: &Grant, headers: &HeaderMap, state: &GatewayState) -> Option<HeaderValue> {
-    let (CredentialSource::Key(digest), None) = (&grant.principal.source, grant.sandbox_uid) else {
+    let (CredentialSource::Key(digest), None) = (&grant.principal.source, &grant.token) else {
         return None;
     };
     let credential = state.directory.credential(digest)?;

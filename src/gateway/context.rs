@@ -12,6 +12,7 @@ use super::{
     authz::caller::Caller,
     error::ApiError,
     headers::{self, RequestMeta},
+    preview::Preview,
     route::{Api, Effect, Target},
 };
 use crate::{
@@ -22,6 +23,8 @@ use crate::{
 
 pub struct RequestContext<'a> {
     pub api: Api,
+    /// Present if the request is for a name under the preview domain.
+    pub preview: Option<Preview>,
     pub meta: RequestMeta,
     pub entry: Entry<'a>,
     /// A read until an authenticated caller is known to ask for more.
@@ -29,7 +32,13 @@ pub struct RequestContext<'a> {
 }
 
 impl<'a> RequestContext<'a> {
-    pub fn new(request: &IncomingRequest, peer: Arc<Peer>, secure: bool, audit: &'a Audit) -> Self {
+    pub fn new(
+        request: &IncomingRequest,
+        preview: Option<Preview>,
+        peer: Arc<Peer>,
+        secure: bool,
+        audit: &'a Audit,
+    ) -> Self {
         let mut entry = audit.begin(Record::new(Source::Gateway, peer.remote.ip()));
         // The caller's own id is recorded only once it is known not to be a key.
         let request_id = headers::request_id(request.headers()).unwrap_or_else(|| {
@@ -37,8 +46,14 @@ impl<'a> RequestContext<'a> {
             entry.request_id = id.to_str().ok().map(Into::into);
             id
         });
-        let (api, meta) = (Api::of(request.uri().path()), RequestMeta { peer, secure, request_id });
-        Self { api, meta, entry, effect: Effect::Read }
+        let api = if preview.is_some() { Api::OpenSandbox } else { Api::of(request.uri().path()) };
+        Self {
+            api,
+            preview,
+            meta: RequestMeta { peer, secure, request_id },
+            entry,
+            effect: Effect::Read,
+        }
     }
 
     /// Waits until the entry is written, unless it is a read's, which is queued when this is dropped.

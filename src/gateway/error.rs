@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Every rule that a gateway record can name.
-pub const RULES: [&str; 20] = [
+pub const RULES: [&str; 22] = [
     "admission",
     "not-ready",
     "ambiguous",
@@ -36,8 +36,10 @@ pub const RULES: [&str; 20] = [
     "malformed",
     "no-upstream",
     "pod-range",
+    "preview",
     "route",
     "sandbox-token",
+    "scope",
     "secure-access",
     "shared-pools",
 ];
@@ -67,8 +69,21 @@ pub enum ApiError {
     Loading,
     #[error("This needs the role `{0}`.")]
     Role(Role),
-    #[error("This credential opens one port of one sandbox, and nothing else.")]
+    #[error("With the scope `own`, you cannot {0}.")]
+    Scope(&'static str),
+    /// It exists, and looks as if it did not. With the code and the message of that case.
+    #[error("{1}")]
+    NotOwn(&'static str, String),
+    #[error("A sandbox token opens the ports that it was made for, and nothing else.")]
     Confined,
+    #[error("{0} Ask the operator.")]
+    NotConfigured(&'static str),
+    #[error("Open this preview by its link. If the link has expired, ask for a new one.")]
+    NoPreviewLink,
+    #[error("A preview takes no requests from another origin's pages.")]
+    CrossOrigin,
+    #[error("This name is under the gateway's `preview_domain`, and is not that of a preview.")]
+    NoSuchPreview,
     #[error(
         "The gateway serves only BatchSandboxes, Pools and SandboxSnapshots, and for reading pods, \
          their logs, events, resource quotas and your namespaces."
@@ -176,7 +191,13 @@ impl Limit {
     }
 }
 
+const SANDBOX_NOT_FOUND: &str = "KUBERNETES::SANDBOX_NOT_FOUND";
+
 impl ApiError {
+    pub fn anothers_sandbox(id: &str) -> Self {
+        Self::NotOwn(SANDBOX_NOT_FOUND, Self::NoSuchSandbox(id.into()).to_string())
+    }
+
     pub fn of_callers_body(error: BodyError, limit: usize) -> Self {
         match error {
             BodyError::TooLarge => Self::BodyTooLarge(limit),
@@ -195,9 +216,11 @@ impl ApiError {
         match self {
             Self::SecureAccess | Self::NoWebSocket => Some(1008),
             Self::SandboxDown | Self::SandboxFailed | Self::SandboxTooSlow => Some(1011),
-            Self::NoSuchSandbox(_) | Self::NoAddress | Self::NoLivePod | Self::NotDirect => {
-                Some(1011)
-            }
+            Self::NoSuchSandbox(_)
+            | Self::NotOwn(..)
+            | Self::NoAddress
+            | Self::NoLivePod
+            | Self::NotDirect => Some(1011),
             _ => None,
         }
     }
@@ -222,6 +245,12 @@ impl ApiError {
             Self::Loading => (S::SERVICE_UNAVAILABLE, "NOT_READY", Some("not-ready")),
             Self::Role(_) => (S::FORBIDDEN, "FORBIDDEN", Some("role")),
             Self::Confined => (S::FORBIDDEN, "FORBIDDEN", Some("sandbox-token")),
+            Self::Scope(_) => (S::FORBIDDEN, "FORBIDDEN", Some("scope")),
+            Self::NotOwn(code, _) => (S::NOT_FOUND, code, Some("scope")),
+            Self::NotConfigured(_) => (S::NOT_IMPLEMENTED, "NOT_CONFIGURED", Some("route")),
+            Self::NoPreviewLink => (S::UNAUTHORIZED, "MISSING_API_KEY", Some("authentication")),
+            Self::CrossOrigin => (S::FORBIDDEN, "FORBIDDEN", Some("preview")),
+            Self::NoSuchPreview => (S::NOT_FOUND, "UNKNOWN_ROUTE", Some("preview")),
             Self::NotServed => (S::FORBIDDEN, "FORBIDDEN", Some("kubernetes-api")),
             Self::MediaType => {
                 (S::UNSUPPORTED_MEDIA_TYPE, "UNSUPPORTED_MEDIA_TYPE", Some("malformed"))
@@ -255,7 +284,7 @@ impl ApiError {
                 (S::UNAUTHORIZED, "MISSING_OR_INVALID_SECURE_ACCESS", Some("secure-access"))
             }
             Self::NotAPod => (S::BAD_GATEWAY, "ADDRESS_NOT_ALLOWED", Some("pod-range")),
-            Self::NoSuchSandbox(_) => (S::NOT_FOUND, "KUBERNETES::SANDBOX_NOT_FOUND", None),
+            Self::NoSuchSandbox(_) => (S::NOT_FOUND, SANDBOX_NOT_FOUND, None),
             Self::NoAddress | Self::NotDirect => {
                 (S::NOT_FOUND, "KUBERNETES::POD_IP_NOT_AVAILABLE", None)
             }
@@ -298,7 +327,7 @@ impl ApiError {
         };
         let mut response = body::json(status, &error);
         let header = match self {
-            Self::MissingKey | Self::InvalidKey | Self::InvalidToken(_) => {
+            Self::MissingKey | Self::InvalidKey | Self::InvalidToken(_) | Self::NoPreviewLink => {
                 Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
             }
             Self::WrongMethod(allowed) => allowed.parse().ok().map(|value| (ALLOW, value)),

@@ -5,7 +5,7 @@ use std::{collections::HashSet, net::SocketAddr, sync::Arc};
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Request, Version,
-    header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE},
+    header::{CONNECTION, CONTENT_SECURITY_POLICY, HOST, TRANSFER_ENCODING, UPGRADE},
 };
 use sandgate_tenancy::is_token;
 use uuid::Uuid;
@@ -16,7 +16,7 @@ use crate::net::{MAX_HEAD_BYTES, Peer};
 pub const API_KEY: HeaderName = HeaderName::from_static("open-sandbox-api-key");
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// What the gateway itself knows about a request.
@@ -102,18 +102,27 @@ pub fn add_forwarded(onward: &mut HeaderMap, client: HeaderValue, host: HeaderVa
     onward.insert(FORWARDED_PROTO, HeaderValue::from_static(if secure { "https" } else { "http" }));
 }
 
-/// The server's headers as the caller gets them. A sandbox shares the gateway's origin, so it must
-/// not be able to send browsers to another service for it.
+/// The server's or the sandbox's headers as the caller gets them.
 pub fn for_caller(headers: &mut HeaderMap) {
     for name in named_by_connection(headers).collect::<Vec<_>>() {
         headers.remove(name);
     }
     headers.remove(CONNECTION);
-    let is_dropped = |name: &str| is_hop_by_hop(name) || name == "alt-svc";
+    let is_dropped = |name: &str| is_hop_by_hop(name) || is_for_the_site(name);
     let dropped = headers.keys().filter(|name| is_among(name, is_dropped));
     for name in dropped.cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
+}
+
+/// With these, a sandbox could change how browsers treat the gateway and other sandboxes' previews.
+fn is_for_the_site(name: &str) -> bool {
+    matches!(name, "alt-svc" | "clear-site-data" | "nel" | "strict-transport-security")
+}
+
+/// A browser then gives the response an origin of its own, and runs no script or form in it.
+pub fn keep_from_running(headers: &mut HeaderMap) {
+    headers.append(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
 }
 
 fn is_hop_by_hop(name: &str) -> bool {

@@ -8,7 +8,11 @@ mod usage;
 use std::{num::NonZeroU32, sync::Arc};
 
 use hyper::body::Body as _;
-use sandgate_tenancy::{Limits, NamespaceAccess, access::Role, policy::Ceiling};
+use sandgate_tenancy::{
+    Limits, NamespaceAccess,
+    access::{Role, Scope},
+    policy::Ceiling,
+};
 
 pub use self::{
     by_address::RateByAddress,
@@ -104,10 +108,10 @@ fn may_hold_large_body(
     access: Option<&NamespaceAccess>,
 ) -> bool {
     let is_large = request.body().size_hint().upper().is_none_or(|bytes| bytes > LARGE_BODY_BYTES);
+    let is_redacted =
+        |access: &NamespaceAccess| access.role == Role::View || access.scope == Scope::Own;
     match target {
-        Some(Target::Kubernetes(target))
-            if access.is_some_and(|access| access.role == Role::View) =>
-        {
+        Some(Target::Kubernetes(target)) if access.is_some_and(is_redacted) => {
             is_large || target.is_held_whole(request.uri().query())
         }
         Some(target) if target.operation() == Operation::Proxy => false,

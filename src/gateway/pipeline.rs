@@ -13,12 +13,18 @@ use tracing::{Instrument, field::Empty, info_span};
 
 use super::{
     Gateway,
+    api::tokens::NO_TOKENS,
     authz::{Authorized, authorize, caller::Caller, choose_namespace},
     context::RequestContext,
     error::ApiError,
     headers::{self, REQUEST_ID},
     limits::InFlight,
-    route::{Api, Effect, LifecycleOperation::CreateSandbox, Target},
+    preview::Preview,
+    route::{
+        Api, Effect,
+        LifecycleOperation::{CreateSandbox, CreateSnapshot},
+        Operation, Target,
+    },
     upstream::Call,
 };
 use crate::{
@@ -36,7 +42,7 @@ impl Handler for Gateway {
             return self.respond(request, peer).instrument(span).await;
         }
         // A create runs to its end even if the caller hangs up. Only the server's response tells
-        // which sandbox the caller made.
+        // which sandbox or snapshot the caller made.
         let (gateway, (sender, receiver)) = (self.clone(), oneshot::channel());
         self.drain.spawn(async move {
             let _ = sender.send(gateway.respond(request, peer).instrument(span).await);
@@ -58,15 +64,17 @@ impl Handler for Gateway {
 
 fn is_create(request: &IncomingRequest) -> bool {
     request.method() == Method::POST
-        && Target::resolve(request.method(), request.uri().path())
-            .is_ok_and(|target| target.operation() == CreateSandbox)
+        && Target::resolve(request.method(), request.uri().path()).is_ok_and(|target| {
+            matches!(target.operation(), Operation::Lifecycle(CreateSandbox | CreateSnapshot))
+        })
 }
 
 impl Gateway {
     /// Processes a request, turns an error into a response, and records the outcome.
     async fn respond(&self, request: IncomingRequest, peer: Arc<Peer>) -> Response<Body> {
         let is_http1 = request.version() < Version::HTTP_2;
-        let mut context = RequestContext::new(&request, peer, self.secure, &self.audit);
+        let preview = self.previews.as_ref().and_then(|domain| Preview::of(&request, domain));
+        let mut context = RequestContext::new(&request, preview, peer, self.secure, &self.audit);
         let outcome = self.process(request, &mut context).await;
         let mut response = outcome.unwrap_or_else(|error| context.refuse(&error));
 
@@ -78,6 +86,9 @@ impl Gateway {
         // An unauthenticated client does not get to keep its connection.
         if is_http1 && context.entry.subject.is_none() && context.entry.decision == Verdict::Deny {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        if context.preview.is_none() {
+            headers::keep_from_running(response.headers_mut());
         }
         response.headers_mut().insert(REQUEST_ID, context.meta.request_id.clone());
         response
@@ -95,11 +106,21 @@ impl Gateway {
         if state.directory.partial {
             return Err(ApiError::Loading);
         }
-        let (uri, peer) = (request.uri().clone(), context.meta.peer.clone());
+        let (directory, peer) = (&state.directory, context.meta.peer.clone());
 
         // Authenticate: who is calling, and in which namespaces may they act?
-        let identity = self.authenticator.identify(request.headers(), &peer, &state.directory, now);
-        let caller = identity.await.map(|identity| Caller::new(identity, &state.directory, now));
+        let (authenticator, fields) = (&self.authenticator, request.headers());
+        let (uri, identity) = match &context.preview {
+            None => {
+                (request.uri().clone(), authenticator.identify(fields, &peer, directory, now).await)
+            }
+            Some(preview) => {
+                let visitor =
+                    authenticator.identify_visitor(preview, fields, &peer, directory, now).await;
+                (preview.uri_at_gateway(visitor.as_ref().ok()), visitor)
+            }
+        };
+        let caller = identity.map(|identity| Caller::new(identity, directory, now));
         let caller = caller.and_then(Caller::unless_ended);
 
         // Route: which operation is it?
@@ -148,7 +169,7 @@ impl Gateway {
         context: &mut RequestContext<'_>,
     ) -> Result<Response<Body>, ApiError> {
         let (apis, usage) = (&self.apis, in_flight.usage.clone());
-        let RequestContext { meta, entry, .. } = context;
+        let RequestContext { meta, entry, preview, .. } = context;
         let kubernetes = |absent| apis.kubernetes.as_ref().ok_or(absent);
         let management = || apis.management.as_ref().ok_or(ApiError::UnknownRoute);
         match authorized {
@@ -158,7 +179,13 @@ impl Gateway {
             }
             Authorized::Proxy(permit, grant) => {
                 let call = Call::new(permit, &usage, meta, host, uri, &mut request);
+                let call = Call { preview: preview.as_ref(), ..call };
                 apis.proxy.serve(call, &grant, request, in_flight, entry).await
+            }
+            Authorized::Tokens(operation, id, grant) => {
+                let api = apis.tokens.as_ref().ok_or(NO_TOKENS)?;
+                entry.decision = Verdict::Allow;
+                api.serve((operation, id), &grant, (request, &host), &usage, entry).await
             }
             Authorized::Kubernetes(target, caller, grant) => {
                 let api = kubernetes(ApiError::NotServed)?;

@@ -12,6 +12,7 @@ pub use self::table::ROUTES;
 pub use self::{
     operation::{
         IdentityOperation, LifecycleOperation, ManagementOperation, Operation, PoolOperation,
+        TokenOperation,
     },
     path::RouteMatch,
     table::Route,
@@ -122,6 +123,18 @@ impl<'a> Target<'a> {
             (Self::Kubernetes(target), _) => !target.is_for_no_namespace(),
             (_, Operation::Identity(_)) => false,
             (_, operation) => !operation.is_public(),
+        }
+    }
+
+    /// Whether it is closed to the scope `own`. A pod's spec can name anything in the namespace, so
+    /// writing one under `/k8s` is.
+    pub fn is_tenant_wide(&self) -> bool {
+        match self {
+            Self::OpenSandbox(matched) => matched.route.operation.is_tenant_wide(),
+            Self::Kubernetes(target) => {
+                target.effect == Effect::Write
+                    || matches!(self.kubernetes_resource(), Some("pools" | "resourcequotas"))
+            }
         }
     }
 

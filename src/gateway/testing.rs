@@ -16,6 +16,7 @@ use super::{
     authn::{Identity, sandbox_token::Confinement},
     authz::caller::Caller,
     limits::Usages,
+    preview::PreviewDomain,
     state::GatewayState,
     upstream::{
         client::Pool,
@@ -29,6 +30,7 @@ pub const OWN_SERVER: &str = "http://own.test:80";
 
 /// Tenants `a` and `b` use the shared server, and `c` has its own. Ann is a member of `a`, Bob of
 /// `a` and `b`. A key is `admin-` and the tenant's name, and `a` has `view-a` and `edit-a` too.
+/// Cy and Dee may edit their own in `a`, and Cy may view all there.
 pub fn directory() -> Directory {
     let entry = |name| {
         format!(
@@ -47,6 +49,9 @@ pub fn directory() -> Directory {
         key("edit"),
         member("ann", "edit"),
         member("bob", "view"),
+        member("cy", "view"),
+        member("cy", "edit") + "scope = 'own'\n",
+        member("dee", "edit") + "scope = 'own'\n",
         entry("b"),
         member("bob", "admin"),
         entry("c"),
@@ -104,7 +109,12 @@ pub fn confinement() -> Confinement {
         namespace: "ns-a".into(),
         sandbox_id: "s".into(),
         sandbox_uid: Uuid::max(),
-        port: 80,
+        ports: Some(vec![80]),
         expires: None,
+        revocations: None,
     }
+}
+
+pub fn preview_domain() -> PreviewDomain {
+    PreviewDomain { name: "preview.test".into(), port: None, scheme: "https" }
 }

@@ -23,6 +23,7 @@ use super::{
     authz::ForwardPermit,
     headers::{self, RequestMeta},
     limits::Usage,
+    preview::Preview,
     route::Operation,
 };
 use crate::net::IncomingRequest;
@@ -37,6 +38,8 @@ pub struct Call<'a> {
     pub uri: &'a Uri,
     pub headers: HeaderMap,
     pub websocket: bool,
+    /// Present if it came to a preview's origin. `uri` is then the proxy route that it stands for.
+    pub preview: Option<&'a Preview>,
 }
 
 impl<'a> Call<'a> {
@@ -55,7 +58,7 @@ impl<'a> Call<'a> {
             && request.body().is_end_stream()
             && headers::asks_for_websocket(request.headers());
         let headers = std::mem::take(request.headers_mut());
-        Self { permit, usage, meta, host, uri, headers, websocket }
+        Self { permit, usage, meta, host, uri, headers, websocket, preview: None }
     }
 
     pub fn outgoing(&self, method: Method, payload: Payload, limit: Duration) -> Outgoing {

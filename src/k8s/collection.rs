@@ -1,4 +1,4 @@
-//! Lists and watches that read only the fields that their user asks for.
+//! Lists, watches and patches that read only the fields that their user asks for.
 //!
 //! Tenants write these objects, and one that could not be read would fail a list for everyone. The
 //! usual types cannot read all that Kubernetes stores, such as a time on the last day of the year 9999.
@@ -8,13 +8,17 @@ use std::{collections::BTreeMap, time::Duration};
 use futures_util::Stream;
 use kube::{
     Client,
-    api::{ApiResource, DynamicObject, ListParams, ObjectList, WatchEvent, WatchParams},
+    api::{
+        ApiResource, DynamicObject, ListParams, ObjectList, Patch, PatchParams, WatchEvent,
+        WatchParams,
+    },
     core::{Request, Resource},
 };
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
+use serde_json::{Value, json};
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -113,6 +117,14 @@ impl Collection {
             (self.metadata_only().fields(&format!("metadata.name={name}")), None);
         one.each(|object: Object| found = Some(object.metadata)).await?;
         Ok(found)
+    }
+
+    /// Merges `metadata` into that of the object of this name.
+    pub async fn patch_metadata(&self, name: &str, metadata: Value) -> kube::Result<()> {
+        let patch = Patch::Merge(json!({ "metadata": metadata }));
+        let request = self.request.patch_metadata(name, &PatchParams::default(), &patch);
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        self.client.request::<IgnoredAny>(request).await.map(drop)
     }
 
     pub async fn watch<T: Clone + DeserializeOwned>(

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use sandgate_tenancy::{KeyDigest, TENANT_LABEL};
+use sandgate_tenancy::{KeyDigest, MAKER_LABEL, REVOCATIONS_ANNOTATION, TENANT_LABEL};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -19,6 +19,11 @@ const RELEASED: [&str; 2] =
 pub struct Sandbox {
     pub uid: Uuid,
     pub tenant: Option<Box<str>>,
+    pub maker: Option<Box<str>>,
+    /// How often its tokens have been revoked.
+    pub revocations: u64,
+    /// Cancelled once the watch shows it gone, or with another number of revocations.
+    pub revoked: CancellationToken,
     /// Only a claim: the controller leaves a finished pod's address there. See [`Self::has`].
     pub address: Address,
     pub deleted: bool,
@@ -65,6 +70,11 @@ impl Sandbox {
         Self {
             uid: metadata.uid,
             tenant: metadata.labels.get(TENANT_LABEL).map(|label| label.as_str().into()),
+            maker: metadata.labels.get(MAKER_LABEL).map(|label| label.as_str().into()),
+            revocations: annotation(REVOCATIONS_ANNOTATION)
+                .and_then(|count| count.parse().ok())
+                .unwrap_or(0),
+            revoked: CancellationToken::new(),
             address,
             deleted: metadata.deletion_timestamp.is_some(),
             token: annotation(TOKEN).map(|token| KeyDigest::of(token.as_bytes())),
@@ -79,6 +89,23 @@ impl Sandbox {
     pub fn has(&self, pod: &Pod) -> bool {
         pod.sandbox == Some(self.uid)
             || (self.pooled_pod.is_some() && self.pooled_pod == pod.name_in_pool)
+    }
+
+    /// Keeps the signals of the watch's `earlier` copy that still hold, and cancels the others.
+    pub fn succeed(&mut self, earlier: &Self) {
+        match self.is_at_same_pod(earlier) {
+            true => self.moved = earlier.moved.clone(),
+            false => earlier.moved.cancel(),
+        }
+        match self.revocations == earlier.revocations {
+            true => self.revoked = earlier.revoked.clone(),
+            false => earlier.revoked.cancel(),
+        }
+    }
+
+    pub fn note_gone(&self) {
+        self.moved.cancel();
+        self.revoked.cancel();
     }
 
     pub fn is_at_same_pod(&self, earlier: &Self) -> bool {

@@ -80,10 +80,8 @@ impl Index for Sandboxes {
         let earlier =
             holders.extract_if(.., |holder| holder.uid == uid).find_map(|holder| holder.sandbox);
         match (earlier, &mut sandbox) {
-            (Some(earlier), Some(now)) if now.is_at_same_pod(&earlier) => {
-                now.moved = earlier.moved.clone()
-            }
-            (Some(earlier), _) => earlier.moved.cancel(),
+            (Some(earlier), Some(now)) => now.succeed(&earlier),
+            (Some(earlier), None) => earlier.note_gone(),
             (None, _) => {}
         }
         holders.push(Holder {
@@ -99,7 +97,7 @@ impl Index for Sandboxes {
             let gone = holders
                 .extract_if(.., |holder| holder.uid == uid)
                 .filter_map(|holder| holder.sandbox);
-            gone.for_each(|sandbox| sandbox.moved.cancel());
+            gone.for_each(|sandbox| sandbox.note_gone());
             holders.is_empty()
         });
     }

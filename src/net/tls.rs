@@ -6,7 +6,8 @@ use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::{CryptoProvider, aws_lc_rs},
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
-    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+    server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier, danger::ClientCertVerifier},
+    sign::CertifiedKey,
 };
 
 /// The PEM parser's own errors quote the file, so they are left out.
@@ -88,13 +89,34 @@ impl Server {
     }
 }
 
-pub fn server(
+pub fn certified(
     chain: Vec<CertificateDer<'static>>,
     key_pem: &str,
+) -> Result<Arc<CertifiedKey>, TlsError> {
+    let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).map_err(|_| TlsError::Key)?;
+    CertifiedKey::from_der(chain, key, &provider()).map(Arc::new).map_err(TlsError::Pair)
+}
+
+#[derive(Debug)]
+pub struct Certificates {
+    pub default: Arc<CertifiedKey>,
+    /// A domain, and the certificate for the names under it.
+    pub wildcard: Option<(String, Arc<CertifiedKey>)>,
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let parent = hello.server_name().and_then(|name| Some(name.split_once('.')?.1));
+        let wildcard = self.wildcard.as_ref().filter(|(domain, _)| parent == Some(domain));
+        Some(wildcard.map_or(&self.default, |(_, certificate)| certificate).clone())
+    }
+}
+
+pub fn server(
+    certificates: Certificates,
     clients: Option<ClientCheck>,
     protocols: &[&str],
 ) -> Result<Server, TlsError> {
-    let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).map_err(|_| TlsError::Key)?;
     let builder = ServerConfig::builder_with_provider(provider());
     let verifier = |roots: RootCertStore, required| {
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
@@ -113,7 +135,7 @@ pub fn server(
     };
     let builder =
         builder.with_safe_default_protocol_versions()?.with_client_cert_verifier(verifier);
-    let mut config = builder.with_single_cert(chain, key).map_err(TlsError::Pair)?;
+    let mut config = builder.with_cert_resolver(Arc::new(certificates));
     config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
     Ok(Server { config: Arc::new(config), authorities })
 }

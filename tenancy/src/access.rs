@@ -47,12 +47,53 @@ impl fmt::Display for Role {
     }
 }
 
+// Whose sandboxes and snapshots a role is for. A doc comment would become the CRDs' description.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    Own,
+    #[default]
+    Tenant,
+}
+
+impl Scope {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Own => "own",
+            Self::Tenant => "tenant",
+        }
+    }
+
+    /// The default, if none is given.
+    pub fn for_role(given: Option<Self>, role: Role) -> Result<Self, &'static str> {
+        match (given, role) {
+            (Some(Self::Own), Role::Admin) => Err(ADMIN_HAS_ALL),
+            _ => Ok(given.unwrap_or_default()),
+        }
+    }
+}
+
+pub const ADMIN_HAS_ALL: &str =
+    "an admin can give itself any access, so the scope own goes only with the role view or edit";
+
+impl FromStr for Scope {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = [Self::Own, Self::Tenant].into_iter().find(|scope| scope.as_str() == text);
+        named.ok_or(r#"no such scope; write "own" or "tenant""#)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Key {
     pub digest: KeyDigest,
     /// Names the key in the audit log without revealing anything about it.
     pub subject: String,
     pub role: Role,
+    pub scope: Scope,
     pub expires: Option<Timestamp>,
     /// It is among `api_keys`, so a server that reads the same file knows it.
     pub known_to_server: bool,
@@ -107,6 +148,7 @@ impl Subject {
 pub struct Member {
     pub subject: Subject,
     pub role: Role,
+    pub scope: Scope,
     /// Present if the tenant's own admin let it in, and absent if the operator did.
     pub invitation: Option<Arc<Invitation>>,
     pub expires: Option<Timestamp>,
@@ -114,8 +156,8 @@ pub struct Member {
 
 impl Member {
     /// One that the operator has listed in the tenant's own entry.
-    pub fn listed(subject: Subject, role: Role) -> Self {
-        Self { subject, role, invitation: None, expires: None }
+    pub fn listed(subject: Subject, role: Role, scope: Scope) -> Self {
+        Self { subject, role, scope, invitation: None, expires: None }
     }
 }
 

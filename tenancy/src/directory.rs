@@ -10,7 +10,7 @@ use secrecy::SecretString;
 
 use crate::{
     Invitation, KeyDigest, Limits, Namespace, Origin, Policy, PolicyDigest, Precedence, TenantName,
-    access::{CredentialSource, Issuer, Key, Member, Principal, Role, Subject},
+    access::{CredentialSource, Issuer, Key, Member, Principal, Role, Scope, Subject},
 };
 
 /// A tenant in one of its namespaces.
@@ -52,11 +52,21 @@ pub struct Credential {
 pub struct NamespaceAccess {
     pub tenant: Arc<TenantNamespace>,
     pub role: Role,
+    pub scope: Scope,
+    /// A lower role that the principal has for the whole namespace, if the scope is `own`.
+    pub tenant_wide: Option<Box<NamespaceAccess>>,
     pub precedence: Precedence,
     /// Those of the Memberships behind this access that the tenant's own admin made.
     pub invitations: Vec<Arc<Invitation>>,
     /// When the principal loses this role.
     pub expires: Option<Timestamp>,
+}
+
+impl NamespaceAccess {
+    /// The widest scope that has this role. A role never counts in another's scope.
+    pub fn widest_with(&self, role: Role) -> &Self {
+        self.tenant_wide.as_deref().filter(|wide| wide.role >= role).unwrap_or(self)
+    }
 }
 
 /// A namespace has at most one tenant, and a key belongs to exactly one. Look-ups take the same
@@ -87,10 +97,12 @@ impl Directory {
         for key in keys {
             self.by_key.insert(key.digest, Credential { tenant: tenant.clone(), key });
         }
-        for Member { subject, role, invitation, expires } in members {
+        for Member { subject, role, scope, invitation, expires } in members {
             self.by_member.entry(subject).or_default().push(NamespaceAccess {
                 tenant: tenant.clone(),
                 role,
+                scope,
+                tenant_wide: None,
                 precedence: Precedence::Granted,
                 invitations: Vec::from_iter(invitation),
                 expires,
@@ -164,6 +176,8 @@ impl Directory {
                 accesses.extend(self.credential(digest).map(|credential| NamespaceAccess {
                     tenant: credential.tenant.clone(),
                     role: credential.key.role,
+                    scope: credential.key.scope,
+                    tenant_wide: None,
                     precedence: Precedence::Granted,
                     invitations: Vec::new(),
                     expires: credential.key.expires,
@@ -197,7 +211,7 @@ impl Directory {
             );
         }
         fn order(access: &NamespaceAccess) -> impl Ord + '_ {
-            let best = (access.role, access.expires.unwrap_or(Timestamp::MAX));
+            let best = (access.role, access.scope, access.expires.unwrap_or(Timestamp::MAX));
             (&access.tenant.name, &access.tenant.namespace, std::cmp::Reverse(best))
         }
         accesses.sort_by(|one, other| order(one).cmp(&order(other)));
@@ -206,6 +220,9 @@ impl Directory {
             if is_same {
                 kept.precedence = kept.precedence.min(lesser.precedence);
                 kept.invitations.append(&mut lesser.invitations);
+                if lesser.scope > kept.scope {
+                    kept.tenant_wide.get_or_insert_with(|| lesser.clone().into());
+                }
             }
             is_same
         });

@@ -9,6 +9,7 @@ pub mod file;
 mod invitation;
 mod key;
 mod limits;
+mod maker;
 mod names;
 mod origin;
 pub mod policy;
@@ -22,6 +23,7 @@ pub use directory::{Credential, Directory, NamespaceAccess, OwnServer, Project, 
 pub use invitation::{Invitation, Precedence, acceptance_annotation};
 pub use key::KeyDigest;
 pub use limits::Limits;
+pub use maker::{MAKER_LABEL, Maker, REVOCATIONS_ANNOTATION, SCOPE_LABEL};
 pub use names::{InvalidName, Namespace, TenantName};
 pub use origin::{InvalidOrigin, Origin};
 pub use policy::Policy;

@@ -44,8 +44,11 @@ pub const DATA_SINCE_LABEL: &str = "sandgate.io/data-since";
 /// Who made a Tenant, Project or Membership: a subject of the gateway's, or a Kubernetes user.
 pub const CREATED_BY_ANNOTATION: &str = "sandgate.io/created-by";
 
-/// The name of everything that is provisioned in a namespace.
+/// The name of what is provisioned in a namespace.
 pub const PROVISIONED: &str = "sandgate";
+
+/// The name of the second NetworkPolicy there, which lets the tenant's pods reach each other.
+pub const PEERS_POLICY: &str = "sandgate-peers";
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Object<Spec> {

@@ -5,10 +5,11 @@ import signal
 
 import pytest
 
-from lab.node.commands import kubectl
+from lab.node.commands import kubectl, run
 from lab.node.control_plane import api
 from lab.node.tenant import Tenant
 from lab.node.workloads import SANDGATE, refresh_mounts_until
+from lab.process import eventually
 from lab.sandgate import write_tenants
 
 TIMED_OUT = 128 + signal.SIGTERM
@@ -67,3 +68,32 @@ def test_pods_of_file_tenants_cannot_call_each_other(file_tenants):
     assert call_execd(caller, own) == (0, own["metadata"]["name"])
     status, answer = call_execd(caller, foreign)
     assert status == TIMED_OUT, answer
+
+
+def with_key(name, namespace, *options):
+    key = run("sandgate", "key", "new", "--tenant=alice", f"--name={name}", *options)
+    tenant = Tenant(namespace, key.strip())
+    tenant.wait_until_served()
+    return tenant
+
+
+def test_no_sandbox_reaches_one_of_the_scope_own_and_that_reaches_none(alice):
+    with with_key("ann", "alice", "--scope=own") as ann:
+        own, sibling, shared, peer = ann.create(), ann.create(), alice.create(), alice.create()
+        assert call_execd(shared, alice.pod(peer.id))[0] == 0
+        for source, target in ((sibling, own), (shared, own), (own, shared)):
+            assert call_execd(source, alice.pod(target.id))[0] == TIMED_OUT
+        for sandbox in (own, sibling, shared, peer):
+            sandbox.kill()
+
+
+def test_projects_reach_each_other_only_if_the_tenant_says_so(alice):
+    run("sandgate", "project", "create", "web", "--tenant=alice")
+    with with_key("web", "alice-web", "--project=web") as web:
+        source, target = alice.create(), web.create()
+        assert call_execd(source, web.pod(target.id))[0] == TIMED_OUT
+        kubectl(
+            "patch", "tenant", "alice", "--type=merge", '--patch={"spec":{"connectProjects":true}}'
+        )
+        eventually(lambda: call_execd(source, web.pod(target.id))[0] == 0)
+        source.kill(), target.kill()

@@ -40,6 +40,7 @@ pub fn inspect(kind: Kind, json: &Value, context: Context) -> Inspection {
     let legitimate = |Violation { rule, field, .. }: &Violation| match rule {
         // These are about who writes, which is not stored.
         Rule::CallerTenant | Rule::ControllerFields => true,
+        Rule::Maker => field.starts_with("metadata.") && field != pod::OVERRIDES_FIELD,
         Rule::Snapshots => field == "metadata.name",
         Rule::Images => resumed && field.starts_with("spec.template.spec.containers["),
         Rule::PodSecurity => resumed && field.ends_with(".imagePullSecrets"),

@@ -33,8 +33,8 @@ pub use review::{
     MAX_REVIEW_BYTES, Malformed, Operation, Request, ReviewResponse, UserInfo, messages,
 };
 pub use rules::{
-    GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA, claim_class, fence::openings, server_id,
-    snapshot_keys, templates,
+    GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA, claim_class, fence::openings, may_be_snapshot,
+    server_id, snapshot_keys, templates,
 };
 pub use sandgate_tenancy::policy::Rule;
 pub use stamp::add_tenant_label;

@@ -5,6 +5,7 @@ mod controller_fields;
 mod duplicate_id;
 pub mod fence;
 mod images;
+pub mod maker;
 mod pod_security;
 mod resources;
 mod scheduling;
@@ -23,7 +24,7 @@ use serde_json::Value;
 pub use self::{
     caller_tenant::{GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA},
     duplicate_id::{id_in_name, server_id},
-    snapshots::images::snapshot_keys,
+    snapshots::images::{may_be_snapshot, snapshot_keys},
     storage::claim_class,
 };
 use crate::{
@@ -34,8 +35,9 @@ use crate::{
 };
 
 /// Rules about a write: who makes it, and what it changes.
-const OF_THE_WRITE: [fn(&RuleInput) -> Vec<Violation>; 5] = [
+const OF_THE_WRITE: [fn(&RuleInput) -> Vec<Violation>; 6] = [
     caller_tenant::check,
+    maker::check_write,
     controller_fields::check,
     pod_security::Frozen::check_pool,
     resources::check_growth,
@@ -43,8 +45,9 @@ const OF_THE_WRITE: [fn(&RuleInput) -> Vec<Violation>; 5] = [
 ];
 
 /// Rules about the object's own fields.
-const OF_THE_OBJECT: [fn(&RuleInput) -> Vec<Violation>; 5] = [
+const OF_THE_OBJECT: [fn(&RuleInput) -> Vec<Violation>; 6] = [
     tenant_label::check,
+    maker::check,
     unowned_namespace::check,
     duplicate_id::check,
     snapshots::check,
@@ -52,7 +55,8 @@ const OF_THE_OBJECT: [fn(&RuleInput) -> Vec<Violation>; 5] = [
 ];
 
 /// Rules about each pod that would result.
-const OF_EACH_POD: [fn(&Pod, &RuleInput) -> Vec<Violation>; 7] = [
+const OF_EACH_POD: [fn(&Pod, &RuleInput) -> Vec<Violation>; 8] = [
+    maker::check_pod,
     pod_security::check,
     scheduling::check,
     images::check,

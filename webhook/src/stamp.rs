@@ -15,6 +15,7 @@ use crate::{
     input::RuleInput,
     label::{Label, LabelLocation},
     object::Object,
+    rules::maker,
 };
 
 pub fn stamp(input: &RuleInput) -> Patch {
@@ -24,6 +25,7 @@ pub fn stamp(input: &RuleInput) -> Patch {
         input.old.is_none_or(|old| !means_the_same(old.template(), input.object.template()));
     let label = |location| label(location, input);
     let mut patch = Vec::from_iter(label(LabelLocation::Object));
+    patch.extend(maker::stamp(input));
     if template_changes {
         patch.extend(label(LabelLocation::Template));
     }
@@ -94,7 +96,7 @@ mod tests {
     #[test]
     fn stamps_object_and_template_and_keeps_other_labels() {
         let bare = json!({ "metadata": { "labels": { "x": "y" } }, "spec": { "template": {} } });
-        let stamped = mutated(&create("ns-a", bare));
+        let stamped = mutated(&by(SERVER, create("ns-a", bare)));
         assert_eq!(stamped["metadata"]["labels"], json!({ "x": "y", TENANT_LABEL: "a" }));
         assert_eq!(stamped["spec"]["template"]["metadata"]["labels"], json!({ TENANT_LABEL: "a" }));
     }

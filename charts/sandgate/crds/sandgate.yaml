@@ -46,6 +46,9 @@ spec:
               adoptNamespace:
                 description: Takes the namespace even if it exists.
                 type: boolean
+              connectProjects:
+                description: Whether pods may reach those in the tenant's other namespaces.
+                type: boolean
               deletionPolicy:
                 default: Retain
                 description: Whether the namespace is deleted with this object.
@@ -129,6 +132,13 @@ spec:
                       - edit
                       - admin
                       type: string
+                    scope:
+                      description: With own, the role is only for what its holder has made. By default, tenant.
+                      enum:
+                      - own
+                      - tenant
+                      - null
+                      type: string
                     sha256:
                       description: The key's digest, from `sandgate key new`.
                       maxLength: 512
@@ -139,6 +149,11 @@ spec:
                   - role
                   - sha256
                   type: object
+                  x-kubernetes-validations:
+                  - message: >-
+                      an admin can give itself any access, so the scope own goes only with the role
+                      view or edit
+                    rule: self.role != 'admin' || !has(self.scope) || self.scope != 'own'
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -178,6 +193,13 @@ spec:
                       - edit
                       - admin
                       type: string
+                    scope:
+                      description: With own, the role is only for what its holder has made. By default, tenant.
+                      enum:
+                      - own
+                      - tenant
+                      - null
+                      type: string
                     serviceAccount:
                       description: As namespace/name.
                       maxLength: 512
@@ -194,6 +216,10 @@ spec:
                   x-kubernetes-validations:
                   - message: name one user, group or serviceAccount
                     rule: "(has(self.user) ? 1 : 0) + (has(self.group) ? 1 : 0) + (has(self.serviceAccount) ? 1 : 0) == 1"
+                  - message: >-
+                      an admin can give itself any access, so the scope own goes only with the role
+                      view or edit
+                    rule: self.role != 'admin' || !has(self.scope) || self.scope != 'own'
                 maxItems: 1000
                 type: array
               namespace:
@@ -321,6 +347,7 @@ spec:
                       - tenant-label
                       - unowned-namespace
                       - caller-tenant
+                      - maker
                       - controller-fields
                       - duplicate-id
                       - pod-security
@@ -635,6 +662,7 @@ spec:
                       - tenant-label
                       - unowned-namespace
                       - caller-tenant
+                      - maker
                       - controller-fields
                       - duplicate-id
                       - pod-security
@@ -777,6 +805,9 @@ spec:
     - jsonPath: .spec.role
       name: Role
       type: string
+    - jsonPath: .spec.scope
+      name: Scope
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -819,6 +850,13 @@ spec:
                 - edit
                 - admin
                 type: string
+              scope:
+                description: With own, the role is only for what its holder has made. By default, tenant.
+                enum:
+                - own
+                - tenant
+                - null
+                type: string
               serviceAccount:
                 description: As namespace/name.
                 maxLength: 512
@@ -844,6 +882,10 @@ spec:
             x-kubernetes-validations:
             - message: name one user, group or serviceAccount
               rule: "(has(self.user) ? 1 : 0) + (has(self.group) ? 1 : 0) + (has(self.serviceAccount) ? 1 : 0) == 1"
+            - message: >-
+                an admin can give itself any access, so the scope own goes only with the role
+                view or edit
+              rule: self.role != 'admin' || !has(self.scope) || self.scope != 'own'
           status:
             description: |-
               Written by the leader. It records who holds what, so that every replica settles a conflict the

@@ -10,7 +10,11 @@ app.kubernetes.io/name: sandgate
 
 {{- define "sandgate.names" -}}
 {{- $service := printf "sandgate.%s.svc" .Release.Namespace }}
-{{- concat (list $service (printf "%s.cluster.local" $service)) .Values.gateway.names | toJson }}
+{{- $names := concat (list $service (printf "%s.cluster.local" $service)) .Values.gateway.names }}
+{{- if and .Values.gateway.previewDomain (not .Values.gateway.previewTlsSecret) }}
+{{- $names = append $names (.Values.gateway.previewDomain | trimPrefix "*." | splitList ":" | first | trimSuffix "." | print "*.") }}
+{{- end }}
+{{- toJson $names }}
 {{- end }}
 
 {{- define "sandgate.files" -}}
@@ -34,6 +38,12 @@ gateway:
   sandbox_traffic: {{ .Values.gateway.sandboxTraffic }}
   {{- with .Values.gateway.podCidrs }}
   pod_cidrs: {{ toJson . }}
+  {{- end }}
+  {{- with .Values.gateway.previewDomain }}
+  preview_domain: {{ quote . }}
+  {{- end }}
+  {{- if .Values.gateway.previewTlsSecret }}
+  preview_{{ include "sandgate.files" "preview-tls" }}
   {{- end }}
   {{- if .Values.gateway.behindTlsProxy }}
   behind_tls_proxy: true

@@ -55,6 +55,9 @@ spec:
       {{- with .Values.gateway.tlsSecret }}
       {{- $_ := set $volumes "gateway-tls" (dict "secret" (dict "secretName" .)) }}
       {{- end }}
+      {{- with .Values.gateway.previewTlsSecret }}
+      {{- $_ := set $volumes "preview-tls" (dict "secret" (dict "secretName" .)) }}
+      {{- end }}
       {{- with .Values.webhook.clientCaConfigMap }}
       {{- $_ := set $volumes "client-ca" (dict "configMap" (dict "name" .)) }}
       {{- end }}

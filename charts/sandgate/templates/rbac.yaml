@@ -16,7 +16,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [sandbox.opensandbox.io]
     resources: [batchsandboxes, sandboxsnapshots]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -54,7 +54,7 @@ rules:
     verbs: [create]
   - apiGroups: [{{ quote $group }}]
     resources: {{ toJson $resources }}
-    resourceNames: [sandgate, sandgate-inherit]
+    resourceNames: [sandgate, sandgate-inherit, sandgate-peers]
     verbs: [get, list, watch, update, delete]
   {{- end }}
   - apiGroups: [rbac.authorization.k8s.io]

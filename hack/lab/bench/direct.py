@@ -35,7 +35,7 @@ UPGRADE = (
 
 def measure(site: Site) -> Figures:
     sandboxes = site.add_sandboxes(site.plan.scaled(10_000))
-    parts = (_cpu, _rates, _memory, _streams)
+    parts = (_cpu, _tokens, _rates, _memory, _streams)
     return {work: it for part in parts for work, it in part(site, sandboxes).items()}
 
 
@@ -82,6 +82,26 @@ def _cpu(site: Site, sandboxes: Sandboxes) -> Figures:
         }
         for kind, (*_, names) in SANDBOX_CALLS.items()
     }
+
+
+def _tokens(site: Site, sandboxes: Sandboxes) -> Figures:
+    """The same reads of one gateway, with each tenant's key and with a token minted by it."""
+    addresses = map(pod_address, range(site.tenants))
+    with peers.pod(site.plan.home("tokens pod"), addresses) as pod, site.sandgate("tokens") as ours:
+        url, port = ours.urls["gateway"], urlsplit(pod.urls[0]).port
+        calls: dict[str, list[Call]] = {"key": [], "sandbox token": []}
+        with httpx.Client(base_url=url, trust_env=False) as http:
+            for n, id in sandboxes[: site.tenants]:
+                minted = http.post(f"/v1/sandboxes/{id}/tokens", headers={KEY_HEADER: key(n)})
+                for name, secret in zip(calls, (key(n), minted.json()["token"]), strict=True):
+                    path = f"/v1/sandboxes/{id}/proxy/{port}/ping"
+                    calls[name].append(Call(path, {KEY_HEADER: secret}))
+        subjects = {name: Subject(ours, url, it, ours.audit_file) for name, it in calls.items()}
+        for subject in subjects.values():
+            _check(site, subject)
+        interleave(site.plan, subjects)
+        _require_direct(ours)
+    return {"Direct read, by credential (µs of CPU)": {n: it.micros for n, it in subjects.items()}}
 
 
 def _rates(site: Site, sandboxes: Sandboxes) -> Figures:

@@ -1,17 +1,23 @@
 //! `[gateway]` and `[webhook]`.
 
+use std::path::PathBuf;
+
 use ipnet::IpNet;
 use toml::Spanned;
 
 use super::{
-    Loader,
+    Loader, MAKE_ONE,
     schema::{self, Address, Endpoints, FileName, SandboxTraffic},
 };
 use crate::{
+    app::token_keys,
     config::{Gateway, Timeouts, Tls, Webhook},
+    gateway::TokenKeys,
     net::{addresses::private_ranges, tls},
 };
 use sandgate_tenancy::Problem;
+
+const NEEDS_DIRECT: &str = r#"this needs `sandbox_traffic = "direct"`, and derived keys"#;
 
 impl Loader<'_> {
     pub fn gateway(
@@ -44,7 +50,14 @@ impl Loader<'_> {
         let authentication = self.authentication(authentication, tls.as_mut())?;
         let upstream = self.upstream(upstream.unwrap_or_default())?;
         let can_serve_endpoints = pod_cidrs.is_some() && upstream.publish.is_some();
+        let has_tokens = self.has_cluster && upstream.publish.is_some();
         Ok(Gateway {
+            token_key_file: gateway
+                .token_key_file
+                .as_ref()
+                .map(|name| self.token_key_file(name, has_tokens))
+                .transpose()?,
+            preview_domain: self.preview_domain(&gateway, can_serve_endpoints, tls.as_mut())?,
             serves_endpoints: self.serves_endpoints(&gateway, can_serve_endpoints)?,
             pod_cidrs,
             authentication,
@@ -69,11 +82,37 @@ impl Loader<'_> {
     fn serves_endpoints(&self, gateway: &schema::Gateway, can: bool) -> Result<bool, Problem> {
         match &gateway.endpoints {
             Some(choice) if *choice.get_ref() == Endpoints::Server => Ok(false),
-            Some(choice) if !can => {
-                Err(self.at(choice, r#"this needs `sandbox_traffic = "direct"`, and derived keys"#))
-            }
+            Some(choice) if !can => Err(self.at(choice, NEEDS_DIRECT)),
             _ => Ok(can),
         }
+    }
+
+    fn token_key_file(&mut self, name: &FileName, has_tokens: bool) -> Result<PathBuf, Problem> {
+        if !has_tokens {
+            return Err(self.at(name, "sandbox tokens need `[kubernetes]` and derived keys"));
+        }
+        TokenKeys::new(&token_keys::lines(&self.secret(name)?))
+            .map_err(|error| self.at(name, format!("{error}; {MAKE_ONE}")))?;
+        Ok(self.resolve(name))
+    }
+
+    fn preview_domain(
+        &mut self,
+        gateway: &schema::Gateway,
+        can: bool,
+        tls: Option<&mut Tls>,
+    ) -> Result<Option<(String, Option<u16>)>, Problem> {
+        if let Some(domain) = gateway.preview_domain.as_ref().filter(|_| !can) {
+            return Err(self.at(domain, NEEDS_DIRECT));
+        }
+        let domain = gateway.preview_domain.clone().map(Spanned::into_inner);
+        if let Some(files) = &gateway.preview_tls {
+            let fix = "this needs `preview_domain`, and `tls` or `managed_tls`";
+            let (domain, tls) =
+                domain.as_ref().zip(tls).ok_or_else(|| self.at(&files.cert_file, fix))?;
+            tls.wildcard = Some((domain.0.clone(), self.pair(files)?));
+        }
+        Ok(domain.map(|domain| (domain.0, domain.1)))
     }
 
     fn pod_cidrs(&self, gateway: &schema::Gateway) -> Result<Option<Vec<IpNet>>, Problem> {
@@ -117,29 +156,35 @@ impl Loader<'_> {
         Ok(Webhook { listen, tls, client_names, secret_path })
     }
 
-    /// Checks the files now, where a mistake can be given a line. They are read again later.
     fn tls(
         &mut self,
         files: Option<&schema::Tls>,
         listen: &Spanned<Address>,
     ) -> Result<Tls, Problem> {
-        let mut found =
-            Tls { files: None, client_cas: Vec::new(), client_required: false, offers_http2: true };
-        let Some(schema::Tls { cert_file, key_file }) = files else {
+        if files.is_none() && !(self.has_state && self.has_names) {
             let fix = "there is no certificate; set `tls`, or set `[kubernetes] state_secret` and \
                        `[certificates] names` for sandgate to make one";
-            return if self.has_state && self.has_names {
-                Ok(found)
-            } else {
-                Err(self.at(listen, fix))
-            };
-        };
+            return Err(self.at(listen, fix));
+        }
+        let files = files.map(|files| self.pair(files)).transpose()?;
+        Ok(Tls {
+            files,
+            wildcard: None,
+            client_cas: Vec::new(),
+            client_required: false,
+            offers_http2: true,
+        })
+    }
+
+    /// Checks the files now, where a mistake can be given a line. They are read again later.
+    fn pair(
+        &mut self,
+        schema::Tls { cert_file, key_file }: &schema::Tls,
+    ) -> Result<(PathBuf, PathBuf), Problem> {
         let chain =
             tls::certificates(&self.read(cert_file)?).map_err(|error| self.at(cert_file, error))?;
-        tls::server(chain, &self.read(key_file)?, None, &[])
-            .map_err(|error| self.at(key_file, error))?;
-        found.files = Some((self.resolve(cert_file), self.resolve(key_file)));
-        Ok(found)
+        tls::certified(chain, &self.read(key_file)?).map_err(|error| self.at(key_file, error))?;
+        Ok((self.resolve(cert_file), self.resolve(key_file)))
     }
 
     /// Returns the authority's position.

@@ -1,8 +1,8 @@
 //! `sandgate.toml` as it is written. docs/configuration.md describes each key.
 
 use std::{
-    net::SocketAddr,
-    num::{NonZeroU32, NonZeroU64, NonZeroUsize},
+    net::{Ipv4Addr, SocketAddr},
+    num::{NonZeroU16, NonZeroU32, NonZeroU64, NonZeroUsize},
     path::PathBuf,
     time::Duration,
 };
@@ -78,6 +78,9 @@ pub struct Gateway {
     pub kubernetes_api: Option<Spanned<bool>>,
     pub sandbox_traffic: Option<Spanned<SandboxTraffic>>,
     pub endpoints: Option<Spanned<Endpoints>>,
+    pub token_key_file: Option<FileName>,
+    pub preview_domain: Option<Spanned<Domain>>,
+    pub preview_tls: Option<Tls>,
     pub pod_cidrs: Option<Spanned<Vec<Cidr>>>,
     pub max_connections: Option<NonZeroU32>,
     pub max_connections_per_address: Option<NonZeroU32>,
@@ -100,6 +103,31 @@ pub enum SandboxTraffic {
 pub enum Endpoints {
     Gateway,
     Server,
+}
+
+/// A name in lower case, and perhaps a port.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Domain(pub String, pub Option<u16>);
+
+impl TryFrom<String> for Domain {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let fix = r#"this is no domain; write it like "preview.example.com" or "preview.example.com:8443""#;
+        let text = text.trim().to_ascii_lowercase();
+        let (name, port) = match text.split_once(':') {
+            Some((name, port)) => (name, Some(port.parse::<NonZeroU16>().map_err(|_| fix)?.get())),
+            None => (&*text, None),
+        };
+        let name = name.strip_prefix("*.").unwrap_or(name);
+        let name = name.strip_suffix('.').unwrap_or(name);
+        // A preview's own label takes up to 39 of a name's 253 characters.
+        let is_name = name.len() <= 214
+            && name.split('.').all(|label| label.parse::<Namespace>().is_ok())
+            && name.parse::<Ipv4Addr>().is_err();
+        is_name.then(|| Self(name.into(), port)).ok_or(fix)
+    }
 }
 
 #[derive(Deserialize)]

@@ -10,7 +10,7 @@ use http::{Method, Request, header::CONTENT_TYPE};
 use kube::Client;
 use sandgate_tenancy::{
     Namespace, TENANT_LABEL, TenantName,
-    resources::{OWNER_LABEL, TENANT_ID_LABEL},
+    resources::{OWNER_LABEL, PEERS_POLICY, PROVISIONED, TENANT_ID_LABEL},
 };
 use sandgate_webhook::{GATEWAY_USER, GROUP, VERSION, openings};
 use serde::{Serialize, de::IgnoredAny};
@@ -285,7 +285,8 @@ impl Checker {
             holds(found.clone(), &closed, "it is missing"),
         );
         let is_open = |policy: &Value| {
-            policy["metadata"]["name"] != "sandgate" && openings(policy).next().is_some()
+            let name = &policy["metadata"]["name"];
+            name != PROVISIONED && name != PEERS_POLICY && openings(policy).next().is_some()
         };
         let none_open = found.and_then(|all| match policies(&all).into_iter().find(is_open) {
             Some(open) => Err(format!("{} reaches beyond the namespace", open["metadata"]["name"])),

@@ -8,8 +8,9 @@ use k8s_openapi::api::{
 };
 use kube::api::ApiResource;
 use sandgate_tenancy::{
+    SCOPE_LABEL,
     policy::Quantity,
-    resources::{DesiredNamespace, TENANT_ID_LABEL},
+    resources::{DesiredNamespace, PEERS_POLICY, PROVISIONED, TENANT_ID_LABEL},
 };
 use sandgate_webhook::GATEWAY_USER;
 use serde_json::{Value, json};
@@ -23,18 +24,24 @@ const NODE_LOCAL_DNS: &str = "169.254.20.10/32";
 pub enum ManagedResource {
     Quota,
     Limits,
+    Peers,
     Network,
     Binding,
 }
 
 impl ManagedResource {
-    pub const ALL: [Self; 4] = [Self::Quota, Self::Limits, Self::Network, Self::Binding];
+    pub const ALL: [Self; 5] =
+        [Self::Quota, Self::Limits, Self::Peers, Self::Network, Self::Binding];
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Peers { PEERS_POLICY } else { PROVISIONED }
+    }
 
     pub fn resource(self) -> ApiResource {
         match self {
             Self::Quota => ApiResource::erase::<ResourceQuota>(&()),
             Self::Limits => ApiResource::erase::<LimitRange>(&()),
-            Self::Network => ApiResource::erase::<NetworkPolicy>(&()),
+            Self::Peers | Self::Network => ApiResource::erase::<NetworkPolicy>(&()),
             Self::Binding => ApiResource::erase::<RoleBinding>(&()),
         }
     }
@@ -53,6 +60,7 @@ pub fn wanted(
             let limits = json!({ "type": "Container", "default": settings.default_limits, "defaultRequest": settings.default_requests });
             json!({ "spec": { "limits": [limits] } })
         }
+        ManagedResource::Peers => json!({ "spec": peers_policy(desired) }),
         ManagedResource::Network => json!({ "spec": network_policy(desired, settings) }),
         ManagedResource::Binding => binding("sandgate-tenant", GATEWAY_USER),
     }
@@ -61,8 +69,7 @@ pub fn wanted(
 /// The platform may call in. Of it, a pod may call only the gateway: the server and the ingress
 /// would pass it on to other tenants' sandboxes.
 fn network_policy(desired: &DesiredNamespace, settings: &Provisioning) -> Value {
-    let own =
-        json!({ "namespaceSelector": { "matchLabels": { TENANT_ID_LABEL: desired.tenant_uid } } });
+    let own = tenants_namespaces(desired);
     let named = |name: &str| json!({ "namespaceSelector": { "matchLabels": { "kubernetes.io/metadata.name": name } } });
     let platform = settings.platform_namespaces.iter().map(|name| named(name.as_str()));
     let gateway = platform.clone().map(|mut peer| {
@@ -78,22 +85,34 @@ fn network_policy(desired: &DesiredNamespace, settings: &Provisioning) -> Value 
     let allowed =
         settings.allowed_cidrs.iter().map(|cidr| json!({ "ipBlock": { "cidr": cidr.trunc() } }));
     let mut egress = vec![
-        json!({ "to": internet.into_iter().chain([own.clone()]).chain(allowed).collect::<Value>() }),
+        json!({ "to": internet.into_iter().chain([own]).chain(allowed).collect::<Value>() }),
         json!({
             "to": [named(&settings.dns_namespace), { "ipBlock": { "cidr": NODE_LOCAL_DNS } }],
             "ports": [{ "protocol": "UDP", "port": 53 }, { "protocol": "TCP", "port": 53 }],
         }),
     ];
+    let mut policy = json!({ "podSelector": {}, "policyTypes": ["Ingress", "Egress"] });
     // A rule with no peers would be for everyone.
     if !settings.platform_namespaces.is_empty() {
         egress.push(json!({ "to": gateway.collect::<Value>(), "ports": [{ "protocol": "TCP", "port": "gateway" }] }));
+        policy["ingress"] = json!([{ "from": platform.collect::<Value>() }]);
     }
-    json!({
-        "podSelector": {},
-        "policyTypes": ["Ingress", "Egress"],
-        "ingress": [{ "from": platform.chain([own]).collect::<Value>() }],
-        "egress": egress,
-    })
+    policy["egress"] = egress.into();
+    policy
+}
+
+/// Lets the tenant's pods call each other. execd asks for no credential, so a sandbox of the scope
+/// `own` neither takes such calls nor makes them.
+fn peers_policy(desired: &DesiredNamespace) -> Value {
+    let shared =
+        json!({ "matchExpressions": [{ "key": SCOPE_LABEL, "operator": "DoesNotExist" }] });
+    let mut peer = if desired.connected { tenants_namespaces(desired) } else { json!({}) };
+    peer["podSelector"] = shared.clone();
+    json!({ "podSelector": shared, "policyTypes": ["Ingress"], "ingress": [{ "from": [peer] }] })
+}
+
+fn tenants_namespaces(desired: &DesiredNamespace) -> Value {
+    json!({ "namespaceSelector": { "matchLabels": { TENANT_ID_LABEL: desired.tenant_uid } } })
 }
 
 pub fn binding(role: &str, user: &str) -> Value {
@@ -164,7 +183,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_tenant_and_the_platform_call_in_and_only_dns_and_the_gateway_are_called() {
+    fn only_the_platform_calls_in_and_only_dns_and_the_gateway_are_called() {
         let policy = network_policy(&desired("a"), &Provisioning::default());
         let selected = |rules, key| {
             let describe = |(peer, ports): (&Value, &Value)| {
@@ -175,7 +194,7 @@ mod tests {
         };
         assert_eq!(
             selected("ingress", "from"),
-            ["opensandbox-system null", "sandgate-system null", "uid-a null"]
+            ["opensandbox-system null", "sandgate-system null"]
         );
         assert_eq!(
             selected("egress", "to"),
@@ -189,11 +208,20 @@ mod tests {
     }
 
     #[test]
+    fn a_projects_pods_are_peers_only_if_the_tenant_says_so() {
+        let reaches_out = |connected| {
+            let policy = peers_policy(&DesiredNamespace { connected, ..desired("a") });
+            sandgate_webhook::openings(&json!({ "spec": policy })).count()
+        };
+        assert_eq!([false, true].map(reaches_out), [0, 1]);
+    }
+
+    #[test]
     fn no_rule_is_left_without_peers() {
         let settings = Provisioning { platform_namespaces: Vec::new(), ..Provisioning::default() };
         let policy = network_policy(&desired("a"), &settings);
         let mut rules = policy["egress"].as_array().unwrap().iter();
-        assert!(rules.all(|rule| !rule["to"][0].is_null()));
+        assert!(rules.all(|rule| !rule["to"][0].is_null()) && policy["ingress"].is_null());
     }
 
     #[test]

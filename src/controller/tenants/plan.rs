@@ -146,6 +146,8 @@ pub fn adopted(tenant: &TenantNamespace) -> DesiredNamespace {
         limits: limits.clone(),
         quota: Quota::new(),
         inherit: Inherit::default(),
+        // The file has no projects. Entries of one name are one tenant.
+        connected: true,
         held: None,
     }
 }

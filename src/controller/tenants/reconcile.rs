@@ -54,7 +54,7 @@ pub struct Observed {
     pub namespaces: Namespaces,
     pub storage_classes: Vec<String>,
     /// By namespace, in the order of [`ManagedResource::ALL`].
-    managed: [Items<Packed>; 4],
+    managed: [Items<Packed>; ManagedResource::ALL.len()],
 }
 
 impl Observed {
@@ -194,7 +194,7 @@ impl TenantController {
                 managed.resource(),
                 fence::wanted(managed, desired, &self.provisioning, &quota.hard),
             );
-            let made = self.ensure(&resource, name, PROVISIONED, stored.as_ref(), wanted).await;
+            let made = self.ensure(&resource, name, managed.name(), stored.as_ref(), wanted).await;
             outcome = outcome.and(made.with_context(|| format!("the {}", resource.kind)));
         }
         outcome?;

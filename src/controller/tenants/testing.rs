@@ -15,6 +15,7 @@ pub fn desired(name: &str) -> DesiredNamespace {
         limits: Default::default(),
         quota: Default::default(),
         inherit: Default::default(),
+        connected: false,
         held: None,
     }
 }

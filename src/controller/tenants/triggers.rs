@@ -13,7 +13,6 @@ use kube::{
     core::PartialObjectMetaExt,
     runtime::{reflector::store::Writer, watcher::Event},
 };
-use sandgate_tenancy::resources::PROVISIONED;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::{
@@ -34,7 +33,7 @@ pub struct Stores {
     namespaces: Store<Value>,
     pub storage_classes: Store<IgnoredAny>,
     /// In the order of [`ManagedResource::ALL`].
-    pub managed: [Store<Packed>; 4],
+    pub managed: [Store<Packed>; ManagedResource::ALL.len()],
     changes: Arc<(Mutex<Changes>, Notify)>,
 }
 
@@ -72,7 +71,7 @@ impl Stores {
         };
         let managed = ManagedResource::ALL.map(|managed| {
             let (kind, collection) = all(managed.resource());
-            let ours = collection.fields(&format!("metadata.name={PROVISIONED}"));
+            let ours = collection.fields(&format!("metadata.name={}", managed.name()));
             store((kind, ours), &changes, |changes, name| _ = changes.contents.insert(name.into()))
         });
         Self {

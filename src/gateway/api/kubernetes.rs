@@ -3,6 +3,7 @@
 //! The path that goes to the API server is built anew from the caller's namespace, so a caller stays in
 //! its namespace whatever the impersonated user has been granted.
 
+mod own;
 pub mod path;
 mod redact;
 pub mod rewrite;
@@ -26,7 +27,11 @@ use sandgate_webhook::{GATEWAY_USER, SUBJECT_EXTRA, TENANT_EXTRA};
 use tokio::time::timeout;
 use tracing::warn;
 
-use self::path::{Endpoint, KubernetesTarget};
+use self::{
+    own::Own,
+    path::{Endpoint, KubernetesTarget},
+    redact::{Edit, Redacted},
+};
 use crate::{
     gateway::{
         authz::{self, Grant, caller::Caller},
@@ -34,6 +39,7 @@ use crate::{
         limits::InFlight,
         state::GatewayState,
     },
+    k8s::Sandboxes,
     net::{
         IncomingRequest, RequestBody,
         body::{self, Body, BodyError, Relay},
@@ -53,6 +59,7 @@ const NOT_IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 pub struct Kubernetes {
     pub client: kube::Client,
     pub state: Arc<Watched<GatewayState>>,
+    pub sandboxes: Arc<Sandboxes>,
     pub client_timeout: Duration,
     pub request_timeout: Duration,
 }
@@ -67,6 +74,17 @@ impl Kubernetes {
         request: IncomingRequest,
         in_flight: InFlight,
     ) -> Result<Response<Body>, ApiError> {
+        let own = grant.owner.clone().map(|maker| Own {
+            maker,
+            namespace: grant.tenant.namespace.to_string(),
+            sandboxes: self.sandboxes.clone(),
+        });
+        let mut query = request.uri().query().map(str::to_owned);
+        if let Some(own) = &own {
+            query = own
+                .confine(&target.endpoint, query.as_deref(), &self.client, &in_flight.usage)
+                .await?;
+        }
         let revoked = self.revoked(target, caller, grant)?;
         let cut = async move {
             let _held = in_flight;
@@ -80,12 +98,10 @@ impl Kubernetes {
                 (|name: &str| path::is_alias(name, caller), head.method == Method::POST);
             body = rewrite::body(&mut headers, &body, &grant.tenant, &is_alias, creates)?.into();
         }
-        let redacted = grant.role == Role::View
-            && matches!(target.endpoint, Endpoint::Objects { log: false, .. });
-        let mut query = head.uri.query().map(str::to_owned);
-        if redacted {
-            let parameters =
-                form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        let edit = edit(&target.endpoint, grant.role, own);
+        if edit.is_some() {
+            let asked = query.unwrap_or_default();
+            let parameters = form_urlencoded::parse(asked.as_bytes());
             if parameters.clone().any(|(_, value)| value.contains("podIP")) {
                 return Err(ApiError::Role(Role::Edit));
             }
@@ -107,17 +123,18 @@ impl Kubernetes {
         response.headers = only(&response.headers, TO_CALLER);
         response.headers.extend(moved.map(|to| (LOCATION, to)));
         response.version = head.version;
-        let body = if redacted && target.is_held_whole(head.uri.query()) {
-            let whole = timeout(self.request_timeout, redact::Redacted::new(body).collect()).await;
-            body::whole(match whole.map_err(|_| ApiError::ClusterFailed)? {
-                Ok(whole) => whole.to_bytes(),
-                Err(BodyError::TooLarge) => return Err(too_large_to_redact()),
-                Err(_) => return Err(ApiError::ClusterFailed),
-            })
-        } else if redacted {
-            body::stream(redact::Redacted::new(body))
-        } else {
-            body::stream(body.map_err(|_| BodyError::Broken))
+        let body = match edit {
+            Some(edit) if target.is_held_whole(head.uri.query()) => {
+                let whole =
+                    timeout(self.request_timeout, Redacted::new(body, edit).collect()).await;
+                body::whole(match whole.map_err(|_| ApiError::ClusterFailed)? {
+                    Ok(whole) => whole.to_bytes(),
+                    Err(BodyError::TooLarge) => return Err(too_large_to_redact(grant)),
+                    Err(_) => return Err(ApiError::ClusterFailed),
+                })
+            }
+            Some(edit) => body::stream(Redacted::new(body, edit)),
+            None => body::stream(body.map_err(|_| BodyError::Broken)),
         };
         Ok(Response::from_parts(response, body::stream(Relay::new(body).until(cut))))
     }
@@ -177,9 +194,29 @@ impl Kubernetes {
     }
 }
 
-fn too_large_to_redact() -> ApiError {
-    let message = "For the role view, one page of a list can be 8 MiB. Ask for smaller ones, with \
-                   `limit` or with kubectl's --chunk-size.";
+/// What has to be done to each object of the response, if anything.
+fn edit(endpoint: &Endpoint, role: Role, own: Option<Own>) -> Option<Edit> {
+    let Endpoint::Objects { resource, log: false, .. } = endpoint else { return None };
+    let events_of = own.filter(|_| *resource == "events");
+    if role != Role::View && events_of.is_none() {
+        return None;
+    }
+    Some(Box::new(move |json| {
+        if role == Role::View {
+            redact::redact(json);
+        }
+        events_of.as_ref().is_none_or(|own| own::keep_events(json, &|name| own.has_event(name)))
+    }))
+}
+
+fn too_large_to_redact(grant: &Grant) -> ApiError {
+    let message = match grant.owner {
+        Some(_) => "This list is over 8 MiB before it is filtered. Narrow it with a selector.",
+        None => {
+            "For the role view, one page of a list can be 8 MiB. Ask for smaller ones, with `limit` \
+             or with kubectl's --chunk-size."
+        }
+    };
     ApiError::Cluster(StatusCode::PAYLOAD_TOO_LARGE, "BODY_TOO_LARGE", message.into())
 }
 

@@ -2,7 +2,10 @@
 
 mod catalog;
 mod endpoint;
+mod maker;
+mod own_create;
 mod screen;
+mod snapshots;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -12,15 +15,20 @@ use hyper::body::Body as _;
 use sandgate_webhook::Verdict;
 
 use self::catalog::Table;
-use super::policy;
+use super::{policy, tokens::Tokens};
 use crate::{
     audit::Entry,
     directory::admission_state::AdmissionState,
     gateway::{
-        authn::sandbox_token::SandboxTokens,
+        authz::Grant,
         error::ApiError,
         limits::InFlight,
-        route::LifecycleOperation::CreateSandbox,
+        route::{
+            LifecycleOperation::{
+                CreateSandbox, CreateSnapshot, GetSandbox, ListSandboxes, PatchMetadata,
+            },
+            Operation,
+        },
         upstream::{Call, client::Payload, exchange, locate::Locator, response},
     },
     net::{
@@ -34,8 +42,9 @@ pub struct Lifecycle {
     /// These two are absent with no cluster.
     pub cluster: Option<kube::Client>,
     pub locator: Option<Locator>,
-    /// Present if endpoints point at the gateway.
-    pub sandbox_tokens: Option<Arc<SandboxTokens>>,
+    pub tokens: Option<Arc<Tokens>>,
+    /// Whether endpoints point at the gateway.
+    pub serves_endpoints: bool,
     pub max_body_bytes: usize,
     pub client_timeout: Duration,
     pub request_timeout: Duration,
@@ -60,9 +69,15 @@ impl Lifecycle {
         // Some responses are read on their way back.
         call.headers.remove(ACCEPT_ENCODING);
         let endpoint = self.gateway_endpoint(&call).await?;
-        let uri = endpoint.as_ref().map_or(call.uri, |endpoint| &endpoint.uri_at_server);
+        let owner = call.permit.grant.as_ref().and_then(|grant| grant.owner.as_ref());
+        let uri = match (&endpoint, owner) {
+            (Some(endpoint), _) => &endpoint.uri_at_server,
+            (_, Some(owner)) if operation == ListSandboxes => &maker::only_of(call.uri, owner)?,
+            _ => call.uri,
+        };
         let call = &Call { uri, ..call };
-        let tenant = call.permit.grant.as_ref().map(|grant| &grant.tenant);
+        let grant = call.permit.grant.as_ref();
+        let tenant = grant.map(|grant| &grant.tenant);
         // Read whole before anything is sent, so that the server never waits on a caller.
         let (method, body) = (request.method().clone(), request.into_body());
         // An unauthenticated client must not be able to keep a slot by sending slowly.
@@ -70,9 +85,10 @@ impl Lifecycle {
             return Err(ApiError::Malformed("This route takes no body."));
         }
         let body = body::read(body, self.max_body_bytes, self.client_timeout).await;
-        let body = body.map_err(|error| ApiError::of_callers_body(error, self.max_body_bytes))?;
-        let warnings = match tenant {
-            Some(tenant) => self.screen(call, tenant, &body).await?,
+        let mut body =
+            body.map_err(|error| ApiError::of_callers_body(error, self.max_body_bytes))?;
+        let warnings = match grant {
+            Some(grant) => self.screen(call, grant, &mut body).await?,
             None => Vec::new(),
         };
         record.decision = if warnings.is_empty() { Verdict::Allow } else { Verdict::Warn };
@@ -97,12 +113,34 @@ impl Lifecycle {
         if let Some(endpoint) = &endpoint {
             response = self.point_at_gateway(endpoint, response, record).await?;
         }
-        if let Some((tenant, table)) = tenant.zip(Table::listed_by(operation)) {
-            let (catalog, query) =
-                (self.catalog(call, tenant).await?, call.uri.query().unwrap_or_default());
-            response = catalog.page(table, query, response, self.request_timeout).await?;
+        if let Some(grant) = grant {
+            response = self.finish(call, grant, response).await?;
         }
         let limited = |body| body::relay(body, |relay| relay.stall_limit(self.request_timeout));
         Ok(response.map(|body| body::holding(limited(body), (in_flight, slots))))
+    }
+
+    /// Does what the operation needs once the server has responded.
+    async fn finish(
+        &self,
+        call: &Call<'_>,
+        grant: &Grant,
+        response: Response<Body>,
+    ) -> Result<Response<Body>, ApiError> {
+        let (operation, time) = (call.permit.operation(), self.request_timeout);
+        match (operation, Table::listed_by(operation), &self.locator) {
+            (_, Some(table), _) => {
+                let query = call.uri.query().unwrap_or_default();
+                self.catalog(call, grant).await?.page(table, query, response, time).await
+            }
+            (Operation::Lifecycle(CreateSnapshot), _, Some(locator)) => {
+                snapshots::record_maker(call, grant, locator, response).await
+            }
+            (
+                Operation::Lifecycle(CreateSandbox | GetSandbox | ListSandboxes | PatchMetadata),
+                ..,
+            ) => maker::hide(response, time).await,
+            _ => Ok(response),
+        }
     }
 }

@@ -4,11 +4,13 @@ mod tunnel;
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use http::{HeaderMap, Method, Response, StatusCode, header::LOCATION};
 use hyper::body::Body as _;
 use sandgate_webhook::Verdict;
 
 use self::tunnel::Handshake;
+use super::{reach, tokens};
 use crate::{
     audit::Record,
     gateway::{
@@ -16,6 +18,7 @@ use crate::{
         error::ApiError,
         headers,
         limits::{InFlight, LARGE_BODY_BYTES},
+        preview::{Preview, cookies},
         route::RouteMatch,
         state::GatewayState,
         upstream::{
@@ -59,11 +62,15 @@ impl Proxy {
         record: &mut Record,
     ) -> Result<Response<Body>, ApiError> {
         record.decision = Verdict::Allow;
+        if let Some(redirect) = call.preview.filter(|_| !call.websocket).and_then(Preview::redirect)
+        {
+            return Ok(redirect);
+        }
         let mut handshake = call.websocket.then(|| Handshake::of(&mut request, &call.headers));
         let outcome = tokio::select! {
             biased;
             outcome = self.to_sandbox(&call, grant, request, &mut handshake, in_flight, record) => outcome,
-            () = self.revoked(grant) => Err(ApiError::InvalidKey),
+            () = self.revoked(&call, grant) => Err(ApiError::InvalidKey),
         };
         outcome.or_else(|error| {
             let closed =
@@ -83,7 +90,7 @@ impl Proxy {
         record: &mut Record,
     ) -> Result<Response<Body>, ApiError> {
         let method = request.method().clone();
-        let payload = self.payload(request, grant).await?;
+        let payload = self.payload(call, request, grant).await?;
         // Only now, as the address must not be older than a slow body.
         let running = self.running(call, grant).await?;
         let ended = || {
@@ -118,7 +125,7 @@ impl Proxy {
         };
 
         let cut = || {
-            let (revoked, ended) = (self.revoked(grant), ended());
+            let (revoked, ended) = (self.revoked(call, grant), ended());
             async move {
                 let _held = (in_flight, slots);
                 tokio::select! {
@@ -127,6 +134,10 @@ impl Proxy {
                 }
             }
         };
+        match call.preview {
+            Some(preview) => preview.adapt_response(&call.headers, response.headers_mut()),
+            None => cookies::keep_under(&call.permit.target, response.headers_mut()),
+        }
         let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         if let Some(handshake) = handshake.take_if(|_| upgrades) {
             return Ok(handshake.open(response, cut(), &self.drain));
@@ -135,27 +146,27 @@ impl Proxy {
             Some(_) => headers::for_caller(response.headers_mut()),
             None => response = response::of_server(call, response, self.long_timeout, Ok).await?,
         }
-        if grant.sandbox_uid.is_some() {
-            keep_token_here(response.headers_mut(), &call.permit.target);
+        if call.preview.is_none() {
+            keep_credential_here(response.headers_mut(), &call.permit.target);
         }
         Ok(response.map(|body| body::relay(body, |relay| relay.until(cut()))))
     }
 
     /// `None` with no cluster to ask, or for a sandbox that has no pod to find.
     async fn running(&self, call: &Call<'_>, grant: &Grant) -> Result<Option<Running>, ApiError> {
-        let Some((locator, id)) = self.locator.as_ref().zip(call.permit.target.name) else {
-            return Ok(None);
-        };
-        let location = locator.locate(&grant.tenant, id, call.usage).await?;
-        if grant.sandbox_uid.is_some_and(|uid| location.sandbox_uid() != Some(uid)) {
-            return Err(ApiError::NoSuchSandbox(id.into()));
-        }
+        let id = call.permit.target.name.unwrap_or_default();
+        let location = reach::locate(call, grant, id, self.locator.as_ref()).await?;
         self.direct.iter().try_for_each(|direct| direct.check_range(&location))?;
         location.running(id)
     }
 
     /// A sandbox call's body. A large one is passed on as it arrives.
-    async fn payload(&self, request: IncomingRequest, grant: &Grant) -> Result<Payload, ApiError> {
+    async fn payload(
+        &self,
+        call: &Call<'_>,
+        request: IncomingRequest,
+        grant: &Grant,
+    ) -> Result<Payload, ApiError> {
         let is_get = request.method() == Method::GET;
         let (body, most) = (request.into_body(), LARGE_BODY_BYTES as usize);
         let moving = |body| Relay::new(body).stall_limit(self.client_timeout);
@@ -171,19 +182,30 @@ impl Proxy {
                 let whole = body::read(body, most, self.client_timeout).await;
                 whole.map_err(|error| ApiError::of_callers_body(error, most))?
             }
-            _ => return Ok(Payload::upload(moving(body).until(self.revoked(grant)))),
+            _ => return Ok(Payload::upload(moving(body).until(self.revoked(call, grant)))),
         };
         Ok(Payload::Whole(whole))
     }
 
-    fn revoked(&self, grant: &Grant) -> impl Future<Output = ()> + Send + use<> {
-        authz::revoked(self.state.clone(), grant.clone())
+    /// Completes when the caller has lost its access, or its minted token has ended.
+    fn revoked(&self, call: &Call, grant: &Grant) -> impl Future<Output = ()> + Send + use<> {
+        let access = authz::revoked(self.state.clone(), grant.clone());
+        let minted = grant.token.as_ref().filter(|token| token.is_minted());
+        let token = minted.zip(self.locator.as_ref()).map(|(token, locator)| {
+            Box::pin(tokens::ended(token.clone(), locator.clone(), call.usage.clone()))
+        });
+        async {
+            tokio::select! {
+                () = access => {}
+                Some(()) = OptionFuture::from(token) => {}
+            }
+        }
     }
 }
 
 /// The JavaScript SDK follows a redirect to any origin with its headers, and so would hand a sandbox its
-/// token. The programs that SDKs call never redirect elsewhere, so on their ports such a redirect is dropped.
-fn keep_token_here(headers: &mut HeaderMap, target: &RouteMatch) {
+/// credential. The programs that SDKs call never redirect elsewhere, so on their ports such a redirect is dropped.
+fn keep_credential_here(headers: &mut HeaderMap, target: &RouteMatch) {
     let prefix = [target.version, target.selector, "/"].concat();
     let leaves =
         headers.get_all(LOCATION).iter().any(|to| !to.as_bytes().starts_with(prefix.as_bytes()));

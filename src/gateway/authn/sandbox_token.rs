@@ -1,17 +1,14 @@
-//! Credentials that open one port of one sandbox, for as long as their maker may.
+//! Credentials that open ports of one sandbox, for as long as their maker may.
 //!
-//! A token is its claims, encrypted and authenticated under a key that all replicas derive. So nothing
+//! A token is its claims, encrypted and authenticated under a key that all replicas have. So nothing
 //! is stored, and its holder learns nothing about the maker or the maker's key.
 
+mod keys;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
-use aws_lc_rs::{
-    aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey},
-    error::Unspecified,
-};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use jiff::Timestamp;
 use sandgate_tenancy::{
@@ -21,16 +18,22 @@ use sandgate_tenancy::{
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use self::keys::TokenKeys;
 use super::Identity;
-use crate::{audit::Auth, directory::UpstreamSecret, gateway::error::ApiError};
+use crate::{audit::Auth, gateway::error::ApiError, k8s::Sandbox};
 
 /// It lets secret scanners recognise a token, and has the version of the format.
 pub const PREFIX: &str = "sandgate_sandbox_1_";
 
 pub const ENDED: ApiError = ApiError::InvalidToken(
-    "The sandbox token is not valid. Its sandbox may be gone, or whoever asked for it may have lost \
-     access or have an expired login.",
+    "The sandbox token is not valid. It may have expired or been revoked, its sandbox may be gone, \
+     or whoever asked for it may have lost access.",
 );
+
+/// Whether it has the form of a sandbox token.
+pub fn is_one(secret: &[u8]) -> bool {
+    secret.starts_with(PREFIX.as_bytes())
+}
 
 /// What a token opens.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -42,12 +45,31 @@ pub struct Confinement {
     /// As in a request's path. A later sandbox may get the same id, but never the same uid.
     pub sandbox_id: String,
     pub sandbox_uid: Uuid,
-    pub port: u16,
-    /// When the maker's login ends. A key's expiry is in the directory.
+    /// Absent for all.
+    pub ports: Option<Vec<u16>>,
+    /// No later than the maker's login ends. A key's expiry is in the directory.
     pub expires: Option<Timestamp>,
+    /// How often the sandbox's tokens had been revoked when this one was minted. Absent for one that
+    /// came with an endpoint, which an SDK keeps for as long as the sandbox lives.
+    pub revocations: Option<u64>,
 }
 
 impl Confinement {
+    /// Whether somebody asked for it, to hand it on.
+    pub fn is_minted(&self) -> bool {
+        self.revocations.is_some()
+    }
+
+    pub fn has_port(&self, port: u16) -> bool {
+        self.ports.as_ref().is_none_or(|ports| ports.contains(&port))
+    }
+
+    /// A watch that is behind shows fewer revocations than a new token knows of.
+    pub fn holds_for(&self, sandbox: &Sandbox) -> bool {
+        self.sandbox_uid == sandbox.uid
+            && self.revocations.is_none_or(|known| sandbox.revocations <= known)
+    }
+
     pub fn is_in(&self, tenant: &TenantNamespace) -> bool {
         self.tenant == tenant.name.as_str() && self.namespace == tenant.namespace.as_str()
     }
@@ -100,34 +122,28 @@ impl Maker {
     }
 }
 
-pub struct SandboxTokens(RandomizedNonceKey);
-
-impl SandboxTokens {
-    /// With GCM-SIV, no number of tokens that a tenant asks for makes a repeated nonce harmful.
-    pub fn new(secret: &UpstreamSecret) -> Result<Self, Unspecified> {
-        RandomizedNonceKey::new(&AES_256_GCM_SIV, secret.sandbox_token_key().as_ref()).map(Self)
-    }
-
+impl TokenKeys {
     /// `None` only if the system has no random numbers.
-    pub fn mint(
+    pub(in crate::gateway) fn mint(
         &self,
         opens: &Confinement,
         maker: &Principal,
         directory: &Directory,
     ) -> Option<String> {
-        let mut sealed = serde_json::to_vec(&(opens, Maker::of(maker, directory))).ok()?;
-        let nonce = self.0.seal_in_place_append_tag(Aad::from(PREFIX), &mut sealed).ok()?;
-        Some(format!("{PREFIX}{}", BASE64.encode([&nonce.as_ref()[..], &sealed].concat())))
+        let claims = serde_json::to_vec(&(opens, Maker::of(maker, directory))).ok()?;
+        Some(format!("{PREFIX}{}", BASE64.encode(self.seal(claims, Instant::now())?)))
     }
 
     /// The maker, confined to what the token opens. Whether the maker still may is decided later, as
     /// for any other credential.
-    pub fn verify(&self, token: &[u8], directory: &Directory, now: Timestamp) -> Option<Identity> {
-        let mut bytes = BASE64.decode(token.strip_prefix(PREFIX.as_bytes())?).ok()?;
-        let (nonce, sealed) = bytes.split_at_mut_checked(NONCE_LEN)?;
-        let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
-        let claims = self.0.open_in_place(nonce, Aad::from(PREFIX), sealed).ok()?;
-        let (opens, maker): (Confinement, Maker) = serde_json::from_slice(claims).ok()?;
+    pub(in crate::gateway) fn verify(
+        &self,
+        token: &[u8],
+        directory: &Directory,
+        now: Timestamp,
+    ) -> Option<Identity> {
+        let claims = self.open(&BASE64.decode(token.strip_prefix(PREFIX.as_bytes())?).ok()?)?;
+        let (opens, maker): (Confinement, Maker) = serde_json::from_slice(&claims).ok()?;
         if opens.expires.is_some_and(|end| now >= end) {
             return None;
         }

@@ -3,7 +3,7 @@
 use http::HeaderMap;
 use jiff::Timestamp;
 use sandgate_tenancy::{
-    Directory, NamespaceAccess, Precedence, TenantName,
+    Directory, Maker, NamespaceAccess, Precedence, TenantName,
     access::{CredentialSource, Principal, Role},
 };
 use serde_json::{Value, json};
@@ -141,12 +141,12 @@ impl Caller {
     }
 
     pub fn describe(&self) -> Value {
-        let namespace = |NamespaceAccess { tenant, role, .. }: &NamespaceAccess| json!({ "name": tenant.namespace, "project": tenant.project.as_ref().map(|project| &project.name), "role": role });
+        let namespace = |NamespaceAccess { tenant, role, scope, .. }: &NamespaceAccess| json!({ "name": tenant.namespace, "project": tenant.project.as_ref().map(|project| &project.name), "role": role, "scope": scope });
         let tenants = self.accesses.chunk_by(|one, other| one.tenant.name == other.tenant.name).map(|accesses| {
             json!({ "name": accesses[0].tenant.name, "namespaces": accesses.iter().map(namespace).collect::<Vec<_>>() })
         });
         let Identity { principal, auth, .. } = &self.identity;
-        json!({ "subject": *principal.subject, "auth": auth, "groups": principal.groups, "tenants": tenants.collect::<Vec<_>>() })
+        json!({ "subject": *principal.subject, "maker": Maker::of(&principal.subject).as_str(), "auth": auth, "groups": principal.groups, "tenants": tenants.collect::<Vec<_>>() })
     }
 }
 

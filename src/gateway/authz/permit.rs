@@ -5,13 +5,13 @@ use std::sync::Arc;
 use http::HeaderValue;
 use jiff::Timestamp;
 use sandgate_tenancy::{
-    NamespaceAccess, TenantNamespace,
-    access::{Principal, Role},
+    Maker, NamespaceAccess, TenantNamespace,
+    access::{Principal, Role, Scope},
 };
-use uuid::Uuid;
 
 use super::caller::Caller;
 use crate::gateway::{
+    authn::sandbox_token::Confinement,
     error::ApiError,
     route::{Operation, RouteMatch},
     upstream::{replica::KeyUse, server::Server},
@@ -27,23 +27,27 @@ pub struct Grant {
     pub expires: Option<Timestamp>,
     /// When the credential that was presented ends. A key's expiry is part of `expires`.
     pub login_expires: Option<Timestamp>,
+    /// With the scope `own`, the maker of all that it is for.
+    pub owner: Option<Maker>,
     /// The one sandbox that it is for, if it comes from a sandbox token.
-    pub sandbox_uid: Option<Uuid>,
+    pub token: Option<Arc<Confinement>>,
     _sealed: (),
 }
 
 impl Grant {
     pub fn new(caller: &Caller, access: &NamespaceAccess, needs: Role) -> Result<Self, ApiError> {
+        let (access, principal) = (access.widest_with(needs), &caller.identity.principal);
         if access.role < needs {
             return Err(ApiError::Role(needs));
         }
         Ok(Self {
             tenant: access.tenant.clone(),
             role: access.role,
-            principal: caller.identity.principal.clone(),
+            principal: principal.clone(),
             expires: access.expires,
             login_expires: caller.identity.expires,
-            sandbox_uid: caller.identity.confinement.as_ref().map(|token| token.sandbox_uid),
+            owner: (access.scope == Scope::Own).then(|| Maker::of(&principal.subject)),
+            token: caller.identity.confinement.clone(),
             _sealed: (),
         })
     }

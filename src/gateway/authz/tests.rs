@@ -235,3 +235,27 @@ async fn a_sandbox_token_is_never_taken_for_the_key_that_a_server_knows() {
     let found = forwarded(&testing::state(None), "token:admin-a", PROXY, KeyUse::Everywhere);
     assert_eq!(found, Err(ApiError::NoServerKey));
 }
+
+#[tokio::test]
+async fn a_role_counts_only_in_the_scope_that_it_was_given_for() {
+    let state = testing::state(Some(&secret()));
+    let granted = |name, line| {
+        decide(&state, name, line, &[], |authorized| match authorized {
+            Authorized::Lifecycle(ForwardPermit { grant: Some(grant), .. })
+            | Authorized::Proxy(_, grant)
+            | Authorized::Kubernetes(_, _, grant) => (grant.role, grant.owner.is_some()),
+            _ => panic!("{line} has no grant"),
+        })
+    };
+    for read in [LIST, "GET /k8s/api/v1/pods"] {
+        assert_eq!(
+            [granted("cy", read), granted("dee", read)],
+            [Ok((Role::View, false)), Ok((Role::Edit, true))]
+        );
+    }
+    for (name, is_own) in [("cy", true), ("dee", true), ("token:cy", true), ("ann", false)] {
+        assert_eq!(granted(name, PROXY), Ok((Role::Edit, is_own)), "{name}");
+    }
+    assert!(granted("cy", "GET /v1/templates").is_ok());
+    assert!(matches!(granted("dee", "GET /v1/templates"), Err(ApiError::Scope(_))));
+}

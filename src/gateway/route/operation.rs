@@ -7,6 +7,8 @@ pub enum Operation {
     Lifecycle(LifecycleOperation),
     /// A call to a port of a sandbox. Whatever follows the route's pattern belongs to the sandbox.
     Proxy,
+    /// Credentials for one sandbox.
+    Tokens(TokenOperation),
     /// A request under `/k8s`.
     Kubernetes,
     /// The shared server ignores the tenant here, so the gateway does it.
@@ -43,6 +45,13 @@ pub enum LifecycleOperation {
     Health,
     Version,
     GetSigningKeys,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TokenOperation {
+    CreateToken,
+    CreatePreview,
+    RevokeTokens,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +103,17 @@ impl Operation {
         )
     }
 
+    /// Whether it is about what the whole tenant shares, and so is closed to the scope `own`.
+    pub fn is_tenant_wide(self) -> bool {
+        use LifecycleOperation::{CreateTemplate, DeleteTemplate, GetTemplate, ListTemplates};
+        matches!(
+            self,
+            Self::Lifecycle(ListTemplates | CreateTemplate | GetTemplate | DeleteTemplate)
+                | Self::Pool(_)
+                | Self::Management(_)
+        )
+    }
+
     /// Whether it only removes something, and so must work even while the audit log does not.
     pub fn is_clean_up(self) -> bool {
         use LifecycleOperation::{DeleteSandbox, DeleteSnapshot, DeleteTemplate};
@@ -102,6 +122,7 @@ impl Operation {
             self,
             Self::Lifecycle(DeleteSandbox | DeleteSnapshot | DeleteTemplate)
                 | Self::Pool(PoolOperation::Delete)
+                | Self::Tokens(TokenOperation::RevokeTokens)
                 | Self::Management(DeleteProject | Revoke | DeleteKey)
         )
     }

@@ -62,6 +62,10 @@ impl RouteMatch<'_> {
         )
     }
 
+    pub fn sandbox(&self) -> Option<&str> {
+        self.name.filter(|_| self.route.pattern.starts_with("/sandboxes/"))
+    }
+
     /// On a route that ends in a port.
     pub fn sandbox_and_port(&self) -> Option<(&str, u16)> {
         self.name.zip(self.selector.rsplit_once('/')?.1.parse().ok())

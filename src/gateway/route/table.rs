@@ -6,8 +6,9 @@ use super::{
     IdentityOperation::*,
     LifecycleOperation::*,
     ManagementOperation::*,
-    Operation::{self, Identity, Lifecycle, Management, Pool, Proxy},
+    Operation::{self, Identity, Lifecycle, Management, Pool, Proxy, Tokens},
     PoolOperation::*,
+    TokenOperation::*,
 };
 
 #[derive(Debug)]
@@ -66,6 +67,10 @@ pub static ROUTES: &[Route] = &[
     route("POST",   "/sandboxes/{id}/renew-expiration", "sandbox.renew",    Edit,  Lifecycle(Renew)),
     route("POST",   "/sandboxes/{id}/snapshots",        "sandbox.snapshot", Edit,  Lifecycle(CreateSnapshot)),
     route("GET",    "/sandboxes/{id}/endpoints/{port}", "sandbox.endpoint", Edit,  Lifecycle(GetEndpoint)),
+
+    route("POST",   "/sandboxes/{id}/tokens",   "token.create",   Edit,  Tokens(CreateToken)),
+    route("DELETE", "/sandboxes/{id}/tokens",   "token.revoke",   Edit,  Tokens(RevokeTokens)),
+    route("POST",   "/sandboxes/{id}/previews", "preview.create", Edit,  Tokens(CreatePreview)),
 
     route("GET",    "/sandboxes/{id}/diagnostics/context", "diagnostics.context", Edit,  Lifecycle(GetDiagnostics)),
     route("GET",    "/sandboxes/{id}/diagnostics/logs",    "diagnostics.logs",    View,  Lifecycle(GetDiagnostics)),

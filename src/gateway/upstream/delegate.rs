@@ -55,6 +55,7 @@ impl Delegate {
                 HeaderValue::from_static("application/json"),
             )]),
             websocket: false,
+            preview: None,
         };
         let body = Payload::Whole(body.as_ref().map(Value::to_string).unwrap_or_default().into());
         let (response, _slots) =

@@ -69,7 +69,10 @@ impl Direct {
     ) -> Result<(Response<Body>, [Permit; 2]), ApiError> {
         let (id, port) = call.permit.target.sandbox_and_port().ok_or(ApiError::UnknownRoute)?;
         let token = || Some(KeyDigest::of(call.headers.get(SECURE_ACCESS)?.as_bytes()));
-        if sandbox.token.is_some_and(|needed| token() != Some(needed)) {
+        // A minted token stands in for it, as the ingress's signed routes do.
+        let minted = call.permit.grant.as_ref().and_then(|grant| grant.token.as_ref());
+        let needed = sandbox.token.filter(|_| !minted.is_some_and(|token| token.is_minted()));
+        if needed.is_some_and(|needed| token() != Some(needed)) {
             return Err(ApiError::SecureAccess);
         }
         self.renewals.note_access(call, id, sandbox);
@@ -81,7 +84,11 @@ impl Direct {
         let host = HeaderValue::try_from(destination.address.to_string());
         let host = host.map_err(|_| ApiError::SandboxDown)?;
         let target = &call.permit.target;
-        let head = call.head(&outgoing.method, target.uri_at_pod(call.uri)?, host, &FOR_THE_PROXY);
+        let mut head =
+            call.head(&outgoing.method, target.uri_at_pod(call.uri)?, host, &FOR_THE_PROXY);
+        if let Some(preview) = call.preview {
+            preview.adapt_request(&call.headers, head.headers_mut(), call.websocket);
+        }
         let client = Client { pool: self.pool.clone(), destination, tls: None, resets: false };
         let response = outgoing.send(&client, &head, &[]).await;
         let mut response = response.map_err(|failure| match failure.error {
@@ -97,8 +104,8 @@ impl Direct {
         }
         let headers = response.headers_mut();
         headers.remove(SERVER);
-        if let Some(location) = headers.get(LOCATION).and_then(|to| response::prefixed(to, target))
-        {
+        let location = headers.get(LOCATION).filter(|_| call.preview.is_none());
+        if let Some(location) = location.and_then(|to| response::prefixed(to, target)) {
             headers.insert(LOCATION, location);
         }
         Ok((response, slots))

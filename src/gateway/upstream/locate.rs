@@ -8,7 +8,6 @@ use std::sync::Arc;
 use kube::Client;
 use sandgate_tenancy::TenantNamespace;
 use sandgate_webhook::Kind;
-use uuid::Uuid;
 
 use crate::{
     gateway::{error::ApiError, limits::Usage},
@@ -23,6 +22,12 @@ pub fn is_from_template(id: &str) -> bool {
     id.starts_with("fsb-")
 }
 
+/// The server, too, hides a sandbox that an earlier owner of the namespace has left.
+pub fn is_left_behind(sandbox: &Sandbox, tenant: &TenantNamespace) -> bool {
+    sandbox.tenant.as_deref().is_some_and(|label| label != tenant.name.as_str())
+}
+
+#[derive(Clone)]
 pub enum Location {
     /// The namespace has no such sandbox.
     Missing,
@@ -40,9 +45,9 @@ pub struct Running {
 }
 
 impl Location {
-    pub fn sandbox_uid(&self) -> Option<Uuid> {
+    pub fn sandbox(&self) -> Option<&Sandbox> {
         match self {
-            Self::Found(sandbox, _) => Some(sandbox.uid),
+            Self::Found(sandbox, _) => Some(sandbox),
             Self::Missing | Self::OtherKind => None,
         }
     }
@@ -87,12 +92,7 @@ impl Locator {
             Err(_) => usage.look_up(self.look_up_if_needed(tenant, id)).await?,
         };
         Ok(match found {
-            // The server, too, hides a sandbox that an earlier owner of the namespace has left.
-            Location::Found(sandbox, _)
-                if sandbox.tenant.as_deref().is_some_and(|label| label != tenant.name.as_str()) =>
-            {
-                Location::Missing
-            }
+            Location::Found(sandbox, _) if is_left_behind(&sandbox, tenant) => Location::Missing,
             // A tenant's own server may run its sandboxes anywhere.
             Location::Missing if tenant.own_server.is_some() => Location::OtherKind,
             found => found,
@@ -148,15 +148,18 @@ impl Locator {
         }
     }
 
-    /// Whether the watch shows this very sandbox. It has only those that a server made.
-    pub fn has_seen(&self, namespace: &str, id: &str, uid: Uuid) -> bool {
-        self.sandboxes.find(namespace, id).is_some_and(|sandbox| sandbox.uid == uid)
+    /// The watch's copy. It has only those that a server made.
+    pub fn seen(&self, namespace: &str, id: &str) -> Option<Arc<Sandbox>> {
+        self.sandboxes.find(namespace, id)
+    }
+
+    pub fn collection(&self, kind: Kind, namespace: &str) -> Collection {
+        Collection::new(&self.client, &k8s::resource(kind), Some(namespace))
     }
 
     /// Asks the API server for the sandbox that a server would find by this id.
     pub async fn named(&self, namespace: &str, id: &str) -> kube::Result<Option<Metadata>> {
-        let all =
-            Collection::new(&self.client, &k8s::resource(Kind::BatchSandbox), Some(namespace));
+        let all = self.collection(Kind::BatchSandbox, namespace);
         match all.clone().named(id).await? {
             // Early servers named a sandbox so, and later ones still look for it.
             None if !id.starts_with("sandbox-") => all.named(&format!("sandbox-{id}")).await,

@@ -82,7 +82,7 @@ fn may_be_denial(status: StatusCode) -> bool {
     matches!(status, StatusCode::FORBIDDEN | StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-async fn read(body: Body, time: Duration) -> Result<Bytes, ApiError> {
+pub async fn read(body: Body, time: Duration) -> Result<Bytes, ApiError> {
     body::read(body, MAX_READ_BYTES, time).await.map_err(|error| match error {
         BodyError::TooSlow => ApiError::ServerTooSlow,
         BodyError::TooLarge | BodyError::Broken => ApiError::ServerFailed,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     KeyDigest, Namespace, TenantName,
-    access::{Issuer, Key, Member, Role, Subject},
+    access::{Issuer, Key, Member, Role, Scope, Subject},
 };
 
 const MEMBER_KINDS: [&str; 3] = ["user", "group", "service_account"];
@@ -34,6 +34,7 @@ impl File<'_> {
                 digest,
                 subject: subject(&position),
                 role: Role::Admin,
+                scope: Scope::Tenant,
                 expires: None,
                 known_to_server: true,
             }));
@@ -69,7 +70,7 @@ impl File<'_> {
         tenant: &TenantName,
         subject: impl Fn(&TenantName) -> String,
     ) -> Option<Key> {
-        self.reader.strict_fields(table, &["name", "sha256", "role", "expires"]);
+        self.reader.strict_fields(table, &["name", "sha256", "role", "scope", "expires"]);
         let name = self.reader.required(table, "name", r#"name = "dashboard""#);
         let digest = self.reader.required(table, "sha256", r#"sha256 = "…""#);
         let role = self.role(table);
@@ -83,7 +84,8 @@ impl File<'_> {
         };
         let digest = self.reader.parse(digest?, "sha256")?;
         let digest = self.claim_key(digest, tenant, table.offset)?;
-        Some(Key { digest, subject: subject(&name), role: role?, expires, known_to_server: false })
+        let (role, scope) = role?;
+        Some(Key { digest, subject: subject(&name), role, scope, expires, known_to_server: false })
     }
 
     fn claim_key(
@@ -112,9 +114,12 @@ impl File<'_> {
         time
     }
 
-    fn role(&mut self, table: Table) -> Option<Role> {
+    fn role(&mut self, table: Table) -> Option<(Role, Scope)> {
         let role = self.reader.required(table, "role", r#"role = "view""#)?;
-        self.reader.parse(role, "role")
+        let role = self.reader.parse(role, "role")?;
+        let Some(value) = table.get("scope") else { return Some((role, Scope::default())) };
+        let scope = Scope::for_role(Some(self.reader.parse(value, "scope")?), role);
+        Some((role, scope.map_err(|fix| self.reader.error(value.span().start, fix)).ok()?))
     }
 
     pub(super) fn members(&mut self, entry: Table, tenant: &TenantName) -> Vec<Member> {
@@ -125,7 +130,7 @@ impl File<'_> {
     }
 
     fn member(&mut self, table: Table, tenant: &TenantName) -> Option<Member> {
-        self.reader.strict_fields(table, &[&MEMBER_KINDS[..], &["role"]].concat());
+        self.reader.strict_fields(table, &[&MEMBER_KINDS[..], &["role", "scope"]].concat());
         let role = self.role(table);
         let mut named = MEMBER_KINDS.into_iter().filter_map(|kind| Some((kind, table.get(kind)?)));
         let (Some((kind, value)), None) = (named.next(), named.next()) else {
@@ -136,7 +141,7 @@ impl File<'_> {
         let subject = Subject::of(kind, self.reader.string(value, kind)?, tenant);
         let subject = subject.map_err(|fix| self.reader.error(value.span().start, fix)).ok()?;
         self.sources.push((subject.source().to_owned(), value.span().start));
-        Some(Member::listed(subject, role?))
+        role.map(|(role, scope)| Member::listed(subject, role, scope))
     }
 
     pub(super) fn issuers(&mut self, entry: Table, tenant: &TenantName) {

@@ -11,6 +11,7 @@ pub enum Rule {
     TenantLabel,
     UnownedNamespace,
     CallerTenant,
+    Maker,
     ControllerFields,
     DuplicateId,
     PodSecurity,
@@ -25,13 +26,14 @@ pub enum Rule {
 }
 
 impl Rule {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::NotUnderstood,
         Self::SharedController,
         Self::UnclearPod,
         Self::TenantLabel,
         Self::UnownedNamespace,
         Self::CallerTenant,
+        Self::Maker,
         Self::ControllerFields,
         Self::DuplicateId,
         Self::PodSecurity,
@@ -53,6 +55,7 @@ impl Rule {
             Self::TenantLabel => "tenant-label",
             Self::UnownedNamespace => "unowned-namespace",
             Self::CallerTenant => "caller-tenant",
+            Self::Maker => "maker",
             Self::ControllerFields => "controller-fields",
             Self::DuplicateId => "duplicate-id",
             Self::PodSecurity => "pod-security",

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Directory, Invitation, KeyDigest, Limits, Namespace, Origin, OwnServer, Policy, Project,
     TenantName, TenantNamespace,
-    access::{Issuer, Key, Member},
+    access::{Issuer, Key, Member, Scope},
     file::Reserved,
 };
 
@@ -45,6 +45,8 @@ pub struct DesiredNamespace {
     pub limits: Arc<Limits>,
     pub quota: Quota,
     pub inherit: Inherit,
+    /// Whether the pods of the tenant's other namespaces may reach its own.
+    pub connected: bool,
     /// The namespace that it holds.
     pub held: Option<Namespace>,
 }
@@ -133,16 +135,11 @@ pub fn resolve(
         let outcome =
             resolver.parent(metadata, &spec.tenant, spec.project.as_deref()).and_then(|index| {
                 let entry = &mut resolver.entries[index];
-                let subject = spec.member.subject(&entry.desired.tenant).map_err(invalid)?;
+                let member = spec.member.listed(&entry.desired.tenant).map_err(invalid)?;
                 let invitation = spec
                     .invited
                     .then(|| Arc::new(Invitation::new(&metadata.name, &metadata.annotations)));
-                entry.members.push(Member {
-                    subject,
-                    role: spec.member.role,
-                    invitation,
-                    expires: spec.expires,
-                });
+                entry.members.push(Member { invitation, expires: spec.expires, ..member });
                 Ok(())
             });
         resolver.note(metadata, outcome);
@@ -249,6 +246,7 @@ impl<'a> Resolver<'a> {
             limits: overridden(&self.out.directory.default_limits, &spec.space.limits)?,
             quota: quota(&spec.space)?,
             inherit: spec.space.inherit.clone().unwrap_or_default(),
+            connected: spec.connect_projects,
             space: spec.space.clone(),
             held: status.namespace.clone(),
         };
@@ -350,6 +348,7 @@ impl<'a> Resolver<'a> {
             let bad = |what: &str| invalid(format!("key {}: {what}", key.name));
             outcomes.push((|| {
                 let digest: KeyDigest = key.sha256.parse().map_err(bad)?;
+                let scope = Scope::for_role(key.scope, key.role).map_err(bad)?;
                 let expires = key
                     .expires
                     .as_ref()
@@ -391,6 +390,7 @@ impl<'a> Resolver<'a> {
                     digest,
                     subject,
                     role: key.role,
+                    scope,
                     expires,
                     known_to_server: false,
                 });
@@ -398,10 +398,8 @@ impl<'a> Resolver<'a> {
             })());
         }
         for member in &spec.members {
-            let subject = member.subject(&tenant).map_err(|fix| invalid(format!("members: {fix}")));
-            outcomes.push(subject.map(|subject| {
-                self.entries[home].members.push(Member::listed(subject, member.role))
-            }));
+            let member = member.listed(&tenant).map_err(|fix| invalid(format!("members: {fix}")));
+            outcomes.push(member.map(|member| self.entries[home].members.push(member)));
         }
         for issuer in &spec.issuers {
             let issuer = Issuer { tenant: Some(tenant.clone()), ..issuer.clone() };

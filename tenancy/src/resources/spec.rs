@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Limits, Namespace, Policy, TenantName,
-    access::{Issuer, Role, Subject},
+    access::{ADMIN_HAS_ALL, Issuer, Member, Role, Scope, Subject},
 };
 
 /// A tenant, with a namespace of its own.
@@ -46,6 +46,8 @@ pub struct TenantSpec {
     pub upstream: Option<UpstreamSpec>,
     /// How many projects the tenant's admins may make.
     pub max_projects: usize,
+    /// Whether pods may reach those in the tenant's other namespaces.
+    pub connect_projects: bool,
     #[serde(flatten)]
     pub space: Space,
 }
@@ -53,7 +55,17 @@ pub struct TenantSpec {
 impl Default for TenantSpec {
     fn default() -> Self {
         let (display_name, keys, members, issuers, upstream, space) = Default::default();
-        Self { display_name, keys, members, issuers, upstream, max_projects: 10, space }
+        let (max_projects, connect_projects) = (10, false);
+        Self {
+            display_name,
+            keys,
+            members,
+            issuers,
+            upstream,
+            max_projects,
+            connect_projects,
+            space,
+        }
     }
 }
 
@@ -100,6 +112,7 @@ pub struct ProjectSpec {
 #[kube(printcolumn(name = "Group", type_ = "string", json_path = ".spec.group"))]
 #[kube(printcolumn(name = "Account", type_ = "string", json_path = ".spec.serviceAccount"))]
 #[kube(printcolumn(name = "Role", type_ = "string", json_path = ".spec.role"))]
+#[kube(printcolumn(name = "Scope", type_ = "string", json_path = ".spec.scope"))]
 pub struct MembershipSpec {
     /// The Tenant's name.
     #[schemars(pattern(DNS_LABEL), length(max = 512), transform = immutable)]
@@ -166,8 +179,11 @@ pub struct UpstreamSpec {
     pub url: String,
 }
 
+const NO_OWN_ADMIN: &str = "self.role != 'admin' || !has(self.scope) || self.scope != 'own'";
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{ "rule": NO_OWN_ADMIN, "message": ADMIN_HAS_ALL }]))]
 pub struct KeySpec {
     /// What the audit log calls it.
     pub name: TenantName,
@@ -175,6 +191,9 @@ pub struct KeySpec {
     #[schemars(pattern("^[0-9a-f]{64}$"), length(max = 512))]
     pub sha256: String,
     pub role: Role,
+    /// With own, the role is only for what its holder has made. By default, tenant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Timestamp>")]
     pub expires: Option<String>,
@@ -192,7 +211,7 @@ pub struct KeySpec {
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "(has(self.user) ? 1 : 0) + (has(self.group) ? 1 : 0) + (has(self.serviceAccount) ? 1 : 0) == 1",
     "message": "name one user, group or serviceAccount",
-}]))]
+}, { "rule": NO_OWN_ADMIN, "message": ADMIN_HAS_ALL }]))]
 pub struct MemberSpec {
     /// With its source, as in corp:ann.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -207,9 +226,18 @@ pub struct MemberSpec {
     #[schemars(pattern("^[^/:]+/[^/:]+$"), length(max = 512))]
     pub service_account: Option<String>,
     pub role: Role,
+    /// With own, the role is only for what its holder has made. By default, tenant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
 }
 
 impl MemberSpec {
+    /// As if the operator had listed it.
+    pub fn listed(&self, tenant: &TenantName) -> Result<Member, &'static str> {
+        let scope = Scope::for_role(self.scope, self.role)?;
+        Ok(Member::listed(self.subject(tenant)?, self.role, scope))
+    }
+
     pub fn subject(&self, tenant: &TenantName) -> Result<Subject, &'static str> {
         match (&self.user, &self.group, &self.service_account) {
             (Some(name), None, None) => Subject::of("user", name, tenant),

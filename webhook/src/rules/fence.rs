@@ -11,7 +11,7 @@ use json_patch::Patch;
 use sandgate_tenancy::{
     Policy, TENANT_LABEL,
     resources::{
-        DATA_SINCE_LABEL, GROUP, NotReady, OWNER_LABEL, PROVISIONED, TENANT_ID_LABEL,
+        DATA_SINCE_LABEL, GROUP, NotReady, OWNER_LABEL, PEERS_POLICY, PROVISIONED, TENANT_ID_LABEL,
         check_validity,
     },
 };
@@ -105,7 +105,7 @@ pub fn check(
     let is_ours = |object: &Value| {
         object["metadata"]["name"]
             .as_str()
-            .is_some_and(|name| name == PROVISIONED || name == "sandgate-inherit")
+            .is_some_and(|name| [PROVISIONED, PEERS_POLICY, "sandgate-inherit"].contains(&name))
     };
     match guarded {
         Guarded::Claim => {
@@ -171,8 +171,7 @@ pub fn check(
             vec![violation("metadata.name", "is that of an object which sandgate provisions")]
         }
         Guarded::NetworkPolicy if old["spec"] != new["spec"] => {
-            let what =
-                "reaches beyond this namespace, and the tenant's others are open to it already";
+            let what = "reaches beyond this namespace";
             openings(new).map(|rules| violation(&format!("spec.{rules}"), what)).collect()
         }
         _ => Vec::new(),

@@ -167,29 +167,26 @@ impl KubernetesTarget<'_> {
     }
 }
 
-/// The query is written anew, with one selector that has ours first. A comma means "and", and
-/// selectors have no "or", so nothing after it can widen the list.
 fn own_namespaces(query: Option<&str>, caller: &Caller) -> String {
     let names: Vec<_> =
         caller.accesses.iter().map(|access| access.tenant.namespace.as_str()).collect();
-    let mut selector = format!("kubernetes.io/metadata.name in ({})", names.join(","));
+    let selector = format!("kubernetes.io/metadata.name in ({})", names.join(","));
+    format!("/api/v1/namespaces?{}", with_selector(query, selector))
+}
+
+/// A collection's query, written anew with one selector that has ours first. A comma means "and", and
+/// selectors have no "or", so nothing after it can widen the list.
+pub fn with_selector(query: Option<&str>, mut selector: String) -> String {
     let mut ours = form_urlencoded::Serializer::new(String::new());
     for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
         match &*name {
             "labelSelector" if !value.is_empty() => selector = format!("{selector},{value}"),
-            "watch"
-            | "fieldSelector"
-            | "resourceVersion"
-            | "resourceVersionMatch"
-            | "timeoutSeconds"
-            | "allowWatchBookmarks"
-            | "sendInitialEvents"
-            | "includeObject" => drop(ours.append_pair(&name, &value)),
-            // A token for the next page would name somebody else's namespace, so there is one page.
-            _ => {}
+            // A token for the next page would tell of somebody else's object, so there is one page.
+            "labelSelector" | "limit" | "continue" => {}
+            _ => drop(ours.append_pair(&name, &value)),
         }
     }
-    format!("/api/v1/namespaces?{}", ours.append_pair("labelSelector", &selector).finish())
+    ours.append_pair("labelSelector", &selector).finish()
 }
 
 #[cfg(test)]

@@ -87,27 +87,24 @@ fn hide_addresses(value: &mut Value) {
         .collect();
 }
 
+/// Changes an object, a table's row or a watch's message, and returns whether to pass it on.
+pub type Edit = Box<dyn Fn(&mut Value) -> bool + Send>;
+
 /// A list's items are parsed one at a time, since parsing takes many times a text's size.
-fn redact_document(document: &RawValue) -> serde_json::Result<Box<RawValue>> {
-    let whole = |raw: &RawValue| {
+fn edit_document(document: &RawValue, edit: &Edit) -> serde_json::Result<Option<Box<RawValue>>> {
+    let one = |raw: &RawValue| {
         let mut json = serde_json::from_str(raw.get())?;
-        redact(&mut json);
-        to_raw_value(&json)
+        edit(&mut json).then(|| to_raw_value(&json)).transpose()
     };
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(document.get())?;
-    let field = |(name, raw): (String, &RawValue)| {
-        let redacted = match serde_json::from_str::<Vec<&RawValue>>(raw.get()) {
-            Ok(items) => {
-                to_raw_value(&items.into_iter().map(whole).collect::<Result<Vec<_>, _>>()?)
-            }
-            Err(_) => whole(raw),
-        };
-        Ok((name, redacted?))
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(document.get())?;
+    let Some(list) = ["items", "rows"].into_iter().find(|name| fields.contains_key(*name)) else {
+        return one(document);
     };
-    if !fields.contains_key("items") && !fields.contains_key("rows") {
-        return whole(document);
-    }
-    to_raw_value(&fields.into_iter().map(field).collect::<serde_json::Result<BTreeMap<_, _>>>()?)
+    let items: Option<Vec<&RawValue>> = serde_json::from_str(fields[list].get())?;
+    let items = items.into_iter().flatten().filter_map(|item| one(item).transpose());
+    let items = to_raw_value(&items.collect::<Result<Vec<_>, _>>()?)?;
+    fields.insert(list.into(), &items);
+    to_raw_value(&fields).map(Some)
 }
 
 fn opens_a_sandbox(annotation: &str) -> bool {
@@ -121,12 +118,13 @@ fn opens_a_sandbox(annotation: &str) -> bool {
 /// What is not JSON ends the stream with an error, and is never passed on.
 pub struct Redacted<B> {
     body: B,
+    edit: Edit,
     buffer: Vec<u8>,
 }
 
 impl<B> Redacted<B> {
-    pub fn new(body: B) -> Self {
-        Self { body, buffer: Vec::new() }
+    pub fn new(body: B, edit: Edit) -> Self {
+        Self { body, edit, buffer: Vec::new() }
     }
 
     /// Takes the whole documents from the buffer.
@@ -137,8 +135,8 @@ impl<B> Redacted<B> {
         for document in documents.by_ref() {
             match document {
                 Ok(raw) => {
-                    out.extend(redact_document(raw).map_err(|_| BodyError::Broken)?.get().bytes());
-                    out.push(b'\n');
+                    let edited = edit_document(raw, &self.edit).map_err(|_| BodyError::Broken)?;
+                    out.extend(edited.iter().flat_map(|raw| raw.get().bytes().chain([b'\n'])));
                 }
                 Err(error) if error.is_eof() => break,
                 Err(_) => return Err(BodyError::Broken),
@@ -194,7 +192,12 @@ mod tests {
     fn streamed(text: &str, size: usize) -> Result<Vec<Value>, BodyError> {
         let frame = |piece| Ok::<_, BodyError>(Frame::data(Bytes::copy_from_slice(piece)));
         let body = StreamBody::new(stream::iter(text.as_bytes().chunks(size).map(frame)));
-        let whole = Redacted::new(body).collect().now_or_never().unwrap()?.to_bytes();
+        let edit = |json: &mut Value| {
+            redact(json);
+            true
+        };
+        let whole =
+            Redacted::new(body, Box::new(edit)).collect().now_or_never().unwrap()?.to_bytes();
         Ok(serde_json::Deserializer::from_slice(&whole).into_iter().map(Result::unwrap).collect())
     }
 

@@ -1,24 +1,28 @@
-//! Keeps a namespace from the snapshots and templates that an earlier one of its name has left.
+//! Keeps a namespace from the snapshots and templates that an earlier one of its name has left, and a
+//! caller of the scope `own` from the snapshots of others.
 //!
 //! They are rows in the server's own database, keyed by the namespace's name, and nothing deletes them
 //! with the namespace. They are hidden here and not deleted, so that a mistake loses nothing.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use http::{Response, StatusCode};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Client, api::ApiResource};
-use sandgate_tenancy::{TenantNamespace, is_token, resources::DATA_SINCE_LABEL};
+use sandgate_tenancy::{is_token, resources::DATA_SINCE_LABEL};
+use sandgate_webhook::Kind;
 use serde_json::{Value, json};
 
+use super::snapshots;
 use crate::{
     gateway::{
+        authz::Grant,
         error::ApiError,
         route::{LifecycleOperation, Operation},
         upstream::{Call, delegate::Delegate, response},
     },
-    k8s::{Collection, Metadata},
+    k8s::{self, Collection, Metadata},
     net::body::{self, Body},
 };
 
@@ -53,31 +57,46 @@ impl Table {
     }
 }
 
-/// The rows that one namespace may see.
+/// The rows that one caller may see.
 pub struct Catalog {
     server: Delegate,
     since: Timestamp,
+    /// With the scope `own`, the names of its SandboxSnapshots.
+    own: Option<HashSet<String>>,
 }
 
 impl Catalog {
     /// Asks the API server each time: a watch could still show the earlier namespace.
     pub async fn open(
         call: &Call<'_>,
-        tenant: &TenantNamespace,
+        Grant { tenant, owner, .. }: &Grant,
         cluster: Option<&Client>,
     ) -> Result<Self, ApiError> {
-        let server = Delegate::of(call);
+        let (server, own) = (Delegate::of(call), owner.as_ref().map(|_| HashSet::new()));
+        let (mut catalog, namespace) =
+            (Self { server, since: Timestamp::MIN, own }, tenant.namespace.as_str());
+        let Some(client) = cluster else { return Ok(catalog) };
+        if let Some(owner) = owner {
+            let all =
+                Collection::new(client, &k8s::resource(Kind::SandboxSnapshot), Some(namespace));
+            catalog.own = Some(call.usage.look_up(snapshots::made_by(owner, all)).await?);
+        }
         // A tenant's own server holds nobody else's rows.
-        let Some(client) = cluster.filter(|_| tenant.own_server.is_none()) else {
-            return Ok(Self { server, since: Timestamp::MIN });
-        };
-        let namespaces = Collection::new(client, &ApiResource::erase::<Namespace>(&()), None);
-        let found = call.usage.look_up(namespaces.named(tenant.namespace.as_str())).await?;
-        Ok(Self { server, since: data_since(&found.ok_or(ApiError::TenantNotReady)?) })
+        if tenant.own_server.is_none() {
+            let namespaces = Collection::new(client, &ApiResource::erase::<Namespace>(&()), None);
+            let found = call.usage.look_up(namespaces.named(namespace)).await?;
+            catalog.since = data_since(&found.ok_or(ApiError::TenantNotReady)?);
+        }
+        Ok(catalog)
     }
 
     fn may_hide(&self) -> bool {
-        self.since > Timestamp::UNIX_EPOCH
+        self.since > Timestamp::UNIX_EPOCH || self.own.is_some()
+    }
+
+    fn shows(&self, row: &Value) -> bool {
+        let name = || snapshots::object_name(row["id"].as_str().unwrap_or_default());
+        is_since(row, self.since) && self.own.as_ref().is_none_or(|own| own.contains(&name()))
     }
 
     /// Refuses a hidden row, and leaves any other to the server.
@@ -93,7 +112,7 @@ impl Catalog {
         let is_plain = id.len() <= 320 && is_token(id.as_bytes(), b"-_");
         let id = is_plain.then_some(id).ok_or_else(|| table.no_such("of that id"))?;
         let row = self.server.get(&format!("/v1{}/{id}", table.path())).await?;
-        row.filter(|row| is_since(row, self.since)).ok_or_else(|| table.no_such(id))
+        row.filter(|row| self.shows(row)).ok_or_else(|| table.no_such(id))
     }
 
     /// Takes the hidden rows out of a page, and out of its counts.
@@ -113,9 +132,21 @@ impl Catalog {
             (number("page")?, number("pageSize")?.max(1), number("totalItems")?);
         let items = page["items"].as_array_mut().ok_or(ApiError::ServerFailed)?;
         let is_whole = items.len() as u64 == total;
-        items.retain(|row| is_since(row, self.since));
-        let total =
-            if is_whole { items.len() as u64 } else { self.count(table, query, total).await? };
+        items.retain(|row| self.shows(row));
+        let filters = form_urlencoded::parse(query.as_bytes())
+            .filter(|(name, _)| name != "page" && name != "pageSize");
+        let filters =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(filters).finish();
+        let total = match &self.own {
+            _ if is_whole => items.len() as u64,
+            None => self.count(table, &filters, total).await?,
+            Some(own) => {
+                let all = self.shown(table, &filters, own.len()).await?;
+                let (total, before) = (all.len(), index.saturating_sub(1).saturating_mul(size));
+                *items = all.into_iter().skip(before as usize).take(size as usize).collect();
+                total as u64
+            }
+        };
         let pages = total.div_ceil(size);
         let counts =
             json!({ "totalItems": total, "totalPages": pages, "hasNextPage": index < pages });
@@ -123,13 +154,33 @@ impl Catalog {
         Ok(body::json(StatusCode::OK, &page))
     }
 
+    /// The rows that are not hidden, of which there are at `most` so many, from among all the others.
+    async fn shown(
+        &self,
+        table: Table,
+        filters: &str,
+        most: usize,
+    ) -> Result<Vec<Value>, ApiError> {
+        let (mut found, mut ids, mut index) = (Vec::new(), HashSet::new(), 0);
+        while found.len() < most {
+            index += 1;
+            let path = format!("/v1{}?pageSize=200&page={index}&{filters}", table.path());
+            let page = self.server.get(&path).await?.unwrap_or_default();
+            // A new row moves the others on, so one can come twice.
+            let rows = page["items"].as_array().into_iter().flatten();
+            found.extend(
+                rows.filter(|row| self.shows(row) && ids.insert(row["id"].clone())).cloned(),
+            );
+            if page["pagination"]["hasNextPage"] != true {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
     /// How many of `total` rows are not hidden. The server lists the newest first, so this is a
     /// binary search. It starts at the end, where it usually finds that none is.
-    async fn count(&self, table: Table, query: &str, total: u64) -> Result<u64, ApiError> {
-        let filters = form_urlencoded::parse(query.as_bytes())
-            .filter(|(name, _)| name != "page" && name != "pageSize");
-        let filters =
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(filters).finish();
+    async fn count(&self, table: Table, filters: &str, total: u64) -> Result<u64, ApiError> {
         let (mut at_least, mut at_most, mut probe) = (0, total, total);
         while at_least < at_most {
             let path = format!("/v1{}?pageSize=1&page={probe}&{filters}", table.path());

@@ -3,17 +3,20 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use jiff::Timestamp;
-use sandgate_tenancy::TenantNamespace;
-use sandgate_webhook::{Violation, templates};
+use sandgate_tenancy::{Maker, TenantNamespace, access::Scope};
+use sandgate_webhook::{Violation, may_be_snapshot, templates};
 use serde_json::{Value, value::RawValue};
 
 use super::{
     Lifecycle,
     catalog::{Catalog, Table},
+    maker, own_create,
 };
 use crate::gateway::{
-    api::policy,
+    api::{policy, reach},
+    authz::Grant,
     error::ApiError,
     route::{LifecycleOperation::*, Operation},
     upstream::{Call, delegate::Delegate, locate::is_from_template},
@@ -25,66 +28,71 @@ const SNAPSHOT_ID: [&str; 2] = ["snapshotId", "snapshot_id"];
 const OTHER_FIELDS: [&str; 4] = ["volumes", "timeout", "resourceLimits", "resource_limits"];
 
 impl Lifecycle {
-    /// Returns the violations of rules that are in warn mode.
+    /// Returns the violations of rules that are in warn mode. A create's body gets its maker.
     pub async fn screen(
         &self,
         call: &Call<'_>,
-        tenant: &TenantNamespace,
-        body: &[u8],
+        grant: &Grant,
+        body: &mut Bytes,
     ) -> Result<Vec<Violation>, ApiError> {
         let Operation::Lifecycle(operation) = call.permit.operation() else {
             return Ok(Vec::new());
         };
-        let id = call.permit.target.name.unwrap_or_default();
+        let (tenant, id) = (&*grant.tenant, call.permit.target.name.unwrap_or_default());
+        // The server dials the sandbox's address for a sidecar's routes.
+        if operation == CallSidecar {
+            reach::locate(call, grant, id, self.locator.as_ref()).await?.running(id)?;
+        } else if grant.owner.is_some() && call.permit.target.sandbox().is_some() {
+            reach::locate(call, grant, id, self.locator.as_ref()).await?;
+        }
         let found = match operation {
-            CreateSandbox => return self.screen_create(call, tenant, body).await,
+            CreateSandbox => return self.screen_create(call, grant, body).await,
+            PatchMetadata => maker::check_metadata(body).map(|_| Vec::new())?,
+            CreateSnapshot if grant.owner.is_some() && self.cluster.is_none() => {
+                return Err(ApiError::NotConfigured(
+                    "Snapshots of the scope `own` need `[kubernetes]`.",
+                ));
+            }
             CreateTemplate => {
                 let body = policy::parse(body)?;
                 self.admission.now(|context| templates::build(&body, tenant, context))
             }
             GetSnapshot | DeleteSnapshot => {
-                self.catalog(call, tenant).await?.require(Table::Snapshots, id).await?;
+                self.catalog(call, grant).await?.require(Table::Snapshots, id).await?;
                 Vec::new()
             }
             GetTemplate | DeleteTemplate => {
-                self.catalog(call, tenant).await?.require(Table::Templates, id).await?;
+                self.catalog(call, grant).await?.require(Table::Templates, id).await?;
                 Vec::new()
             }
             Renew if is_from_template(id) => renewal(call, tenant, id, body).await?,
-            CallSidecar => {
-                self.screen_address(call, tenant, id).await?;
-                Vec::new()
-            }
             _ => Vec::new(),
         };
         policy::enforce(found, tenant, &self.admission)
     }
 
-    pub async fn catalog(
-        &self,
-        call: &Call<'_>,
-        tenant: &TenantNamespace,
-    ) -> Result<Catalog, ApiError> {
-        Catalog::open(call, tenant, self.cluster.as_ref()).await
+    pub async fn catalog(&self, call: &Call<'_>, grant: &Grant) -> Result<Catalog, ApiError> {
+        Catalog::open(call, grant, self.cluster.as_ref()).await
     }
 
     async fn screen_create(
         &self,
         call: &Call<'_>,
-        tenant: &TenantNamespace,
-        body: &[u8],
+        grant: &Grant,
+        body: &mut Bytes,
     ) -> Result<Vec<Violation>, ApiError> {
-        let create = judged_fields(body)?;
+        *body = self.as_made_by(grant, body)?;
+        let (tenant, create) = (&*grant.tenant, judged_fields(body)?);
         let from_template =
             |field| templates::create(field, &create, &tenant.policy, Timestamp::now());
         let enforce = |found| policy::enforce(found, tenant, &self.admission);
         let mut warnings = enforce(policy::claims(&create, &tenant.policy))?;
         for id in ids(&create, TEMPLATE_ID) {
             warnings.extend(enforce(from_template("templateId"))?);
-            self.catalog(call, tenant).await?.row(Table::Templates, id).await?;
+            self.catalog(call, grant).await?.row(Table::Templates, id).await?;
         }
         for id in ids(&create, SNAPSHOT_ID) {
-            let snapshot = self.catalog(call, tenant).await?.row(Table::Snapshots, id).await?;
+            let snapshot = self.catalog(call, grant).await?.row(Table::Snapshots, id).await?;
             // The server restores it as the kind of sandbox that it was.
             if snapshot["sandboxId"].as_str().is_some_and(is_from_template) {
                 warnings.extend(enforce(from_template("snapshotId"))?);
@@ -93,15 +101,15 @@ impl Lifecycle {
         Ok(warnings)
     }
 
-    /// The server dials the sandbox's address for these routes.
-    async fn screen_address(
-        &self,
-        call: &Call<'_>,
-        tenant: &TenantNamespace,
-        id: &str,
-    ) -> Result<(), ApiError> {
-        let Some(locator) = &self.locator else { return Ok(()) };
-        locator.locate(tenant, id, call.usage).await?.running(id).map(drop)
+    fn as_made_by(&self, grant: &Grant, create: &[u8]) -> Result<Bytes, ApiError> {
+        let Some(owner) = &grant.owner else {
+            return maker::label(create, &Maker::of(&grant.principal.subject), Scope::Tenant);
+        };
+        let mut create: Value = policy::parse(create)?;
+        let is_snapshot =
+            |image: &str| self.admission.now(|context| may_be_snapshot(image, context));
+        own_create::confine(&mut create, owner, is_snapshot)?;
+        maker::label(create.to_string().as_bytes(), owner, Scope::Own)
     }
 }
 

@@ -56,5 +56,5 @@ fn api_error(error: KeyError) -> ApiError {
 }
 
 pub fn describe_key(key: &KeySpec) -> Value {
-    json!({ "name": key.name, "role": key.role, "expires": key.expires, "project": key.project, "createdBy": key.created_by })
+    json!({ "name": key.name, "role": key.role, "scope": key.scope.unwrap_or_default(), "expires": key.expires, "project": key.project, "createdBy": key.created_by })
 }

@@ -42,7 +42,7 @@ impl Management {
         if !new.unknown.is_empty() {
             return Err(refuse(
                 StatusCode::BAD_REQUEST,
-                "A member has a role, a project, an expiry, and a user, a group or a serviceAccount.",
+                "A member has a role, a scope, a project, an expiry, and a user, a group or a serviceAccount.",
             ));
         }
         has_project(view, tenant, new.project.as_deref())?;
@@ -68,13 +68,17 @@ impl Management {
         }
         if let Some(Object { spec: stored, .. }) = stored {
             spec.invited = stored.invited;
+            spec.member.scope = spec.member.scope.or(stored.member.scope);
             // Granting it again must neither cut it short unasked, nor give it more for longer.
             let outlasts =
                 maker.expires.is_some_and(|end| stored.expires.is_none_or(|own| own > end));
             if outlasts && new.expires.is_none() {
-                if spec.member.role > stored.member.role {
-                    let message = "This membership outlasts your own access, so you cannot raise its role. \
-                                   Give `expires` to shorten it.";
+                let scope = |member: &MemberSpec| member.scope.unwrap_or_default();
+                if spec.member.role > stored.member.role
+                    || scope(&spec.member) > scope(&stored.member)
+                {
+                    let message = "This membership outlasts your own access, so you cannot raise its role \
+                                   or widen its scope. Give `expires` to shorten it.";
                     return Err(refuse(StatusCode::CONFLICT, message));
                 }
                 spec.expires = stored.expires;
@@ -101,6 +105,7 @@ impl Management {
 pub fn describe_member(Object { metadata, spec, .. }: &Object<MembershipSpec>) -> Value {
     let mut member = json!(spec.member);
     (member["name"], member["project"]) = (json!(metadata.name), json!(spec.project));
+    member["scope"] = json!(spec.member.scope.unwrap_or_default());
     member["expires"] = json!(spec.expires);
     member["createdBy"] = json!(metadata.annotations.get(CREATED_BY_ANNOTATION));
     member

@@ -5,8 +5,8 @@ use crate::gateway::testing::{caller, confinement, directory};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
-fn tokens(digit: &str) -> SandboxTokens {
-    SandboxTokens::new(&UpstreamSecret::new(&digit.repeat(32)).unwrap()).unwrap()
+fn tokens(digit: &str) -> TokenKeys {
+    TokenKeys::new(&[digit.repeat(32).into()]).unwrap()
 }
 
 fn minted_by(name: &str) -> String {

@@ -63,6 +63,18 @@ pub fn check(pod: &Pod, input: &RuleInput) -> Vec<Violation> {
     foreign.collect()
 }
 
+pub fn may_be_snapshot(image: &str, context: Context) -> bool {
+    let reference = Reference::of(image);
+    let namespaces = |key: &str| context.snapshots?.namespaces(key);
+    let is_known = |key: &str| namespaces(key).is_some_and(|all| !all.is_empty());
+    is_image_id(image)
+        || reference.has_snapshot_tag()
+        || match reference.digest {
+            Some(_) => reference.has_snapshot_repository() || is_known(reference.repository),
+            None => is_known(&reference.key()),
+        }
+}
+
 /// Another namespace's snapshot and one that does not exist get the same response.
 pub fn ownership(
     field: String,
@@ -72,13 +84,7 @@ pub fn ownership(
 ) -> Option<Violation> {
     let reference = Reference::of(image);
     let namespaces = |key: &str| context.snapshots?.namespaces(key);
-    let is_known = |key: &str| namespaces(key).is_some_and(|all| !all.is_empty());
-    let is_snapshot = reference.has_snapshot_tag()
-        || match reference.digest {
-            Some(_) => reference.has_snapshot_repository() || is_known(reference.repository),
-            None => is_known(&reference.key()),
-        };
-    let what = match is_snapshot.then(|| namespaces(&reference.key())) {
+    let what = match may_be_snapshot(image, context).then(|| namespaces(&reference.key())) {
         _ if is_image_id(image) => {
             "is an image id, which finds any image on the node; use its name"
         }
