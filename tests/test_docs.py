@@ -30,7 +30,7 @@ from lab.pki import Pki
 from lab.process import Process, eventually, free_port
 from lab.sandgate import run, write_tenants
 from manual import PAGES, Page, anchors, code_blocks, links
-from support import KEYS, LABEL, NODE_LABEL, collection, create, tenant, with_pod
+from support import KEYS, LABEL, NODE_LABEL, collection, create, execd, tenant, with_pod
 
 NEEDS_DOCKER = "needs a Docker engine and a registry"
 NEEDS_KUBELET = "needs sandgate in a real pod, which only hack/node has"
@@ -545,6 +545,42 @@ def test_direct_traffic(page, configured, bare_cluster):
     kubernetes = {"kubeconfig": str(bare_cluster.kubeconfig())}
     page.configure(**tomllib.loads(page.block("sandbox_traffic")), kubernetes=kubernetes)
     assert "ok: 1 tenant" in page.run("sandgate", "check")
+
+
+@follows("docs/own-sandboxes.md")
+def test_own_sandboxes(page, jq, installed, do, caller):
+    page.use_install(installed)
+    page.replacements |= {" acme": " shop"}
+    do("tenant create shop")
+    page.shell("--scope own")
+    await_tenant(ann := caller(page.env["ANN"]))
+    page.replacements["SANDBOX_ID"] = id = create(ann)
+    assert "key-shop-shop-ann-" in page.shell("-L sandgate.io/maker")
+    assert '"path":"/ping"' in page.shell("TOKEN=")
+    page.shell("-X DELETE")
+    assert caller(page.env["TOKEN"]).get(execd(id)).status_code == 401
+    for step, keys in (("stringData", 2), ("token-key.0", 1)):
+        page.shell(step)
+        installed.replicas[0].await_log(f"have changed keys={keys}")
+
+
+@follows("docs/previews.md")
+def test_previews(page, jq, configured, bare_cluster, team, ann):
+    pki = Pki(page.directory)
+    shutil.copy(pki.cert, page.directory / "previews.crt")
+    shutil.copy(pki.key, page.directory / "previews.key")
+    page.configure(**tomllib.loads(page.block("preview_domain")))
+    page.configure(
+        gateway={"sandbox_traffic": "direct", "tls": pki.tls_table()},
+        upstream={"secret_file": "previews.key", "publish_file": "published.toml"},
+        kubernetes={"kubeconfig": str(bare_cluster.kubeconfig())},
+    )
+    assert "ok: 1 tenant" in page.run("sandgate", "check")
+
+    page.use_install(team)
+    page.replacements["SANDBOX_ID"], page.env["OPEN_SANDBOX_API_KEY"] = create(ann), "ann"
+    page.shell("URL=")
+    assert page.env["URL"].startswith("https://8888-")
 
 
 @follows("docs/rules.md")
