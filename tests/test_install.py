@@ -24,6 +24,8 @@ OPTIONS = [
     "certManager=true",
     "monitoring=true",
     "gateway.tlsSecret=public",
+    "gateway.previewDomain=previews.example",
+    "gateway.previewTlsSecret=previews",
     "webhook.clientCaConfigMap=api-server-ca",
     "webhook.clientNames={kube-apiserver}",
     "nodeSelector.pool=system",
@@ -155,6 +157,12 @@ def test_each_rendering_has_a_configuration_that_loads_from_its_volumes(tmp_path
     (tmp_path / "sandgate.toml").write_text(tomli_w.dumps(config))
     checked = run("check", "--config", tmp_path / "sandgate.toml")
     assert checked.stdout == "ok: 0 tenants\n", checked.stderr
+
+
+def test_chart_adds_the_previews_name_to_its_own_certificate_unless_they_have_one():
+    domain, wildcard = "--set=gateway.previewDomain=previews.example:443", '"*.previews.example"'
+    assert wildcard in helm("template", CHART, domain)
+    assert wildcard not in helm("template", CHART, domain, "--set=gateway.previewTlsSecret=own")
 
 
 def test_cert_manager_alternative_builds():

@@ -14,12 +14,12 @@ from lab.sandgate import KEY_HEADER, run, write_tenants
 from support import (
     CREATE,
     KEYS,
+    UNDISTURBED,
     client,
     collection,
     create,
     execd,
     manifest,
-    merge,
     named_key,
     refusal,
     rules,
@@ -136,11 +136,13 @@ def test_maker_is_recorded_and_neither_api_sets_or_changes_it(team, ann, bob, ad
     ):
         assert rules(admin.patch(f"{SANDBOXES}/{own}", json=patch, headers=kind)) == {"maker"}
 
-    # The cluster's administrator can hand it over.
-    merge(
-        team.cluster, f"{collection('ns-a')}/{own}", {"metadata": {"labels": forged}}
-    ).raise_for_status()
-    eventually(lambda: [it.get(execd(own)).status_code for it in (ann, bob)] == [404, 200])
+    # `kubectl replace` need not repeat the label.
+    body = manifest("replaced", annotations=UNDISTURBED)
+    body["metadata"]["resourceVersion"] = admin.post(SANDBOXES, json=body).json()["metadata"][
+        "resourceVersion"
+    ]
+    replaced = admin.put(f"{SANDBOXES}/replaced", json=body).raise_for_status().json()
+    assert replaced["metadata"]["labels"][MAKER] == maker(admin)
 
 
 def test_snapshots_are_their_makers_and_lead_to_nobody_elses_image(team, ann, bob, admin):

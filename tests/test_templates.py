@@ -1,8 +1,12 @@
 """Templates, which the real server keeps in objects that no webhook of ours sees."""
 
-import pytest
+import json
 
-from support import SOME_ID, client, denial, rules
+import pytest
+from opensandbox_server.services.fast_sandbox.create_mapping import _validate_metadata
+
+from lab.sandgate import write_tenants
+from support import SOME_ID, client, denial, rules, tenant
 
 STORED = "/apis/sandbox.fast.io/v1alpha2/namespaces/{}/sandboxtemplates"
 TEMPLATE = {"image": "python:3.11", "publish": "oci://r.example/ns-trusted/python"}
@@ -46,3 +50,21 @@ def test_templates_need_allow_templates(stack, cluster, a, trusted):
 )
 def test_rules_apply_where_they_are_allowed(trusted, change, rule):
     assert rules(trusted.post("/v1/templates", json=TEMPLATE | change)) == {rule}
+
+
+def test_create_from_a_template_has_its_maker_in_a_key_that_the_server_takes(
+    start, faulty, cleanup, tmp_path
+):
+    write_tenants(tmp_path / "tenants.toml", [tenant("a", policy={"allow_templates": True})])
+    http, bodies = cleanup(client(start(gateway={}, upstream={"url": faulty.url}), "a")), []
+
+    def behave(request):
+        bodies.append(json.loads(request.body or "{}"))
+        request.answer(200, {"sandboxId": "fsb-1"} | bodies[-1])
+
+    faulty.behave = behave
+    for source in ("templateId", "snapshotId"):
+        assert http.post("/v1/sandboxes", json={source: "x"}).json().keys() == {"sandboxId", source}
+        assert list(bodies[-1]["metadata"].values()) == [http.get("/v1/whoami").json()["maker"]]
+        # The real server gets this far only with a template that has been built.
+        _validate_metadata(bodies[-1]["metadata"])

@@ -72,6 +72,10 @@ def test_sdk_connects_with_a_token_and_gets_nothing_that_gives_more(team, ann, a
     assert sidecars in ann.get(path).json()["headers"]
     headers = as_holder(token).get(path).json()["headers"]
     assert headers[KEY_HEADER] == token and sidecars not in headers
+    # At an ingress, the sandbox's own secret would open every port, for good.
+    path, for_one_port = f"/v1/sandboxes/{id}/endpoints/80", mint(ann, id, ports=[80])
+    assert "secret" in ann.get(path).json()["headers"].values()
+    assert as_holder(for_one_port).get(path).json()["headers"] == {KEY_HEADER: for_one_port}
     assert as_holder(token).get(path, params={"expires": int(time.time()) + 60}).status_code == 403
 
 

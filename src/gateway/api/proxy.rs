@@ -37,8 +37,10 @@ use crate::{
     util::watched::Watched,
 };
 
-/// Those of execd and of the egress sidecar.
-const SDK_PORTS: [u16; 2] = [44772, 18080];
+pub const EXECD_PORT: u16 = 44772;
+
+/// The other is the egress sidecar's.
+const SDK_PORTS: [u16; 2] = [EXECD_PORT, 18080];
 
 pub struct Proxy {
     pub state: Arc<Watched<GatewayState>>,

@@ -58,6 +58,7 @@ pub struct Usage {
     pub server_slots: ServerSlots,
     pub large_bodies: Counter,
     pub pod_connections: Counter,
+    pub unlabelled_snapshots: Counter,
     lookups: Mutex<()>,
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Restricts the labels `sandgate.io/maker` and `sandgate.io/scope`, on the object and on its pods,
 //! and the annotation `sandgate.io/token-revocations`. A server passes on the gateway's labels, so
-//! it is believed when it creates. An administrator restores backups and hands sandboxes over.
+//! it is believed when it creates. An administrator restores backups.
 
 use json_patch::PatchOperation;
 use percent_encoding::percent_decode_str;

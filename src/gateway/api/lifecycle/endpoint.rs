@@ -15,6 +15,7 @@ use crate::{
     audit::Record,
     gateway::{
         api::{
+            proxy::EXECD_PORT,
             reach,
             tokens::{Terms, Token},
         },
@@ -78,7 +79,8 @@ impl Lifecycle {
                 address: here,
                 token: String::from_utf8_lossy(token.ok_or(ApiError::Confined)?).into(),
                 token_id: opens.token_id,
-                shows: match opens.has_port(port) {
+                // One secret opens execd and, at the ingress, every port. A shell can read it anyway.
+                shows: match opens.has_port(EXECD_PORT) {
                     true => |name| !name.eq_ignore_ascii_case(EGRESS_HEADER),
                     false => |_| false,
                 },

@@ -17,7 +17,17 @@ use crate::{
     net::body::{self, Body},
 };
 
-const LABELS: [&str; 2] = [MAKER_LABEL, SCOPE_LABEL];
+/// A sandbox from a template takes only keys that are DNS labels.
+const PLAIN_MAKER_KEY: &str = "sandgate-maker";
+const LABELS: [&str; 3] = [MAKER_LABEL, SCOPE_LABEL, PLAIN_MAKER_KEY];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum SandboxKind {
+    Shared,
+    /// Made with the scope `own`.
+    Own,
+    FromTemplate,
+}
 
 /// The labels are no secret, and are not worth holding a larger response for.
 const MAX_TIDIED_BYTES: u64 = 1 << 20;
@@ -26,25 +36,41 @@ const MAX_TIDIED_BYTES: u64 = 1 << 20;
 type Fields = BTreeMap<String, Box<RawValue>>;
 
 /// For a create's `metadata`, and for a patch of it.
-pub fn check_metadata(metadata: &[u8]) -> Result<Fields, ApiError> {
+pub fn check_metadata(metadata: &[u8], has_own_scope: bool) -> Result<Fields, ApiError> {
     let fields: Option<Fields> = policy::parse(metadata)
         .map_err(|_| ApiError::Malformed("The metadata is not a JSON object in UTF-8."))?;
     let fields = fields.unwrap_or_default();
-    match LABELS.iter().any(|label| fields.contains_key(*label)) {
-        true => Err(ApiError::Malformed(
-            "The metadata keys `sandgate.io/maker` and `sandgate.io/scope` are reserved.",
-        )),
-        false => Ok(fields),
+    if LABELS.iter().any(|label| fields.contains_key(*label)) {
+        return Err(ApiError::Malformed(
+            "The metadata keys `sandgate.io/maker`, `sandgate.io/scope` and `sandgate-maker` are reserved.",
+        ));
+    }
+    if has_own_scope && fields.keys().any(|key| is_a_controllers(key)) {
+        return Err(ApiError::Scope(
+            "set a metadata key by which OpenSandbox or a Job finds its pods",
+        ));
+    }
+    Ok(fields)
+}
+
+fn is_a_controllers(key: &str) -> bool {
+    match key.split_once('/') {
+        Some((domain, _)) => domain.ends_with(".opensandbox.io") || domain == "batch.kubernetes.io",
+        None => matches!(key, "job-name" | "controller-uid"),
     }
 }
 
-pub fn label(create: &[u8], maker: &Maker, scope: Scope) -> Result<Bytes, ApiError> {
+pub fn label(create: &[u8], maker: &Maker, kind: SandboxKind) -> Result<Bytes, ApiError> {
     let mut create: Fields = policy::parse(create)?;
-    let mut metadata =
-        check_metadata(create.get("metadata").map_or("null", |raw| raw.get()).as_bytes())?;
-    let own = (scope == Scope::Own).then_some((SCOPE_LABEL, scope.as_str()));
+    let written = create.get("metadata").map_or("null", |raw| raw.get());
+    let mut metadata = check_metadata(written.as_bytes(), kind == SandboxKind::Own)?;
+    let labels: &[_] = match kind {
+        SandboxKind::Shared => &[(MAKER_LABEL, maker.as_str())],
+        SandboxKind::Own => &[(MAKER_LABEL, maker.as_str()), (SCOPE_LABEL, Scope::Own.as_str())],
+        SandboxKind::FromTemplate => &[(PLAIN_MAKER_KEY, maker.as_str())],
+    };
     let mut write = || {
-        for (label, value) in own.into_iter().chain([(MAKER_LABEL, maker.as_str())]) {
+        for &(label, value) in labels {
             metadata.insert(label.into(), to_raw_value(value)?);
         }
         create.insert("metadata".into(), to_raw_value(&metadata)?);
@@ -83,7 +109,7 @@ pub async fn hide(response: Response<Body>, time: Duration) -> Result<Response<B
 }
 
 fn without_labels(text: &[u8]) -> Option<Bytes> {
-    memchr::memmem::find(text, MAKER_LABEL.as_bytes())?;
+    memchr::memmem::find(text, b"\"sandgate")?;
     policy::check_size(text).ok()?;
     let mut json: Value = serde_json::from_slice(text).ok()?;
     let sandboxes = match json.get_mut("items") {
@@ -116,17 +142,33 @@ mod tests {
         };
         let maker = format!(r#""{MAKER_LABEL}":"{}""#, ann.as_str());
         assert_eq!(
-            labelled(r#"{"env": {"A": "\ud800"}, "metadata": {"a": "b"}}"#, Scope::Tenant),
+            labelled(r#"{"env": {"A": "\ud800"}, "metadata": {"a": "b"}}"#, SandboxKind::Shared),
             Ok(format!(r#"{{"env":{{"A": "\ud800"}},"metadata":{{"a":"b",{maker}}}}}"#))
         );
         assert_eq!(
-            labelled(r#"{"metadata": {"sandgate.io/maker": "bob"}, "metadata": null}"#, Scope::Own),
+            labelled(
+                r#"{"metadata": {"sandgate.io/maker": "bob"}, "metadata": null}"#,
+                SandboxKind::Own
+            ),
             Ok(format!(r#"{{"metadata":{{{maker},"{SCOPE_LABEL}":"own"}}}}"#))
         );
         for metadata in [r#"{"sandgate.io\/maker": "bob"}"#, r#"{"sandgate.io/scope": null}"#, "[]"]
         {
-            let found = labelled(&format!(r#"{{"metadata": {metadata}}}"#), Scope::Tenant);
+            let found = labelled(&format!(r#"{{"metadata": {metadata}}}"#), SandboxKind::Shared);
             assert!(matches!(found, Err(ApiError::Malformed(_))), "{metadata}");
+        }
+    }
+
+    #[test]
+    fn an_own_sandboxs_pod_cannot_pass_for_a_controllers() {
+        for (key, allowed) in [
+            ("app.kubernetes.io/name", true),
+            ("job-name", false),
+            ("sandbox.opensandbox.io/pool-name", false),
+        ] {
+            let is_taken =
+                |own| check_metadata(json!({ key: "x" }).to_string().as_bytes(), own).is_ok();
+            assert_eq!([false, true].map(is_taken), [true, allowed], "{key}");
         }
     }
 

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use sandgate_tenancy::{Maker, TenantNamespace, access::Scope};
+use sandgate_tenancy::{Maker, TenantNamespace};
 use sandgate_webhook::{Violation, may_be_snapshot, templates};
 use serde_json::{Value, value::RawValue};
 
 use super::{
     Lifecycle,
     catalog::{Catalog, Table},
-    maker, own_create,
+    maker::{self, SandboxKind},
+    own_create,
 };
 use crate::gateway::{
     api::{policy, reach},
@@ -47,7 +48,9 @@ impl Lifecycle {
         }
         let found = match operation {
             CreateSandbox => return self.screen_create(call, grant, body).await,
-            PatchMetadata => maker::check_metadata(body).map(|_| Vec::new())?,
+            PatchMetadata => {
+                maker::check_metadata(body, grant.owner.is_some()).map(|_| Vec::new())?
+            }
             CreateSnapshot if grant.owner.is_some() && self.cluster.is_none() => {
                 return Err(ApiError::NotConfigured(
                     "Snapshots of the scope `own` need `[kubernetes]`.",
@@ -81,10 +84,19 @@ impl Lifecycle {
         grant: &Grant,
         body: &mut Bytes,
     ) -> Result<Vec<Violation>, ApiError> {
-        *body = self.as_made_by(grant, body)?;
+        let mut kind = SandboxKind::Shared;
+        if let Some(owner) = &grant.owner {
+            let mut create: Value = policy::parse(body)?;
+            let is_snapshot =
+                |image: &str| self.admission.now(|context| may_be_snapshot(image, context));
+            own_create::confine(&mut create, owner, is_snapshot)?;
+            (*body, kind) = (create.to_string().into(), SandboxKind::Own);
+        }
         let (tenant, create) = (&*grant.tenant, judged_fields(body)?);
-        let from_template =
-            |field| templates::create(field, &create, &tenant.policy, Timestamp::now());
+        let mut from_template = |field| {
+            kind = SandboxKind::FromTemplate;
+            templates::create(field, &create, &tenant.policy, Timestamp::now())
+        };
         let enforce = |found| policy::enforce(found, tenant, &self.admission);
         let mut warnings = enforce(policy::claims(&create, &tenant.policy))?;
         for id in ids(&create, TEMPLATE_ID) {
@@ -98,18 +110,8 @@ impl Lifecycle {
                 warnings.extend(enforce(from_template("snapshotId"))?);
             }
         }
+        *body = maker::label(body, &Maker::of(&grant.principal.subject), kind)?;
         Ok(warnings)
-    }
-
-    fn as_made_by(&self, grant: &Grant, create: &[u8]) -> Result<Bytes, ApiError> {
-        let Some(owner) = &grant.owner else {
-            return maker::label(create, &Maker::of(&grant.principal.subject), Scope::Tenant);
-        };
-        let mut create: Value = policy::parse(create)?;
-        let is_snapshot =
-            |image: &str| self.admission.now(|context| may_be_snapshot(image, context));
-        own_create::confine(&mut create, owner, is_snapshot)?;
-        maker::label(create.to_string().as_bytes(), owner, Scope::Own)
     }
 }
 

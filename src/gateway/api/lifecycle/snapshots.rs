@@ -5,7 +5,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use http::{Method, Response};
+use http::{Response, StatusCode};
 use sandgate_tenancy::{MAKER_LABEL, Maker};
 use sandgate_webhook::Kind;
 use serde_json::json;
@@ -14,16 +14,22 @@ use tracing::warn;
 
 use crate::{
     gateway::{
+        api::policy,
         authz::Grant,
         error::ApiError,
-        upstream::{Call, delegate::Delegate, locate::Locator, response},
+        upstream::{Call, locate::Locator, response},
     },
     k8s::{Collection, Object},
     net::body::{self, Body},
+    util::counter::Permit,
 };
 
-/// The server makes the object just after it has responded.
+/// Server 1.3.1 makes the object just after it has responded.
 const WAIT: Duration = Duration::from_secs(5);
+
+/// Earlier ones work on two snapshots at a time. So many of a tenant's are waited for so long.
+const MAX_LATE: u32 = 16;
+const LATE_WAIT: Duration = Duration::from_secs(60 * 60);
 
 pub fn object_name(id: &str) -> String {
     format!("osb-snap-{}", id.replace('-', ""))
@@ -50,17 +56,19 @@ pub async fn record_maker(
     }
     let (head, body) = response.into_parts();
     let text = response::read(body, WAIT).await?;
-    let id = crate::gateway::api::policy::sandbox_id(&text).ok_or(ApiError::ServerFailed)?;
+    let id = policy::sandbox_id(&text).ok_or(ApiError::ServerFailed)?;
     let all = locator.collection(Kind::SandboxSnapshot, grant.tenant.namespace.as_str());
-    let labelling = tokio::spawn(label(all, object_name(&id), Maker::of(&grant.principal.subject)));
-    if grant.owner.is_some() && !labelling.await.unwrap_or(false) {
-        let _ = Delegate::of(call).call(Method::DELETE, &format!("/v1/snapshots/{id}"), None).await;
-        return Err(ApiError::ClusterFailed);
+    let late = call.usage.unlabelled_snapshots.try_acquire(MAX_LATE);
+    let labelling =
+        tokio::spawn(label(all, object_name(&id), Maker::of(&grant.principal.subject), late));
+    if grant.owner.is_some() && !matches!(timeout(WAIT, labelling).await, Ok(Ok(true))) {
+        let message = format!("Snapshot {id} has not started. It will be in your list if it does.");
+        return Err(ApiError::Cluster(StatusCode::GATEWAY_TIMEOUT, "UPSTREAM_TIMEOUT", message));
     }
     Ok(Response::from_parts(head, body::whole(text)))
 }
 
-async fn label(all: Collection, name: String, maker: Maker) -> bool {
+async fn label(all: Collection, name: String, maker: Maker, late: Option<Permit>) -> bool {
     let attempts = async {
         let mut pause = Duration::from_millis(20);
         loop {
@@ -71,9 +79,10 @@ async fn label(all: Collection, name: String, maker: Maker) -> bool {
                 Err(kube::Error::Api(status)) if status.code == 404 => sleep(pause).await,
                 outcome => return outcome.map_err(|error| error.to_string()),
             }
-            pause = WAIT.min(pause * 3 / 2);
+            pause = (pause * 3 / 2).min(WAIT * 6);
         }
     };
-    let outcome = timeout(WAIT, attempts).await.unwrap_or(Err("the server did not make it".into()));
+    let outcome = timeout(if late.is_some() { LATE_WAIT } else { WAIT }, attempts).await;
+    let outcome = outcome.unwrap_or(Err("the server did not make it".into()));
     outcome.inspect_err(|cause| warn!(name, cause, "cannot record who made a snapshot")).is_ok()
 }
