@@ -62,7 +62,7 @@ def test_what_is_provisioned_and_that_drift_is_repaired(installed, api, do):
             api.get(f"{NAMESPACES}/kept").json()["metadata"]["labels"]
         ]
 
-    quota, _, network, _, labels = before = state()
+    quota, _, network, *_ = before = state()
     assert quota["hard"]["fast.storageclass.storage.k8s.io/persistentvolumeclaims"] == "0"
     assert SANDBOXES in quota["hard"] and "cheap" not in str(quota)
     assert "169.254.0.0/16" in network["egress"][0]["to"][0]["ipBlock"]["except"]
@@ -71,7 +71,11 @@ def test_what_is_provisioned_and_that_drift_is_repaired(installed, api, do):
         for peer in network["ingress"][0]["from"]
         for value in peer["namespaceSelector"]["matchLabels"].values()
     ]
-    assert admitted == ["opensandbox-system", "sandgate-system", labels["sandgate.io/tenant-id"]]
+    assert admitted == ["opensandbox-system", "sandgate-system"]
+    peers = f"{PARTS[2].format('kept')}-peers"
+    assert rules(api.delete(peers, headers=INTRUDER)) == {"fence"}
+    api.delete(peers).raise_for_status()
+    eventually(lambda: api.get(peers).is_success)
 
     merge(
         cluster, PARTS[0].format("kept"), {"spec": {"hard": {SANDBOXES: "9999", "pods": "1"}}}

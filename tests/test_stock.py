@@ -79,6 +79,7 @@ def test_life_of_a_sandbox_with_a_network_policy(stack, cluster, caller, tenant)
 def test_servers_containers_cannot_be_copied_or_altered(cluster, a):
     path = f"{collection('ns-a')}/{create(a, **EGRESS)}"
     copy = cluster.http.get(path).json() | {"metadata": {"name": "copy"}}
+    del copy["spec"]["template"]["metadata"]["labels"]["sandgate.io/maker"]
     assert rules(cluster.http.post(collection("ns-a"), json=copy)) == {"pod-security"}
 
     def changed(list_name, index):

@@ -11,6 +11,8 @@ from lab.process import eventually
 from lab.sandgate import write_tenants
 from support import LABEL, UNDISTURBED, collection, denial, manifest, merge, tenant
 
+MAKER = {"sandgate.io/maker": "admin-8c6976e5b5410415bde908bd"}
+
 
 @pytest.fixture
 def hook(stack, cleanup):
@@ -23,7 +25,8 @@ def test_missing_label_is_stamped(cluster, kind):
     written = manifest("stamped", kind=kind, labels={"team": "kept"})
     made = cluster.kubectl("create", "-n", "ns-a", "-ojson", "-f-", stdin=json.dumps(written))
     stored = json.loads(made.stdout)
-    assert stored["metadata"]["labels"] == {"team": "kept", LABEL: "a"}
+    maker = {} if kind == "Pool" else MAKER
+    assert stored["metadata"]["labels"] == {"team": "kept", LABEL: "a"} | maker
     if kind == "SandboxSnapshot":
         assert stored["spec"] == written["spec"]
     else:
@@ -53,7 +56,7 @@ def test_sandbox_from_a_pool_has_only_its_own_label_checked(cluster):
     stored = cluster.create(collection("ns-a"), manifest("pooled") | spec)
     # The API server drops the null, and fills in its defaults.
     expected = {"poolRef": "warm", "replicas": 1, "taskResourcePolicyWhenCompleted": "Retain"}
-    assert (stored["metadata"]["labels"], stored["spec"]) == ({LABEL: "a"}, expected)
+    assert (stored["metadata"]["labels"], stored["spec"]) == ({LABEL: "a"} | MAKER, expected)
     wrong = cluster.http.post(collection("ns-a"), json=manifest("pooled-2", "b") | spec)
     assert "[tenant-label]" in denial(wrong)
 
@@ -67,7 +70,7 @@ def test_label_cannot_be_changed_or_removed(cluster):
         assert "[tenant-label] spec" in denial(merge(cluster, path, {"spec": {"template": labels}}))
         merge(cluster, f"{path}/status", labels | {"status": {}}).raise_for_status()
     assert cluster.kubectl("label", "-n", "ns-a", "batchsandbox/fixed", "x=y").returncode == 0
-    assert cluster.http.get(path).json()["metadata"]["labels"] == {LABEL: "a", "x": "y"}
+    assert cluster.http.get(path).json()["metadata"]["labels"] == {LABEL: "a", "x": "y"} | MAKER
 
 
 @pytest.mark.parametrize(
