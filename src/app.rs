@@ -197,7 +197,7 @@ async fn run(
             let (target, secret) = shared.publication(publish)?;
             publish::start(target, secret.clone(), directory, namespaces)
                 .context("cannot write `[upstream] publish_file`")?;
-            secrets = Some((secret, token_keys.follow()?));
+            secrets = Some((secret, token_keys.follow()));
         }
         let gateway = Gateway::start(
             gateway,

@@ -122,6 +122,7 @@ impl Gateway {
                 state: state.clone(),
                 locator,
                 direct: config.pod_cidrs.map(|ranges| Direct::new(ranges, config.max_connections)),
+                tokens: tokens.clone(),
                 drain: drain.clone(),
                 client_timeout,
                 long_timeout,

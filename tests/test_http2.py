@@ -137,3 +137,22 @@ def test_tiny_chunks_do_not_pile_up(start, faulty, cleanup):
     eventually(lambda: faulty.requests)
     while not ended.wait(0.05):
         assert resident_kib(sandgate, "RssAnon") - before < 8 << 10
+
+
+def test_refusal_waits_for_a_small_body_so_that_the_stream_needs_no_reset(start, faulty, cleanup):
+    """curl 7 loses a response whose stream is reset."""
+    caller = cleanup(Caller(start(gateway={}, upstream={"url": faulty.url}), 1 << 16))
+    line = {":method": "POST", ":scheme": "http", ":authority": "x", ":path": "/v1/sandboxes"}
+    caller.h2.send_headers(1, [*line.items(), ("content-length", "2")])
+    caller.socket.sendall(caller.h2.data_to_send())
+    time.sleep(0.03)
+    caller.h2.send_data(1, b"{}", end_stream=True)
+    caller.socket.sendall(caller.h2.data_to_send())
+    caller.get("/v1/whoami")
+    seen = b""
+    caller.socket.settimeout(1)
+    with suppress(TimeoutError):
+        while more := caller.socket.recv(1 << 16):
+            seen += more
+    reset_of_stream_1 = bytes([0, 0, 4, 3, 0, 0, 0, 0, 1])
+    assert b"MISSING_API_KEY" in seen and reset_of_stream_1 not in seen

@@ -156,11 +156,12 @@ def test_keys_in_the_state_secret_rotate_without_a_restart(team, ann, as_holder)
     assert works(old) == works(mint(ann, id)) == {200}
     change({"data": {"token-key.0": None}}, 1)
     assert (works(old), works(new := mint(ann, id))) == ({401}, {200})
-    change({"data": {"token-key.1": None}}, 1)
+    # A key that is too short is left out, and sandgate makes a new one.
+    change({"data": {"token-key.1": None}, "stringData": {"token-key.2": "short"}}, 1)
     assert (works(new), works(mint(ann, id))) == ({401}, {200})
 
 
-def test_keys_in_a_file_rotate_and_a_bad_file_changes_nothing(
+def test_keys_in_a_file_rotate_and_a_bad_one_keeps_no_removed_key_in_use(
     stack, sandbox, in_front, tmp_path, cleanup
 ):
     (file := tmp_path / "token.keys").write_text(f"\ufeff# first\r\n{'0' * 32}\r\n\r\n")
@@ -168,11 +169,12 @@ def test_keys_in_a_file_rotate_and_a_bad_file_changes_nothing(
     sandgate = in_front(gateway, kubernetes={"kubeconfig": str(stack.cluster.kubeconfig())})
     http = cleanup(client(sandgate, "a"))
     old = {KEY_HEADER: mint(http, sandbox)}
-    file.write_text("short")
-    sandgate.await_log("keeping the last good token keys")
+    file.write_text(f"{'0' * 32}\n{'1' * 32}")
+    sandgate.await_log("have changed keys=2")
     assert http.get(execd(sandbox), headers=old).status_code == 200
-    file.write_text("1" * 32)
-    eventually(lambda: http.get(execd(sandbox), headers=old).status_code == 401)
+    file.write_text(f"{'1' * 32}\nshort")
+    sandgate.await_log("1 of 2 token keys are in use")
+    assert http.get(execd(sandbox), headers=old).status_code == 401
     assert http.get(execd(sandbox), headers={KEY_HEADER: mint(http, sandbox)}).status_code == 200
     assert refusal(http.post(f"/v1/sandboxes/{sandbox}/previews", json={"port": 80})) == (
         501,

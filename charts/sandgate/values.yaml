@@ -41,7 +41,7 @@ gateway:
   sandboxTraffic: direct
   # The only addresses that `direct` dials. By default, the private ranges.
   podCidrs: []
-  # Turns previews on, as in `preview.example.com`. Every name under it must lead to the gateway.
+  # Turns previews on, as in `acme-previews.example`. Every name under it must lead to the gateway.
   previewDomain: ""
   # A kubernetes.io/tls Secret for `*.` and that domain. By default, sandgate or cert-manager adds
   # that name to its own certificate.

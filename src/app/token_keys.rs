@@ -2,7 +2,6 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::Context;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::{task::block_in_place, time::sleep};
 use tracing::{error, info};
@@ -15,6 +14,8 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(500);
 
+pub const RULE: &str = "there must be 1 to 8 token keys, each of at least 32 characters";
+
 /// The first of these that there is has the keys.
 pub struct Source {
     pub file: Option<PathBuf>,
@@ -23,42 +24,45 @@ pub struct Source {
 }
 
 impl Source {
-    /// A change that does not load leaves the last good keys in use.
-    pub fn follow(self) -> anyhow::Result<Arc<TokenKeys>> {
-        let mut seen = self.read()?;
-        let keys = Arc::new(TokenKeys::new(&seen)?);
+    /// A change counts once it has been read twice, so that a file being saved ends no token.
+    pub fn follow(self) -> Arc<TokenKeys> {
+        let mut in_use = self.read();
+        let keys = Arc::new(TokenKeys::new(&in_use));
+        check(keys.count(), in_use.len());
         let current = keys.clone();
         supervisor::spawn("reloading token keys", async move {
-            let mut failures = 0;
+            let mut earlier = in_use.clone();
             loop {
                 sleep(POLL).await;
-                let reloaded = block_in_place(|| self.read()).and_then(|secrets| {
-                    if !secrets
-                        .iter()
-                        .map(ExposeSecret::expose_secret)
-                        .eq(seen.iter().map(ExposeSecret::expose_secret))
-                    {
-                        current.replace(&secrets)?;
-                        info!(keys = secrets.len(), "the token keys have changed");
-                        seen = secrets;
-                    }
-                    Ok(())
-                });
-                failures = if reloaded.is_ok() { 0 } else { failures + 1_u64 };
-                if let (Err(error), 4) = (reloaded, failures) {
-                    error!("keeping the last good token keys: {error:#}");
+                let secrets = block_in_place(|| self.read());
+                if are_same(&secrets, &earlier) && !are_same(&secrets, &in_use) {
+                    let keys = current.replace(&secrets);
+                    info!(keys, "the token keys have changed");
+                    check(keys, secrets.len());
+                    in_use = secrets.clone();
                 }
+                earlier = secrets;
             }
         });
-        Ok(keys)
+        keys
     }
 
-    fn read(&self) -> anyhow::Result<Vec<SecretString>> {
-        Ok(match (&self.file, &self.state) {
-            (Some(file), _) => lines(&read_text(file).context("`[gateway] token_key_file`")?),
+    fn read(&self) -> Vec<SecretString> {
+        match (&self.file, &self.state) {
+            (Some(file), _) => lines(&read_text(file).unwrap_or_default()),
             (None, Some(state)) => state.get().token_keys.clone(),
             (None, None) => Vec::from_iter(self.upstream_secret.clone()),
-        })
+        }
+    }
+}
+
+fn are_same(one: &[SecretString], other: &[SecretString]) -> bool {
+    one.iter().map(ExposeSecret::expose_secret).eq(other.iter().map(ExposeSecret::expose_secret))
+}
+
+fn check(usable: usize, found: usize) {
+    if usable == 0 || usable < found {
+        error!("{usable} of {found} token keys are in use: {RULE}");
     }
 }
 

@@ -162,11 +162,12 @@ fn describe(me: &Value, out: &mut impl Write) -> io::Result<()> {
     if accesses(me).next().is_none() {
         return writeln!(out, "You are a member of no tenant.");
     }
-    writeln!(out, "\n{:20} {:20} {:20} ROLE", "TENANT", "PROJECT", "NAMESPACE")?;
+    writeln!(out, "\n{:20} {:20} {:20} {:6} SCOPE", "TENANT", "PROJECT", "NAMESPACE", "ROLE")?;
     accesses(me).try_for_each(|(tenant, entry)| {
-        let [tenant, project, namespace, role] =
-            [&tenant["name"], &entry["project"], &entry["name"], &entry["role"]].map(text);
-        writeln!(out, "{tenant:20} {project:20} {namespace:20} {role}")
+        let [tenant, project, namespace, role, scope] =
+            [&tenant["name"], &entry["project"], &entry["name"], &entry["role"], &entry["scope"]]
+                .map(text);
+        writeln!(out, "{tenant:20} {project:20} {namespace:20} {role:6} {scope}")
     })
 }
 

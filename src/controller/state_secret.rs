@@ -17,6 +17,7 @@ use tracing::{info, warn};
 use super::{authority::Certificates, leader::Leader, registration};
 use crate::{
     config::CertificatePlan,
+    directory::UpstreamSecret,
     util::{text::random_hex, watched::Watched},
 };
 
@@ -181,7 +182,11 @@ fn token_keys(
     data: &mut BTreeMap<String, ByteString>,
     known: Option<&State>,
 ) -> anyhow::Result<Vec<SecretString>> {
-    if !data.keys().any(|name| name.starts_with(TOKEN_KEY)) {
+    let stored = |data: &BTreeMap<String, ByteString>| -> Vec<SecretString> {
+        let entries = data.iter().filter(|(name, _)| name.starts_with(TOKEN_KEY));
+        entries.map(|(_, key)| str::from_utf8(&key.0).unwrap_or_default().into()).collect()
+    };
+    if stored(data).iter().all(|key| UpstreamSecret::new(key.expose_secret()).is_err()) {
         let keys = match known.filter(|_| data.is_empty()) {
             Some(known) => known.token_keys.clone(),
             None => vec![random_hex()?.into()],
@@ -190,9 +195,5 @@ fn token_keys(
             data.insert(format!("{TOKEN_KEY}{index}"), ByteString(key.expose_secret().into()));
         }
     }
-    let entries = data.iter().filter(|(name, _)| name.starts_with(TOKEN_KEY));
-    let text = |(name, value): (&String, &ByteString)| {
-        Ok(str::from_utf8(&value.0).ok().with_context(|| format!("`{name}` is not text"))?.into())
-    };
-    entries.map(text).collect()
+    Ok(stored(data))
 }

@@ -29,6 +29,11 @@ impl UpstreamSecret {
         let message = format!("sandgate/upstream-key/v1/{}/{}", tenant.name, tenant.namespace);
         const_hex::encode(hmac::sign(&self.0, message.as_bytes())).into()
     }
+
+    /// No server gets this one.
+    pub fn sandbox_token_key(&self) -> hmac::Tag {
+        hmac::sign(&self.0, b"sandgate/sandbox-token-key/v1")
+    }
 }
 
 #[cfg(test)]

@@ -242,7 +242,10 @@ pub fn presented(headers: &HeaderMap) -> Result<Option<&[u8]>, ApiError> {
     // An SDK sends an endpoint's token beside a key whose header its user spelled another way, and
     // `fetch` joins the two. The token gives less, so it is safe to take.
     let values = headers.get_all(API_KEY).into_iter();
-    let parts = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    let parts = values
+        .filter_map(|value| str::from_utf8(value.as_bytes()).ok())
+        .flat_map(|value| value.split(','))
+        .map(str::as_bytes);
     let mut tokens = parts.map(<[u8]>::trim_ascii).filter(|part| sandbox_token::is_one(part));
     if let (Some(token), None) = (tokens.next(), tokens.next()) {
         return Ok(Some(token));

@@ -78,7 +78,9 @@ pub enum ApiError {
     Confined,
     #[error("{0} Ask the operator.")]
     NotConfigured(&'static str),
-    #[error("Open this preview by its link. If the link has expired, ask for a new one.")]
+    #[error(
+        "Open this preview by its link, with cookies allowed. If the link has expired, ask for a new one."
+    )]
     NoPreviewLink,
     #[error("A preview takes no requests from another origin's pages.")]
     CrossOrigin,

@@ -101,7 +101,7 @@ fn confinement(sandbox_id: String) -> Confinement {
 
 /// The data is no token. As a claim, it comes back as it went in. As a change to a token, it ends it.
 pub fn token(data: &[u8], directory: &Directory) {
-    let Ok(keys) = TokenKeys::new(&["0".repeat(32).into()]) else { panic!() };
+    let keys = TokenKeys::new(&["0".repeat(32).into()]);
     let opened = |token: &[u8]| keys.verify(token, directory, Default::default())?.confinement;
     assert!(opened(data).is_none() && opened(&[PREFIX.as_bytes(), data].concat()).is_none());
 

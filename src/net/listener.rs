@@ -235,7 +235,9 @@ impl<H: Handler> Server<H> {
             body::leave_out(&mut response);
         }
         let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        if http1 && !upgrades && (!body.is_complete() || self.drain.leaving.load(Relaxed)) {
+        if !http1 {
+            body.discard_small_rest().await;
+        } else if !upgrades && (!body.is_complete() || self.drain.leaving.load(Relaxed)) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response

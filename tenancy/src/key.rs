@@ -6,11 +6,12 @@ use std::{
 };
 
 use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
+use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 /// The SHA-256 of an API key. Equality takes constant time, so a hash map keyed by digests tells a
 /// caller with a stopwatch nothing about any key.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct KeyDigest([u8; SHA256_OUTPUT_LEN]);
 
 impl KeyDigest {

@@ -91,8 +91,10 @@ impl Loader<'_> {
         if !has_tokens {
             return Err(self.at(name, "sandbox tokens need `[kubernetes]` and derived keys"));
         }
-        TokenKeys::new(&token_keys::lines(&self.secret(name)?))
-            .map_err(|error| self.at(name, format!("{error}; {MAKE_ONE}")))?;
+        let secrets = token_keys::lines(&self.secret(name)?);
+        if secrets.is_empty() || TokenKeys::new(&secrets).count() < secrets.len() {
+            return Err(self.at(name, format!("{}; {MAKE_ONE}", token_keys::RULE)));
+        }
         Ok(self.resolve(name))
     }
 

@@ -114,7 +114,7 @@ impl TryFrom<String> for Domain {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let fix = r#"this is no domain; write it like "preview.example.com" or "preview.example.com:8443""#;
+        let fix = r#"this is no domain; write it like "acme-previews.example" or "acme-previews.example:8443""#;
         let text = text.trim().to_ascii_lowercase();
         let (name, port) = match text.split_once(':') {
             Some((name, port)) => (name, Some(port.parse::<NonZeroU16>().map_err(|_| fix)?.get())),

@@ -10,7 +10,7 @@ use hyper::body::Body as _;
 use sandgate_webhook::Verdict;
 
 use self::tunnel::Handshake;
-use super::{reach, tokens};
+use super::{reach, tokens::Tokens};
 use crate::{
     audit::Record,
     gateway::{
@@ -48,6 +48,7 @@ pub struct Proxy {
     pub locator: Option<Locator>,
     /// Absent if calls go by way of the server.
     pub direct: Option<Direct>,
+    pub tokens: Option<Arc<Tokens>>,
     pub drain: Drain,
     pub client_timeout: Duration,
     pub long_timeout: Duration,
@@ -193,8 +194,9 @@ impl Proxy {
     fn revoked(&self, call: &Call, grant: &Grant) -> impl Future<Output = ()> + Send + use<> {
         let access = authz::revoked(self.state.clone(), grant.clone());
         let minted = grant.token.as_ref().filter(|token| token.is_minted());
-        let token = minted.zip(self.locator.as_ref()).map(|(token, locator)| {
-            Box::pin(tokens::ended(token.clone(), locator.clone(), call.usage.clone()))
+        let token = minted.zip(self.tokens.as_ref()).map(|(token, tokens)| {
+            let (token, tokens, usage) = (token.clone(), tokens.clone(), call.usage.clone());
+            async move { Box::pin(tokens.ended(&token, &usage)).await }
         });
         async {
             tokio::select! {

@@ -121,9 +121,38 @@ impl Tokens {
         self.seal(grant, Confinement { ports: Some(vec![port]), ..all_of(grant, id, sandbox) })
     }
 
+    /// Completes when a minted token expires or is revoked.
+    pub async fn ended(&self, token: &Confinement, usage: &Usage) {
+        let Confinement { namespace, sandbox_id, expires, .. } = token;
+        let locator = &self.locator;
+        let revoked = async {
+            loop {
+                match locator.seen(namespace, sandbox_id) {
+                    Some(sandbox) if token.holds_for(&sandbox) => sandbox.revoked.cancelled().await,
+                    Some(_) => return,
+                    None => {
+                        sleep(POLL).await;
+                        let found =
+                            Box::pin(usage.look_up(locator.named(namespace, sandbox_id))).await;
+                        let holds = |found: Metadata| token.holds_for(&Sandbox::of(&found));
+                        if found.is_ok_and(|found| !found.is_some_and(holds)) {
+                            return;
+                        }
+                    }
+                }
+            }
+        };
+        let left =
+            expires.map(|end| end.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+        let _ = timeout(left.unwrap_or(Duration::MAX), revoked).await;
+    }
+
     fn seal(&self, grant: &Grant, opens: Confinement) -> Result<Token, ApiError> {
         let text = self.keys.mint(&opens, &grant.principal, &self.directory.get());
-        Ok(Token { text: text.ok_or(ApiError::CannotVerify)?, opens })
+        Ok(Token {
+            text: text.ok_or(ApiError::NotConfigured("There is no valid token key."))?,
+            opens,
+        })
     }
 
     /// Asks the API server, since a token that missed the last revocation would never work.
@@ -184,28 +213,4 @@ fn all_of(grant: &Grant, id: &str, sandbox: &Sandbox) -> Confinement {
         expires: grant.login_expires,
         revocations: None,
     }
-}
-
-/// Completes when a minted token expires or is revoked.
-pub async fn ended(token: Arc<Confinement>, locator: Locator, usage: Arc<Usage>) {
-    let Confinement { namespace, sandbox_id, expires, .. } = &*token;
-    let revoked = async {
-        loop {
-            match locator.seen(namespace, sandbox_id) {
-                Some(sandbox) if token.holds_for(&sandbox) => sandbox.revoked.cancelled().await,
-                Some(_) => return,
-                None => {
-                    sleep(POLL).await;
-                    let found = Box::pin(usage.look_up(locator.named(namespace, sandbox_id))).await;
-                    let holds = |found: Metadata| token.holds_for(&Sandbox::of(&found));
-                    if found.is_ok_and(|found| !found.is_some_and(holds)) {
-                        return;
-                    }
-                }
-            }
-        }
-    };
-    let left =
-        expires.map(|end| end.duration_since(Timestamp::now()).try_into().unwrap_or_default());
-    let _ = timeout(left.unwrap_or(Duration::MAX), revoked).await;
 }

@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Instant};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use jiff::Timestamp;
 use sandgate_tenancy::{
-    Directory, TenantNamespace,
+    Directory, KeyDigest, TenantNamespace,
     access::{CredentialSource, Principal},
 };
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,8 @@ pub use self::keys::TokenKeys;
 use super::Identity;
 use crate::{audit::Auth, gateway::error::ApiError, k8s::Sandbox};
 
-/// It lets secret scanners recognise a token, and has the version of the format.
+/// It lets secret scanners recognise a token, and has the version of the format. The claims are
+/// encoded by position, so any change to their types needs a new version.
 pub const PREFIX: &str = "sandgate_sandbox_1_";
 
 pub const ENDED: ApiError = ApiError::InvalidToken(
@@ -48,6 +49,7 @@ pub struct Confinement {
     /// Absent for all.
     pub ports: Option<Vec<u16>>,
     /// No later than the maker's login ends. A key's expiry is in the directory.
+    #[serde(with = "jiff::fmt::serde::timestamp::millisecond::optional")]
     pub expires: Option<Timestamp>,
     /// How often the sandbox's tokens had been revoked when this one was minted. Absent for one that
     /// came with an endpoint, which an SDK keeps for as long as the sandbox lives.
@@ -85,7 +87,7 @@ struct Maker {
 
 #[derive(Serialize, Deserialize)]
 enum MakerSource {
-    Key { sha256: String },
+    Key(KeyDigest),
     Issuer { url: String, audience: String, name: String },
     Configuration,
 }
@@ -94,7 +96,7 @@ impl Maker {
     /// Groups that give no access are left out, since a user may be in hundreds.
     fn of(principal: &Principal, directory: &Directory) -> Self {
         let source = match &principal.source {
-            CredentialSource::Key(digest) => MakerSource::Key { sha256: digest.to_hex() },
+            CredentialSource::Key(digest) => MakerSource::Key(*digest),
             CredentialSource::Issuer(issuer) => MakerSource::Issuer {
                 url: issuer.url.clone(),
                 audience: issuer.audience.clone(),
@@ -109,7 +111,7 @@ impl Maker {
     /// `None` if its issuer is gone.
     fn principal(self, directory: &Directory) -> Option<Principal> {
         let source = match self.source {
-            MakerSource::Key { sha256 } => CredentialSource::Key(sha256.parse().ok()?),
+            MakerSource::Key(digest) => CredentialSource::Key(digest),
             MakerSource::Issuer { url, audience, name } => {
                 let mut issuers = directory.issuers_at(&url).iter();
                 let same =
@@ -123,14 +125,14 @@ impl Maker {
 }
 
 impl TokenKeys {
-    /// `None` only if the system has no random numbers.
+    /// `None` if there is no key.
     pub(in crate::gateway) fn mint(
         &self,
         opens: &Confinement,
         maker: &Principal,
         directory: &Directory,
     ) -> Option<String> {
-        let claims = serde_json::to_vec(&(opens, Maker::of(maker, directory))).ok()?;
+        let claims = postcard::to_allocvec(&(opens, Maker::of(maker, directory))).ok()?;
         Some(format!("{PREFIX}{}", BASE64.encode(self.seal(claims, Instant::now())?)))
     }
 
@@ -143,7 +145,7 @@ impl TokenKeys {
         now: Timestamp,
     ) -> Option<Identity> {
         let claims = self.open(&BASE64.decode(token.strip_prefix(PREFIX.as_bytes())?).ok()?)?;
-        let (opens, maker): (Confinement, Maker) = serde_json::from_slice(&claims).ok()?;
+        let (opens, maker): (Confinement, Maker) = postcard::from_bytes(&claims).ok()?;
         if opens.expires.is_some_and(|end| now >= end) {
             return None;
         }

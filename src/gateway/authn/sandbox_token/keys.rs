@@ -3,25 +3,19 @@
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use aws_lc_rs::{
-    aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey},
-    hmac,
-};
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use sandgate_tenancy::KeyDigest;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::PREFIX;
+use crate::directory::UpstreamSecret;
 
-const MIN_BYTES: usize = 32;
+/// Each is tried on a wrong token.
 const MAX_KEYS: usize = 8;
 
 /// How long the other replicas may take to get a new key. A kubelet needs a minute or more to update
 /// a mounted Secret.
 const SETTLE: Duration = Duration::from_secs(120);
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("there must be 1 to {MAX_KEYS} token keys, each of at least {MIN_BYTES} characters")]
-pub struct InvalidKeys;
 
 /// Oldest first. Any of them opens a token.
 pub struct TokenKeys(ArcSwap<Vec<Key>>);
@@ -35,17 +29,22 @@ struct Key {
 }
 
 impl TokenKeys {
-    pub fn new(secrets: &[SecretString]) -> Result<Self, InvalidKeys> {
-        Ok(Self(ArcSwap::from_pointee(derive(secrets, &[], Instant::now())?)))
+    pub fn new(secrets: &[SecretString]) -> Self {
+        Self(ArcSwap::from_pointee(derive(secrets, &[], Instant::now())))
     }
 
-    pub fn replace(&self, secrets: &[SecretString]) -> Result<(), InvalidKeys> {
-        self.0.store(derive(secrets, &self.0.load(), Instant::now() + SETTLE)?.into());
-        Ok(())
+    /// Returns how many are in use: the last eight that are long enough. A bad one must not keep a
+    /// key in use that was removed because it has leaked.
+    pub fn replace(&self, secrets: &[SecretString]) -> usize {
+        self.0.store(derive(secrets, &self.0.load(), Instant::now() + SETTLE).into());
+        self.count()
     }
 
-    /// With the newest key that has settled, or else the oldest. `None` only if the system has no
-    /// random numbers.
+    pub fn count(&self) -> usize {
+        self.0.load().len()
+    }
+
+    /// With the newest key that has settled, or else the oldest. `None` if there is no key.
     pub(super) fn seal(&self, mut text: Vec<u8>, now: Instant) -> Option<Vec<u8>> {
         let keys = self.0.load();
         let key = keys.iter().rfind(|key| key.settled <= now).or(keys.first())?;
@@ -64,19 +63,9 @@ impl TokenKeys {
     }
 }
 
-/// A secret may be that of the derived keys too, so it is not used as it is.
-fn derive(
-    secrets: &[SecretString],
-    known: &[Key],
-    settled: Instant,
-) -> Result<Vec<Key>, InvalidKeys> {
+fn derive(secrets: &[SecretString], known: &[Key], settled: Instant) -> Vec<Key> {
     let key = |secret: &SecretString| {
-        let secret = crate::util::text::secret(secret.expose_secret()).as_bytes();
-        let secret = Some(secret).filter(|secret| secret.len() >= MIN_BYTES)?;
-        let bytes = hmac::sign(
-            &hmac::Key::new(hmac::HMAC_SHA256, secret),
-            b"sandgate/sandbox-token-key/v1",
-        );
+        let bytes = UpstreamSecret::new(secret.expose_secret()).ok()?.sandbox_token_key();
         let digest = KeyDigest::of(bytes.as_ref());
         Some(Key {
             digest,
@@ -87,8 +76,8 @@ fn derive(
                 .map_or(settled, |key| key.settled),
         })
     };
-    let keys: Option<Vec<_>> = secrets.iter().map(key).collect();
-    keys.filter(|keys| (1..=MAX_KEYS).contains(&keys.len())).ok_or(InvalidKeys)
+    let mut keys: Vec<_> = secrets.iter().filter_map(key).collect();
+    keys.split_off(keys.len().saturating_sub(MAX_KEYS))
 }
 
 #[cfg(test)]
@@ -96,38 +85,36 @@ mod tests {
     use super::*;
 
     fn secrets(digits: &str) -> Vec<SecretString> {
-        digits.chars().map(|digit| digit.to_string().repeat(MIN_BYTES).into()).collect()
+        digits.chars().map(|digit| digit.to_string().repeat(32).into()).collect()
     }
 
     #[test]
     fn a_new_key_opens_at_once_and_seals_when_every_replica_has_it() {
-        let [old, new, ours] =
-            ["0", "1", "0"].map(|digits| TokenKeys::new(&secrets(digits)).unwrap());
+        let [old, new, ours] = ["0", "1", "0"].map(|digits| TokenKeys::new(&secrets(digits)));
         let opened_by = |now| {
             let sealed = ours.seal(b"text".into(), now).unwrap();
             [&old, &new, &ours].map(|keys| keys.open(&sealed).is_some_and(|text| text == b"text"))
         };
-        ours.replace(&secrets("01")).unwrap();
+        ours.replace(&secrets("01"));
         let later = Instant::now() + SETTLE;
-        ours.replace(&secrets("01")).unwrap();
+        ours.replace(&secrets("01"));
         assert!(ours.open(&new.seal(Vec::new(), later).unwrap()).is_some());
         assert_eq!(
             [Instant::now(), later].map(opened_by),
             [[true, false, true], [false, true, true]]
         );
 
-        ours.replace(&secrets("1")).unwrap();
+        ours.replace(&secrets("1"));
         assert_eq!(opened_by(Instant::now()), [false, true, true]);
         assert!(ours.open(&old.seal(Vec::new(), later).unwrap()).is_none());
     }
 
     #[test]
-    fn bad_keys_leave_the_good_ones_in_use() {
-        let keys = TokenKeys::new(&secrets("0")).unwrap();
+    fn a_bad_key_is_left_out_and_keeps_no_removed_one_in_use() {
+        let keys = TokenKeys::new(&secrets("0"));
         let sealed = keys.seal(Vec::new(), Instant::now()).unwrap();
-        for bad in [secrets(""), secrets("123456789"), vec!["short".into()]] {
-            assert_eq!(keys.replace(&bad), Err(InvalidKeys));
+        for (changed, count) in [(secrets("0123456789"), 8), (vec!["short".into()], 0)] {
+            assert_eq!((keys.replace(&changed), keys.open(&sealed)), (count, None));
         }
-        assert!(keys.open(&sealed).is_some());
     }
 }

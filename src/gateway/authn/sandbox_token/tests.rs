@@ -6,7 +6,7 @@ use crate::gateway::testing::{caller, confinement, directory};
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 fn tokens(digit: &str) -> TokenKeys {
-    TokenKeys::new(&[digit.repeat(32).into()]).unwrap()
+    TokenKeys::new(&[digit.repeat(32).into()])
 }
 
 fn minted_by(name: &str) -> String {
@@ -66,4 +66,23 @@ fn a_token_ends_with_its_makers_login() {
     let token = tokens("0").mint(&opens, &maker, &directory()).unwrap();
     let is_valid = |now| tokens("0").verify(token.as_bytes(), &directory(), now).is_some();
     assert_eq!([NOW, end].map(is_valid), [true, false]);
+}
+
+/// Tokens outlive an upgrade, and replicas of two versions read each other's.
+#[test]
+fn the_format_is_fixed() {
+    let sealed = "wBY98gLCXOcNvaKG8Eys-UibeXPlfKSRimUOSYyYacJ5mfkFVwtq2LT0-Jqb-2UvrAJihECuC4hZlqXK\
+                  U69TEa47TRr-lMSnR_3JctsDuoZp-r1z7wbTqOO1jYVj70m2DVdJDpaimU03n9lu17YviZ4Jkmz-HvZL\
+                  YyPl_KZukQIs";
+    let found =
+        tokens("0").verify([PREFIX, sealed].concat().as_bytes(), &directory(), NOW).unwrap();
+    let opens = Confinement {
+        expires: Timestamp::from_second(1).ok(),
+        revocations: Some(2),
+        ..confinement()
+    };
+    assert_eq!(
+        (&*found.principal.subject, found.confinement.as_deref()),
+        ("key:a/ns-a/edit", Some(&opens))
+    );
 }
