@@ -32,7 +32,9 @@ pub async fn locate(
         _ if grant.owner.is_none() && grant.token.is_none() => {}
         // Only the server can tell who made it.
         Location::OtherKind if grant.token.is_none() => {
-            let found = Box::pin(Delegate::of(call).get(&format!("/v1/sandboxes/{id}"))).await?;
+            let found =
+                Box::pin(async { Delegate::of(call).get(&format!("/v1/sandboxes/{id}")).await });
+            let found = found.await?;
             let found = found.ok_or_else(|| ApiError::NoSuchSandbox(id.into()))?;
             check_maker(grant, id, found["metadata"][MAKER_LABEL].as_str())?;
         }

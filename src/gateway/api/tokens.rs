@@ -132,8 +132,7 @@ impl Tokens {
                     Some(_) => return,
                     None => {
                         sleep(POLL).await;
-                        let found =
-                            Box::pin(usage.look_up(locator.named(namespace, sandbox_id))).await;
+                        let found = usage.look_up(locator.named(namespace, sandbox_id)).await;
                         let holds = |found: Metadata| token.holds_for(&Sandbox::of(&found));
                         if found.is_ok_and(|found| !found.is_some_and(holds)) {
                             return;

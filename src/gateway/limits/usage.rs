@@ -76,26 +76,28 @@ impl Usage {
 
     /// Asks the API server something for one of the tenant's requests. A tenant has one such look-up
     /// under way at a time, so that it cannot crowd out the others'.
-    pub async fn look_up<T>(
+    pub fn look_up<T>(
         &self,
         lookup: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, ApiError> {
+    ) -> impl Future<Output = Result<T, ApiError>> {
         within_deadline(async {
             let _turn = self.lookups.lock().await;
             lookup.await
         })
-        .await
     }
 }
 
-/// Waits for a look-up at the API server that a request depends on.
-pub async fn within_deadline<T>(
+/// Waits for a look-up at the API server that a request depends on. Boxed, since few requests need one,
+/// and its kilobytes would be part of every request's future.
+pub fn within_deadline<T>(
     lookup: impl Future<Output = kube::Result<T>>,
-) -> Result<T, ApiError> {
-    let outcome = timeout(LOOKUP_TIMEOUT, lookup).await.map_err(|_| ApiError::LookupFailed)?;
-    outcome.map_err(|error| {
-        warn!(%error, "a look-up at the API server failed");
-        ApiError::LookupFailed
+) -> impl Future<Output = Result<T, ApiError>> {
+    Box::pin(async {
+        let outcome = timeout(LOOKUP_TIMEOUT, lookup).await.map_err(|_| ApiError::LookupFailed)?;
+        outcome.map_err(|error| {
+            warn!(%error, "a look-up at the API server failed");
+            ApiError::LookupFailed
+        })
     })
 }
 
