@@ -237,7 +237,7 @@ impl<H: Handler> Server<H> {
         let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         if !http1 {
             body.discard_small_rest().await;
-        } else if !upgrades && (!body.is_complete() || self.drain.leaving.load(Relaxed)) {
+        } else if !upgrades && (!body.was_read() || self.drain.leaving.load(Relaxed)) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response

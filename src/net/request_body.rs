@@ -62,7 +62,7 @@ impl Progress {
         std::mem::replace(&mut state.lock().unwrap_or_else(PoisonError::into_inner), new)
     }
 
-    pub fn is_complete(self) -> bool {
+    pub fn was_read(self) -> bool {
         matches!(self.replace(State::Incomplete), State::Complete)
     }
 
