@@ -56,6 +56,8 @@ def cargo(*arguments, cwd):
 
 
 def install_from_git(checkout, root):
+    # Cargo would take an earlier run's build of our own crates for current.
+    cargo("clean", "--locked", "--workspace", cwd=checkout)
     cargo("install", "--locked", "--debug", "--git", checkout.as_uri(), "--root", root, cwd=root)
     shutil.rmtree(checkout)
 
