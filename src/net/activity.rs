@@ -22,9 +22,7 @@ use tokio::{
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::server::TlsStream;
 
-use super::metered::Metered;
-
-use super::{connections::Connection, frames::Frames};
+use super::{connections::Connection, frames::Frames, metered::Metered};
 
 /// Longer than Go's 90 s and the SDKs' 30 s, so that the client is the one to close and no request
 /// meets a closing connection.

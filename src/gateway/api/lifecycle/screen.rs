@@ -40,11 +40,16 @@ impl Lifecycle {
             return Ok(Vec::new());
         };
         let (tenant, id) = (&*grant.tenant, call.permit.target.name.unwrap_or_default());
-        // The server dials the sandbox's address for a sidecar's routes.
-        if operation == CallSidecar {
-            reach::locate(call, grant, id, self.locator.as_ref()).await?.running(id)?;
-        } else if grant.owner.is_some() && call.permit.target.sandbox().is_some() {
-            reach::locate(call, grant, id, self.locator.as_ref()).await?;
+        let locate = || reach::locate(call, grant, id, self.locator.as_ref());
+        match operation {
+            // The server dials the sandbox's address for these routes.
+            CallSidecar => drop(locate().await?.running(id)?),
+            // `gateway_endpoint` has located it.
+            GetEndpoint => {}
+            _ if grant.owner.is_some() && call.permit.target.sandbox().is_some() => {
+                drop(locate().await?)
+            }
+            _ => {}
         }
         let found = match operation {
             CreateSandbox => return self.screen_create(call, grant, body).await,
